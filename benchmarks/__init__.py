@@ -1,0 +1,1 @@
+"""Races against other boosters. Run `python -m benchmarks --help`."""

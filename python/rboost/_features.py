@@ -1,0 +1,113 @@
+"""From X as users hold it to one of the three forms that Rust reads in place."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rboost._columns import NATIVE, Column, from_array, from_objects, native
+from rboost._typing import Array, Features
+
+
+class Columns(NamedTuple):
+    names: list[str] | None
+    columns: list[Column]
+
+
+class Sparse(NamedTuple):
+    n_rows: int
+    starts: Array
+    rows: Array
+    values: Array
+
+
+Table: TypeAlias = Array | Columns | Sparse
+
+
+def as_table(X: Features) -> Table:
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype in NATIVE:
+        return X
+    if isinstance(X, Columns | Sparse):
+        return X
+    if hasattr(X, "tocsc"):
+        return _from_sparse(X)
+    if isinstance(X, Mapping):
+        return _from_records([X])
+    if isinstance(X, list | tuple):
+        return _from_records(X) if X and isinstance(X[0], Mapping) else _from_lists(X)
+    if not isinstance(X, np.ndarray):
+        from rboost._frames import read_frame
+
+        if frame := read_frame(X):
+            return Columns([str(label) for label in frame[0]], frame[1])
+    return _from_array(np.asanyarray(X))
+
+
+def shape_of(table: Table) -> tuple[int, int]:
+    if isinstance(table, Columns):
+        return len(table.columns[0].values) if table.columns else 0, len(table.columns)
+    if isinstance(table, Sparse):
+        return table.n_rows, len(table.starts) - 1
+    return table.shape[0], table.shape[1]
+
+
+def _check_dimensions(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be 2-D, but has shape {shape}. Reshape your data: X.reshape(-1, 1) for "
+            "one feature, or X.reshape(1, -1) for one row"
+        )
+
+
+def _from_array(X: Array) -> Table:
+    if X.dtype.names and X.ndim == 1:
+        names = list(X.dtype.names)
+        return Columns(names, [from_array(X[name], f"column {name!r}") for name in names])
+    _check_dimensions(X.shape)
+    if X.dtype.kind in "biufc":
+        return native(X, "X")
+    columns = [np.asanyarray(X)[:, index].ravel() for index in range(X.shape[1])]
+    if X.dtype.kind in "US":
+        for index, column in enumerate(columns):
+            _refuse_numbers_as_text(column, index)
+    return Columns(None, [from_array(column, f"column {i}") for i, column in enumerate(columns)])
+
+
+def _refuse_numbers_as_text(column: Array, index: int) -> None:
+    """NumPy turns the numbers of a mixed table into text, and they would pass for categories."""
+    try:
+        column.astype(np.float64)
+    except ValueError:
+        return
+    raise TypeError(f"column {index} holds numbers as text; use a data frame or dtype=object")
+
+
+def _from_lists(rows: Sequence[Any]) -> Table:
+    try:
+        X = np.array(rows)
+    except ValueError as error:
+        raise ValueError("the rows of X differ in length") from error
+    return _from_array(np.array(rows, dtype=object) if X.dtype.kind in "US" else X)
+
+
+def _from_records(records: Sequence[Mapping[Any, Any]]) -> Columns:
+    names = records[0].keys()
+    for index, record in enumerate(records):
+        if record.keys() != names:
+            odd = sorted(map(str, record.keys() ^ names))
+            raise ValueError(f"rows 0 and {index} of X differ in these keys: {odd}")
+    columns = [from_objects([row[name] for row in records], f"column {name!r}") for name in names]
+    return Columns([str(name) for name in names], columns)
+
+
+def _from_sparse(X: Any) -> Sparse:
+    _check_dimensions(X.shape)
+    by_column = X.tocsc()
+    if not by_column.has_canonical_format:
+        by_column = by_column.copy() if by_column is X else by_column
+        by_column.sum_duplicates()
+    starts, rows = (
+        np.require(indices, requirements="CA").view(f"u{indices.itemsize}")
+        for indices in (by_column.indptr, by_column.indices)
+    )
+    return Sparse(X.shape[0], starts, rows, native(by_column.data, "X"))

@@ -1,0 +1,137 @@
+"""A fitted model for serving. It needs nothing but NumPy."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from rboost import _core
+from rboost._features import Table, as_table, shape_of
+from rboost._targets import as_numbers
+from rboost._typing import Array, Features, Path, Vector
+
+
+class Model:
+    """An immutable fitted model that any number of threads can share.
+
+    Get one from `Model.load`, `Model.from_bytes` or an estimator's `model_`. X may be an array, a
+    sparse matrix, a data frame, a dict of one row, or a list of such dicts. `offset` is added to
+    the raw scores, and `n_jobs` limits the threads of a large batch.
+    """
+
+    def __init__(self, core: _core.Model) -> None:
+        self._core = core
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a saved model. A damaged file raises `ValueError`; no file can run code."""
+        with open(path, "rb") as file:
+            return cls.from_bytes(file.read())
+
+    @classmethod
+    def from_bytes(cls, data: bytes | bytearray | memoryview) -> Self:
+        """Read what `to_bytes` or `save` wrote."""
+        return cls(_core.Model.from_bytes(memoryview(data).tobytes()))
+
+    def to_bytes(self) -> bytes:
+        """The model in the format of its files."""
+        return self._core.to_bytes()
+
+    def save(self, path: Path) -> None:
+        """Write the model. Whatever goes wrong, an earlier file at `path` stays whole."""
+        self._core.save(path)
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        return type(self).from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return f"<rboost.Model: {self.n_rounds} rounds on {self.n_features} features>"
+
+    def predict(self, X: Features, *, offset: Vector = None, n_jobs: int | None = None) -> Array:
+        """A classifier's labels, or any other model's predictions."""
+        if self.classes is None:
+            return self._compute(X, "value", offset, n_jobs)
+        return self._labels(self._compute(X, "class", offset, n_jobs))
+
+    def predict_proba(
+        self, X: Features, *, offset: Vector = None, n_jobs: int | None = None
+    ) -> Array:
+        """A classifier's probabilities, with a column for each of `classes`."""
+        if self.classes is None:
+            raise ValueError("this model is not a classifier; use predict")
+        return self._compute(X, "value", offset, n_jobs)
+
+    def predict_raw(
+        self, X: Features, *, offset: Vector = None, n_jobs: int | None = None
+    ) -> Array:
+        """The scores before the link."""
+        return self._compute(X, "raw", offset, n_jobs)
+
+    @cached_property
+    def classes(self) -> Array | None:
+        """A classifier's labels, in the order of its probabilities."""
+        if not (labels := self._about["classes"]):
+            return None
+        try:
+            dtype = np.dtype(self._annotations["class_dtype"])
+            # Text gets the width that it needs, so that no file can ask for more.
+            return np.array(labels, dtype if dtype.kind in "biufMmO" else None)
+        except (KeyError, TypeError, ValueError, OverflowError, SyntaxError):
+            return np.array(labels)
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns in training."""
+        return int(self._about["n_features"])
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The names of the columns in training, if they had any."""
+        names = self._about["feature_names"]
+        return names and list(names)
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of boosting rounds."""
+        return len(self._about["round_weights"])
+
+    @cached_property
+    def _about(self) -> dict[str, Any]:
+        return self._core.describe()
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        """What Python keeps in the model. Another front end may have put anything there."""
+        try:
+            return dict(json.loads(self._about["annotations"]))
+        except (ValueError, TypeError, RecursionError):
+            return {}
+
+    def _annotated(self, **entries: Any) -> "Model":
+        return Model(self._core.annotated(json.dumps(self._annotations | entries)))
+
+    def _labels(self, positions: Array) -> Array:
+        assert self.classes is not None
+        return self.classes.take(positions.astype(np.intp))
+
+    def _compute(self, X: Features, output: str, offset: Vector, n_jobs: int | None) -> Array:
+        table = as_table(X)
+        offset = None if offset is None else _as_offset(offset, table)
+        return self._core.compute(table, output, offset, n_jobs)
+
+    def _stages(
+        self, X: Features, output: str, offset: Vector, n_jobs: int | None
+    ) -> Iterator[Array]:
+        table, stages = as_table(X), _core.Stages(self._core)
+        offset = None if offset is None else _as_offset(offset, table)
+        if not self.n_rounds:
+            # A model without trees has one stage, its prior, so that the last stage always exists.
+            yield self._core.compute(table, output, offset, n_jobs)
+        while (stage := stages.next(table, output, offset, n_jobs)) is not None:
+            yield stage
+
+
+def _as_offset(offset: Vector, table: Table) -> Array:
+    return as_numbers(offset, "offset", shape_of(table)[0], columns="C")

@@ -1,0 +1,55 @@
+"""scikit-learn's base classes if it is installed, and small stand-ins if not."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, Self
+
+__all__ = [
+    "BaseEstimator",
+    "ClassifierMixin",
+    "DataConversionWarning",
+    "NotFittedError",
+    "RegressorMixin",
+]
+
+
+class BaseEstimator:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments."""
+        if unknown := params.keys() - self.get_params().keys():
+            raise ValueError(f"Invalid parameters {sorted(unknown)} for {type(self).__name__}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        params = ((name, repr(value)) for name, value in self.get_params().items())
+        changed = (f"{name}={text}" for name, text in params if text != repr(defaults[name].default))
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class ClassifierMixin:
+    pass
+
+
+class RegressorMixin:
+    pass
+
+
+class NotFittedError(ValueError, AttributeError):
+    pass
+
+
+class DataConversionWarning(UserWarning):
+    pass
+
+
+if not TYPE_CHECKING:
+    try:
+        from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+        from sklearn.exceptions import DataConversionWarning, NotFittedError
+    except ImportError:
+        pass

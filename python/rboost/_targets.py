@@ -1,0 +1,139 @@
+"""Targets, weights, offsets and queries, as the vectors that Rust takes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rboost._columns import from_array, is_missing
+from rboost._features import Table
+from rboost._typing import Array, Vector
+
+
+class Dataset(NamedTuple):
+    table: Table
+    targets: Array
+    classes: Sequence[Any] = ()
+    weights: Array | None = None
+    offset: Array | None = None
+    queries: Array | None = None
+
+
+def _read(values: Vector, name: str, n_rows: int, max_dimensions: int) -> Array:
+    if values is None:
+        raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
+    if hasattr(values, "tocsc"):
+        raise TypeError(f"{name} is sparse; pass it as a dense array")
+    if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
+        # NumPy would turn a NaN or a number among strings into text.
+        is_text = any(isinstance(value, str) for value in values)
+        values = np.array(values, dtype=object if is_text else None)
+    elif not isinstance(values, np.ndarray):
+        from rboost._frames import read_values
+
+        values = read_values(values)
+    if hasattr(values, "mask") and values.mask.any():
+        raise ValueError(f"{name} contains masked values")
+    array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        if max_dimensions == 1 and name == "y":
+            from rboost._sklearn import DataConversionWarning
+
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        array = array[:, 0]
+    if not 1 <= array.ndim <= max_dimensions:
+        raise ValueError(f"{name} should be a 1d array, but has shape {array.shape}")
+    if len(array) != n_rows:
+        raise ValueError(f"{name} has {len(array)} rows, but X has {n_rows}")
+    return array
+
+
+def as_numbers(values: Vector, name: str, n_rows: int, columns: str | None = None) -> Array:
+    """Flat float64. Several columns are allowed if `columns` gives their order, "C" or "F"."""
+    array = _read(values, name, n_rows, 2 if columns else 1)
+    column = from_array(array.ravel("F" if columns == "F" else "C"), name)
+    if column.meaning != "number":
+        raise TypeError(f"{name} must hold numbers, not text or dates")
+    return np.require(column.values, np.float64, "CA")
+
+
+def as_weights(values: Vector, name: str, n_rows: int) -> Array | None:
+    if values is None:
+        return None
+    return as_numbers(np.full(n_rows, values) if np.isscalar(values) else values, name, n_rows)
+
+
+def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
+    """The sorted distinct values, and each row's position among them."""
+    array = _read(values, name, n_rows, 1)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}")
+    if array.dtype.kind not in "OT":
+        distinct = np.unique(array)
+        if distinct.dtype.kind in "fMm" and not np.isfinite(distinct).all():
+            raise ValueError(f"{name} contains NaN or infinity")
+        if len(distinct) == 2:
+            return distinct, (array == distinct[1]).view(np.uint8)
+        return distinct, np.searchsorted(distinct, array)
+    items = array.tolist()
+    seen = [item.item() if isinstance(item, np.generic) else item for item in set(items)]
+    if any(is_missing(item) for item in seen):
+        raise ValueError(f"{name} contains NaN or missing values")
+    try:
+        seen.sort()
+    except TypeError as error:
+        kinds = sorted({type(item).__name__ for item in seen})
+        raise TypeError(f"{name} mixes labels of the types {kinds}") from error
+    positions = {item: position for position, item in enumerate(seen)}
+    return np.fromiter(seen, object), np.fromiter(map(positions.__getitem__, items), np.intp)
+
+
+def learn_classes(y: Vector, n_rows: int, weights: Array | None) -> tuple[Array, Array]:
+    """The classes and each row's class. A class whose rows all weigh nothing is not one."""
+    classes, codes = factorize(y, "y", n_rows)
+    for label in labels_of(classes) if classes.dtype.kind in "fO" else ():
+        if isinstance(label, float) and not label.is_integer():
+            raise ValueError(f"Unknown label type: y is continuous ({label}); use a regressor")
+        if not isinstance(label, str | bytes | int | float):
+            raise TypeError(f"Unknown label type in y: {type(label).__name__}; use text or numbers")
+    if weights is not None and (weights != 0).any():
+        is_kept = np.bincount(codes[weights != 0], minlength=len(classes)) > 0
+        classes, codes = classes[is_kept], np.maximum(np.cumsum(is_kept) - 1, 0)[codes]
+    return classes, codes
+
+
+def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Array | None) -> Array:
+    """Each row's position among known classes."""
+    distinct, codes = factorize(y, name, n_rows)
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    found: Array = np.array([positions.get(label, -1) for label in distinct.tolist()])[codes]
+    unknown = (found < 0) & (True if weights is None else weights != 0)
+    if unknown.any():
+        label = distinct.tolist()[int(codes[unknown.argmax()])]
+        raise ValueError(f"{name} holds the label {label!r}, which training did not see")
+    return found.clip(0)
+
+
+def labels_of(classes: Array) -> list[Any]:
+    """The classes as plain values, from which their dtype restores them."""
+    return (classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes).tolist()  # type: ignore[no-any-return]
+
+
+def class_factors(class_weight: Any, classes: Array, data: Dataset) -> Array:
+    """The factor on the weight of each class's rows."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(data.targets.astype(np.intp), data.weights, len(classes))
+        with np.errstate(all="ignore"):
+            return np.abs(totals.mean() / totals)  # type: ignore[no-any-return]
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')
+    labels = classes.tolist()
+    # As in scikit-learn, a fold may lack a class, so spare keys are fine if no class is left out.
+    if (spare := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
+        raise ValueError(f"class_weight names {sorted(spare, key=str)}, but y has {labels}")
+    factors = as_numbers([class_weight.get(c, 1) for c in labels], "class_weight", len(labels))
+    if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.max() > 0):
+        raise ValueError("class_weight must be finite, not negative, and not all zero")
+    return factors

@@ -1,0 +1,13 @@
+"""Type aliases."""
+
+from os import PathLike
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+#: An array, a sparse matrix, a data frame, or rows as lists or dicts.
+Features: TypeAlias = Any
+#: An array, a series or a list.
+Vector: TypeAlias = Any
+Path: TypeAlias = str | PathLike[str]

@@ -1,0 +1,215 @@
+//! AdaBoost's row weights, held as the integers that histograms add up.
+//!
+//! Their total may drift within a window, so discrete AdaBoost rescales only the wrong rows (or only
+//! the right ones), and the root's histogram is amended by those rows and not built anew.
+
+use crate::data::Sample;
+use crate::math::{argmax, at_least, exp, power_of_two, round, to_int};
+use crate::rng::Key;
+use crate::threads;
+use crate::tree::{Form, Grower, Histogram, Stats, Sums};
+
+/// The total that weights are scaled to, and the window in which it is left alone.
+const TOTAL: f64 = power_of_two(48);
+const WINDOW: std::ops::Range<f64> = power_of_two(46)..power_of_two(50);
+
+pub struct Distribution<'a> {
+    sample: &'a Sample<'a>,
+    classes: Vec<u16>,
+    counted: bool,
+    weights: Vec<i64>,
+    class_totals: Sums,
+    pub root: Vec<Histogram>,
+    /// The latest change to each weight, and shard by shard the rows that the root has yet to take in.
+    changes: Vec<i64>,
+    changed: Vec<Vec<u32>>,
+}
+
+impl<'a> Distribution<'a> {
+    pub fn new(sample: &'a Sample<'a>, n_classes: usize, counted: bool) -> Self {
+        let (classes, zeros) =
+            (sample.targets.iter().map(|&class| class as u16).collect(), || vec![0; sample.len()]);
+        let changed = vec![Vec::new(); sample.len().div_ceil(threads::share(sample.len()))];
+        let mut distribution = Self {
+            sample,
+            classes,
+            counted,
+            weights: zeros(),
+            class_totals: Sums::from_elem(0, n_classes),
+            root: Vec::new(),
+            changes: zeros(),
+            changed,
+        };
+        distribution.reset(None);
+        distribution
+    }
+
+    /// Goes back to the sample's weights, or to a bootstrap of them.
+    pub fn reset(&mut self, bootstrap: Option<Key>) {
+        let given = &self.sample.weights;
+        let draws: Vec<f64> = bootstrap.map_or(Vec::new(), |key| {
+            (0..self.weights.len()).map(|row| key.at(row).poisson(1.0)).collect()
+        });
+        let scale = TOTAL / given.total / draws.iter().copied().fold(1.0, f64::max);
+        for (row, weight) in self.weights.iter_mut().enumerate() {
+            let (before, after) =
+                if given.repeats { (1.0, given.get(row)) } else { (given.get(row), 1.0) };
+            *weight = to_int(
+                at_least(round(before * scale * draws.get(row).unwrap_or(&1.0)), 1.0) * after,
+            );
+        }
+        self.class_totals = self.by_leaf(&vec![0; self.weights.len()], 1).remove(0);
+        self.root.clear();
+    }
+
+    pub fn total(&self) -> f64 {
+        self.class_totals.iter().sum::<i64>() as f64
+    }
+
+    fn units(&self) -> f64 {
+        if self.sample.weights.repeats {
+            self.sample.weights.total
+        } else {
+            self.weights.len() as f64
+        }
+    }
+
+    pub fn of_mean_row(&self) -> f64 {
+        self.total() / self.units()
+    }
+
+    /// The most that rounding the weights can have moved an error.
+    pub fn rounding(&self) -> f64 {
+        1e-12 + 2.0 / self.of_mean_row()
+    }
+
+    pub fn shares(&self) -> Vec<f64> {
+        let total = self.total();
+        self.weights.iter().map(|&weight| weight as f64 / total).collect()
+    }
+
+    pub fn stats(&self) -> Stats<'_> {
+        Stats {
+            form: Form::Classes {
+                classes: &self.classes,
+                weights: &self.weights,
+                n_classes: self.class_totals.len(),
+            },
+            counted: self.counted,
+        }
+    }
+
+    /// The root's sums.
+    pub fn sums(&self) -> Sums {
+        self.class_totals
+            .iter()
+            .copied()
+            .chain(self.counted.then_some(self.weights.len() as i64))
+            .collect()
+    }
+
+    /// Each class's weight in each leaf.
+    pub fn by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<Sums> {
+        let mut sums = vec![Sums::from_elem(0, self.class_totals.len()); n_leaves];
+        for ((&leaf, &class), weight) in leaves.iter().zip(&self.classes).zip(&self.weights) {
+            sums[leaf as usize][usize::from(class)] += weight;
+        }
+        sums
+    }
+
+    /// Brings the root's histograms up to date.
+    pub fn update_root(&mut self, grower: &Grower) {
+        let mut root = std::mem::take(&mut self.root);
+        let stats = if root.is_empty() {
+            let (n_rows, share) =
+                (self.weights.len() as u32, threads::share(self.weights.len()) as u32);
+            self.changed.iter_mut().zip(0..).for_each(|(rows, shard)| {
+                *rows = (shard * share..n_rows.min((shard + 1) * share)).collect()
+            });
+            self.stats()
+        } else {
+            Stats {
+                form: Form::Classes {
+                    classes: &self.classes,
+                    weights: &self.changes,
+                    n_classes: self.class_totals.len(),
+                },
+                counted: false,
+            }
+        };
+        grower.add_to_histograms(
+            &mut root,
+            &stats,
+            &self.changed.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        );
+        self.root = root;
+        self.changed.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Multiplies each weight by `exp` of the exponent for its leaf and class, up to a common factor.
+    /// Gives what the total would have been multiplied by without that factor.
+    pub fn multiply(&mut self, leaves: &[u32], leaf_sums: &[Sums], exponents: &[f64]) -> f64 {
+        let n_classes = self.class_totals.len();
+        let masses: Vec<f64> =
+            leaf_sums.iter().flat_map(|sums| &sums[..n_classes]).map(|&mass| mass as f64).collect();
+        let occupied = || masses.iter().zip(exponents).filter(|(mass, _)| **mass > 0.0);
+        let total_about = |pivot: f64| {
+            occupied()
+                .map(|(mass, exponent)| mass * exp((exponent - pivot).min(600.0)))
+                .sum::<f64>()
+        };
+        let (heaviest, highest) = (
+            exponents[argmax(&masses)],
+            occupied().fold(f64::MIN, |top, (_, &exponent)| top.max(exponent)),
+        );
+        let normalizer = total_about(highest) / self.total() * exp(highest);
+        // The heaviest group keeps its weights if the total allows.
+        let (pivot, scale) = if WINDOW.contains(&total_about(heaviest)) {
+            (heaviest, 1.0)
+        } else {
+            (highest, TOTAL / total_about(highest))
+        };
+        let factors: Vec<f64> =
+            exponents.iter().map(|exponent| exp((exponent - pivot).min(600.0)) * scale).collect();
+
+        if self.changed.iter().any(|rows| !rows.is_empty()) {
+            self.root.clear();
+        }
+        let (share, given) = (threads::share(leaves.len()), &self.sample.weights);
+        let shards = self
+            .weights
+            .chunks_mut(share)
+            .zip(self.changes.chunks_mut(share))
+            .zip(&mut self.changed)
+            .enumerate();
+        let totals = threads::map(shards, |(shard, ((weights, changes), changed))| {
+            let (first, repeats) =
+                (shard * share, given.values.as_deref().filter(|_| given.repeats));
+            let (mut totals, mut n_changed) = (vec![[0; 4]; n_classes], 0);
+            changed.resize(weights.len(), 0);
+            let rows = weights
+                .iter_mut()
+                .zip(changes)
+                .zip(leaves[first..].iter().zip(&self.classes[first..]));
+            for (row, ((weight, change), (&leaf, &class))) in (first..).zip(rows) {
+                let scaled = |weight: f64| {
+                    at_least(weight * factors[leaf as usize * n_classes + usize::from(class)], 1.0)
+                };
+                let next = to_int(repeats.map_or(scaled(*weight as f64), |repeats| {
+                    round(scaled(*weight as f64 / repeats[row])) * repeats[row]
+                }));
+                (*change, *weight) = (next - *weight, next);
+                changed[n_changed] = row as u32;
+                n_changed += usize::from(*change != 0);
+                // Four sums for each class, so that neighbouring rows do not wait for each other.
+                totals[usize::from(class)][row % 4] += next;
+            }
+            changed.truncate(n_changed);
+            totals
+        });
+        self.class_totals = (0..n_classes)
+            .map(|class| totals.iter().flat_map(|totals| totals[class]).sum())
+            .collect();
+        normalizer
+    }
+}

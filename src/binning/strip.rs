@@ -1,0 +1,98 @@
+//! Inputs stored as lists of rows in order of bin: those with too many bins for a byte, and those
+//! that are nearly all zero, whose zeros are left out.
+
+use super::grid::{key_of, value_of};
+use super::reader::Reader;
+use super::scale::Scale;
+use crate::threads;
+
+/// Few enough to share out among threads, and for the keys of a strip to fit 32 bits.
+const STRIP_ENTRIES: usize = 1 << 16;
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// The bin, counted on from the input's first key.
+    pub key: u32,
+    pub row: u32,
+}
+
+/// The keys of one input in a strip.
+pub struct Listing {
+    pub input: usize,
+    pub keys: std::ops::Range<u32>,
+    /// The key of the rows that have no entry, if there are any.
+    pub absent_key: Option<u32>,
+}
+
+/// The entries of some inputs, sorted by key.
+#[derive(Default)]
+pub struct Strip {
+    pub listings: Vec<Listing>,
+    pub entries: Vec<Entry>,
+}
+
+impl Strip {
+    /// Lists an input. If it has no cuts, its scale becomes its distinct values.
+    pub fn of_input(reader: &Reader, input: usize, scale: &mut Scale) -> Self {
+        let n_rows = reader.sample.len();
+        let (rows, values) = reader.stored(input).unwrap_or_else(|| {
+            let (rows, mut values): (Vec<u32>, _) =
+                ((0..n_rows as u32).collect(), vec![0.0; n_rows]);
+            reader.read(input, &rows, &mut values);
+            (rows, values)
+        });
+        let has_absent = rows.len() < n_rows;
+        let order = |value: f64| if value.is_nan() { 0 } else { key_of(value) };
+        let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order).zip(rows).collect();
+        sorted.sort_unstable_by_key(|pair| pair.0);
+        if !matches!(scale, Scale::Cuts(_)) {
+            let mut distinct: Vec<f64> =
+                sorted.iter().filter(|pair| pair.0 != 0).map(|pair| value_of(pair.0)).collect();
+            distinct.dedup();
+            if has_absent {
+                distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
+            }
+            *scale = Scale::Exact(distinct);
+        }
+        let zero_key = has_absent.then(|| scale.bin(0.0) as u32);
+        let entries = sorted
+            .into_iter()
+            .map(|(order, row)| Entry { key: scale.bin(value_of(order)) as u32, row });
+        Self {
+            listings: vec![Listing { input, keys: 0..scale.n_bins() as u32, absent_key: zero_key }],
+            entries: entries.filter(|entry| Some(entry.key) != zero_key).collect(),
+        }
+    }
+
+    /// Joins short strips into ones that are worth a task.
+    pub fn join(strips: Vec<Self>) -> Vec<Self> {
+        let total: usize = strips.iter().map(|strip| strip.entries.len()).sum();
+        let wanted = STRIP_ENTRIES.min(total / (2 * threads::count()) + 1);
+        let mut joined: Vec<Self> = Vec::new();
+        for strip in strips {
+            match joined.last_mut() {
+                Some(last)
+                    if last.entries.len() + last.listings.len() + strip.entries.len() <= wanted =>
+                {
+                    last.append(strip)
+                }
+                _ => joined.push(strip),
+            }
+        }
+        joined
+    }
+
+    fn append(&mut self, other: Self) {
+        let base = self.listings.last().map_or(0, |listing| listing.keys.end);
+        self.entries
+            .extend(other.entries.iter().map(|entry| Entry { key: entry.key + base, ..*entry }));
+        self.listings.extend(other.listings.into_iter().map(
+            |Listing { input, keys, absent_key }| Listing {
+                input,
+                keys: keys.start + base..keys.end + base,
+                absent_key: absent_key.map(|key| key + base),
+            },
+        ));
+    }
+}

@@ -1,0 +1,116 @@
+//! The parameters made definite for one data set. A setting that was given is never changed.
+
+use crate::data::{Kind, Schema};
+use crate::error::{Result, ensure};
+use crate::params::{Amount, Auto, Params};
+use crate::tree::{Constraints, Limits, Penalties, Policy};
+use std::collections::BTreeMap;
+
+const DEPTH: u64 = 6;
+const LEAVES: u64 = 31;
+
+#[derive(Clone)]
+pub struct Plan {
+    pub learning_rate: f64,
+    pub subsample: f64,
+    pub penalties: Penalties,
+    pub limits: Limits,
+    pub is_exact: bool,
+    pub seed: u64,
+}
+
+impl Plan {
+    pub fn new(params: &Params, schema: &Schema, n_rows: usize, n_classes: usize) -> Result<Self> {
+        let (policy, max_depth, max_leaves) = shape(params);
+        let or_unlimited = |limit: Option<u64>| {
+            limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
+        };
+        let limits = Limits {
+            policy,
+            max_depth: or_unlimited(max_depth),
+            max_leaves: or_unlimited(max_leaves),
+            min_samples_leaf: params.min_samples_leaf.of(n_rows),
+            min_samples_split: params.min_samples_split.of(n_rows),
+            min_weight_fraction: params.min_weight_fraction_leaf,
+            min_gain: params.min_split_gain,
+            constraints: constraints(params, schema, n_classes)?,
+        };
+        Ok(Self {
+            learning_rate: params.learning_rate.given().unwrap_or(0.1),
+            subsample: params.subsample.given().unwrap_or(1.0),
+            penalties: Penalties { l1: params.l1_regularization, l2: params.l2_regularization },
+            limits,
+            is_exact: params.max_bins.is_none(),
+            seed: params.random_state,
+        })
+    }
+
+    /// The values of the settings that can be automatic.
+    pub fn chosen(&self) -> BTreeMap<String, f64> {
+        BTreeMap::from([
+            ("learning_rate".into(), self.learning_rate),
+            ("subsample".into(), self.subsample),
+        ])
+    }
+}
+
+/// The policy, the depth and the number of leaves. A limit that is given leaves the other one open.
+fn shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
+    let (depth, leaves) =
+        (params.max_depth.given().flatten(), params.max_leaf_nodes.given().flatten());
+    let policy = params.grow_policy.given().unwrap_or(if leaves.is_none() && depth.is_some() {
+        Policy::Depthwise
+    } else {
+        Policy::Leafwise
+    });
+    let by_depth = params.max_depth == Auto::Auto
+        && leaves.is_none()
+        && (policy != Policy::Leafwise || params.max_leaf_nodes != Auto::Auto);
+    let depth = depth.or(by_depth.then_some(DEPTH)).or(leaves
+        .filter(|_| policy == Policy::Symmetric)
+        .map(|leaves| u64::from((leaves - 1).ilog2() + 1).min(16)));
+    (
+        policy,
+        depth,
+        leaves.or((params.max_leaf_nodes == Auto::Auto && depth.is_none()).then_some(LEAVES)),
+    )
+}
+
+fn constraints(params: &Params, schema: &Schema, n_classes: usize) -> Result<Constraints> {
+    let n_columns = schema.features.len();
+    let mut monotone = params.monotonic_cst.clone().unwrap_or_else(|| vec![0; n_columns]);
+    ensure!(
+        monotone.len() == n_columns,
+        "monotonic_cst has {} entries, but X has {n_columns} features",
+        monotone.len()
+    );
+    for (column, feature) in
+        schema.features.iter().enumerate().filter(|&(column, _)| monotone[column] != 0)
+    {
+        ensure!(n_classes <= 2, "monotonic_cst is not supported for more than two classes");
+        ensure!(
+            !matches!(feature.kind, Kind::Categories(_)),
+            "monotonic_cst cannot apply to {}, whose categories have no order",
+            feature.title(column)
+        );
+    }
+    if monotone.iter().all(|&sign| sign == 0) {
+        monotone.clear();
+    }
+
+    let mut interactions = params.interaction_cst.clone().unwrap_or_default();
+    let mut is_listed = vec![false; n_columns];
+    for &column in interactions.iter().flatten() {
+        ensure!(
+            column < n_columns,
+            "interaction_cst names column {column}, but X has {n_columns} features"
+        );
+        is_listed[column] = true;
+    }
+    if !interactions.is_empty() {
+        interactions.push((0..n_columns).filter(|&column| !is_listed[column]).collect());
+        interactions.iter_mut().for_each(|group| group.sort_unstable());
+    }
+    let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);
+    Ok(Constraints { monotone, interactions, max_features: Some(max_features) })
+}

@@ -1,0 +1,85 @@
+//! Rows that only watch the fit, and tell which round was best.
+
+use super::metric::Metric;
+use super::{Outline, Stage};
+use crate::binning::Columns;
+use crate::error::Result;
+use crate::params::Scoring;
+use crate::predict::Scores;
+use crate::threads;
+use crate::tree::Rows;
+
+/// From a sample's scores to its loss.
+pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<f64> + Send + 'a>;
+
+pub struct Validation<'a> {
+    columns: Columns<'a>,
+    rows: Rows,
+    scores: Scores,
+    loss: Evaluate<'a>,
+    metric: Option<Metric<'a>>,
+    /// `None` if the rows are only reported on.
+    patience: Option<usize>,
+    n_rounds: usize,
+    /// The best round, its score and its rows' scores.
+    best: Option<(usize, f64, Vec<f64>)>,
+}
+
+impl<'a> Validation<'a> {
+    pub fn new(
+        columns: Columns<'a>,
+        outline: &Outline,
+        mut loss: Evaluate<'a>,
+        scoring: Scoring,
+        patience: Option<usize>,
+    ) -> Result<Self> {
+        let (sample, n_rows) = (columns.reader.sample, columns.n_rows());
+        let scores = Scores::new(&outline.base, outline.combine, n_rows, sample.offset.as_deref());
+        // Some losses measure from the first scores that they see.
+        loss(&scores)?;
+        let metric = Metric::new(scoring, sample, outline.link)?;
+        Ok(Self {
+            columns,
+            rows: Rows::new(n_rows, threads::share(n_rows)),
+            scores,
+            loss,
+            metric,
+            patience,
+            n_rounds: 0,
+            best: None,
+        })
+    }
+
+    /// Takes in a round, and gives the loss and any named score.
+    pub(super) fn add(&mut self, stage: &Stage) -> Result<Vec<(&'static str, f64)>> {
+        for tree in &stage.trees {
+            self.scores.add(tree, stage.weight, self.rows.route(&self.columns, tree));
+        }
+        self.n_rounds += 1;
+        let loss = (self.loss)(&self.scores)?;
+        let named = self.metric.as_ref().map(|metric| metric.score(&self.scores));
+        let score = named.unwrap_or(-loss);
+        if self.patience.is_some() && self.best.as_ref().is_none_or(|best| score > best.1) {
+            self.best = Some((self.n_rounds, score, self.scores.values.clone()));
+        }
+        Ok([("validation_loss", loss)]
+            .into_iter()
+            .chain(named.map(|score| ("validation_score", score)))
+            .collect())
+    }
+
+    pub(super) fn has_stalled(&self) -> bool {
+        self.best_round()
+            .zip(self.patience)
+            .is_some_and(|(best, patience)| self.n_rounds - best >= patience)
+    }
+
+    pub(super) fn best_round(&self) -> Option<usize> {
+        self.best.as_ref().map(|best| best.0)
+    }
+
+    /// The rows' scores under the rounds that are kept, one output after another.
+    pub fn into_scores(self) -> Vec<f64> {
+        self.best.map_or(self.scores.values, |best| best.2)
+    }
+}

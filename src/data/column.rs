@@ -1,0 +1,149 @@
+//! One column of numbers, read in place whatever its type, stride or alignment.
+
+use std::ops::Range;
+
+/// A primitive number that a column can hold.
+pub trait Number: bytemuck::Pod {
+    /// This type's tag.
+    const ELEMENT: Element;
+}
+
+macro_rules! elements {
+    ($($name:ident $type:ty),+) => {
+        /// The type of a column's items, in the machine's byte order.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[allow(missing_docs)]
+        pub enum Element { $($name),+ }
+
+        $(impl Number for $type { const ELEMENT: Element = Element::$name; })+
+
+        impl Strided<'_> {
+            /// Every read is checked and unaligned, since the layout is the caller's word.
+            #[inline]
+            fn gather(&self, rows: impl Iterator<Item = usize>, out: &mut [f64]) {
+                let Self { bytes, first, stride, .. } = *self;
+                match self.element {$(
+                    Element::$name => for (row, value) in rows.zip(out) {
+                        let at = first.wrapping_add_signed(stride.wrapping_mul(row as isize));
+                        *value = bytemuck::pod_read_unaligned::<$type>(&bytes[at..][..size_of::<$type>()]) as f64;
+                    }
+                )+}
+            }
+        }
+    };
+}
+elements!(F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64);
+
+/// Items at equal distances in a block of memory.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    /// The memory that holds every item.
+    pub bytes: &'a [u8],
+    /// The items' type.
+    pub element: Element,
+    /// Where the first item starts in `bytes`.
+    pub first: usize,
+    /// The bytes from one item to the next. It may be zero or negative.
+    pub stride: isize,
+    /// The number of items.
+    pub len: usize,
+}
+
+impl<'a, T: Number> From<&'a [T]> for Strided<'a> {
+    fn from(items: &'a [T]) -> Self {
+        let (bytes, stride) = (bytemuck::cast_slice(items), size_of::<T>() as isize);
+        Self { bytes, element: T::ELEMENT, first: 0, stride, len: items.len() }
+    }
+}
+
+impl Strided<'_> {
+    pub(super) fn shifted(self, bytes: isize, len: usize) -> Self {
+        Self { first: self.first.wrapping_add_signed(bytes), len, ..self }
+    }
+
+    pub(crate) fn get(&self, row: usize) -> f64 {
+        let mut value = [0.0];
+        self.gather(std::iter::once(row), &mut value);
+        value[0]
+    }
+}
+
+/// The index array of a sparse matrix, in either of SciPy's widths.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Indices<'a> {
+    Narrow(&'a [u32]),
+    Wide(&'a [u64]),
+}
+
+impl Indices<'_> {
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Narrow(items) => items.len(),
+            Self::Wide(items) => items.len(),
+        }
+    }
+
+    pub(crate) fn get(self, at: usize) -> usize {
+        match self {
+            Self::Narrow(items) => items[at] as usize,
+            Self::Wide(items) => items[at] as usize,
+        }
+    }
+
+    pub(super) fn slice(self, range: Range<usize>) -> Self {
+        match self {
+            Self::Narrow(items) => Self::Narrow(&items[range]),
+            Self::Wide(items) => Self::Wide(&items[range]),
+        }
+    }
+
+    fn count_below(self, bound: usize) -> usize {
+        match self {
+            Self::Narrow(items) => items.partition_point(|&item| (item as usize) < bound),
+            Self::Wide(items) => items.partition_point(|&item| (item as usize) < bound),
+        }
+    }
+}
+
+/// Which rows of a table to read.
+#[derive(Clone)]
+pub enum Rows<'a> {
+    Range(Range<usize>),
+    Listed(&'a [u32]),
+}
+
+/// A column's values.
+#[derive(Clone, Copy)]
+pub enum Values<'a> {
+    Dense(Strided<'a>),
+    /// The rows ascend, and those that are absent hold 0.
+    Sparse {
+        rows: Indices<'a>,
+        values: Strided<'a>,
+    },
+}
+
+impl Values<'_> {
+    pub fn read(&self, wanted: Rows, out: &mut [f64]) {
+        match (*self, wanted) {
+            (Self::Dense(values), Rows::Range(wanted)) => values.gather(wanted, out),
+            (Self::Dense(values), Rows::Listed(wanted)) => {
+                values.gather(wanted.iter().map(|&row| row as usize), out)
+            }
+            (Self::Sparse { rows, values }, Rows::Range(wanted)) => {
+                out.fill(0.0);
+                for at in rows.count_below(wanted.start)..rows.count_below(wanted.end) {
+                    out[rows.get(at) - wanted.start] = values.get(at);
+                }
+            }
+            (Self::Sparse { rows, values }, Rows::Listed(wanted)) => {
+                for (&row, value) in wanted.iter().zip(out) {
+                    let at = rows.count_below(row as usize);
+                    let present = at < rows.len() && rows.get(at) == row as usize;
+                    *value = if present { values.get(at) } else { 0.0 };
+                }
+            }
+        }
+    }
+}

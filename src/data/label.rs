@@ -1,0 +1,64 @@
+//! The values that name classes and categories.
+
+use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
+
+/// A class label or a category.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Label {
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Label {
+    /// The one form of a category, in which `true`, `1` and `1.0` are the same.
+    pub(crate) fn canonical(&self) -> std::borrow::Cow<'_, Self> {
+        use std::borrow::Cow::{Borrowed, Owned};
+        match *self {
+            Self::Bool(flag) => Owned(Self::Int(flag.into())),
+            Self::Float(number) if number as i128 as f64 == number => {
+                Owned(Self::Int(number as i128))
+            }
+            _ => Borrowed(self),
+        }
+    }
+
+    /// The label as a number, unless it is text.
+    pub fn number(&self) -> Option<f64> {
+        match *self {
+            Self::Bool(flag) => Some(flag.into()),
+            Self::Int(number) => Some(number as f64),
+            Self::Float(number) => Some(number),
+            Self::Text(_) | Self::Bytes(_) => None,
+        }
+    }
+
+    /// A total order: by type, then by value.
+    pub(crate) fn order(&self, other: &Self) -> Ordering {
+        let rank = |label: &Self| match label {
+            Self::Bool(_) => 0,
+            Self::Int(_) => 1,
+            Self::Float(_) => 2,
+            Self::Text(_) => 3,
+            Self::Bytes(_) => 4,
+        };
+        match (self, other) {
+            (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
+            (Self::Int(a), Self::Int(b)) => a.cmp(b),
+            (Self::Float(a), Self::Float(b)) => a.total_cmp(b),
+            (Self::Text(a), Self::Text(b)) => a.cmp(b),
+            (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            _ => rank(self).cmp(&rank(other)),
+        }
+    }
+}
+
+impl From<&str> for Label {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}

@@ -1,0 +1,167 @@
+//! Rows of features, borrowed from a matrix, a sparse matrix or separate columns.
+
+use super::{Indices, Label, Number, Strided, Values};
+use crate::error::{Result, ensure};
+
+/// What the numbers in a column stand for.
+#[derive(Clone)]
+pub enum Meaning {
+    /// Themselves. NaN is missing.
+    Number,
+    /// Seconds since 1970-01-01 UTC.
+    Instant,
+    /// Seconds.
+    Duration,
+    /// Positions in this list of categories. Any other number is missing.
+    Categories(Vec<Label>),
+}
+
+/// One column of a data frame.
+#[derive(Clone)]
+pub struct Column<'a> {
+    /// One value for each row.
+    pub values: Strided<'a>,
+    /// What the values stand for.
+    pub meaning: Meaning,
+}
+
+#[derive(Clone)]
+enum Layout<'a> {
+    Matrix { first_column: Strided<'a>, column_stride: isize },
+    Sparse { starts: Indices<'a>, rows: Indices<'a>, values: Strided<'a> },
+    Columns(Vec<Column<'a>>),
+}
+
+/// A borrowed table of features.
+#[derive(Clone)]
+pub struct Table<'a> {
+    n_rows: usize,
+    n_columns: usize,
+    layout: Layout<'a>,
+    names: Option<Vec<String>>,
+}
+
+impl<'a> Table<'a> {
+    /// A matrix stored row after row.
+    pub fn from_rows<T: Number>(values: &'a [T], n_columns: usize) -> Result<Self> {
+        ensure!(
+            n_columns > 0 && values.len().is_multiple_of(n_columns),
+            "X has {} values, which is not a whole number of rows of {n_columns}",
+            values.len()
+        );
+        let (items, len) = (Strided::from(values), values.len() / n_columns);
+        Self::from_matrix(
+            Strided { stride: items.stride * n_columns as isize, len, ..items },
+            items.stride,
+            n_columns,
+        )
+    }
+
+    /// A matrix of any layout: its first column, and the bytes from one column to the next.
+    pub fn from_matrix(
+        first_column: Strided<'a>,
+        column_stride: isize,
+        n_columns: usize,
+    ) -> Result<Self> {
+        Self::new(first_column.len, n_columns, Layout::Matrix { first_column, column_stride })
+    }
+
+    /// A matrix in compressed sparse column form, with ascending rows in each column.
+    pub fn from_sparse(
+        n_rows: usize,
+        starts: Indices<'a>,
+        rows: Indices<'a>,
+        values: Strided<'a>,
+    ) -> Result<Self> {
+        let n_columns = starts.len().saturating_sub(1);
+        for column in 0..n_columns {
+            let (start, end) = (starts.get(column), starts.get(column + 1));
+            let sound = start <= end
+                && end <= rows.len().min(values.len)
+                && (start..end).all(|at| {
+                    rows.get(at) < n_rows && (at == start || rows.get(at - 1) < rows.get(at))
+                });
+            ensure!(
+                sound,
+                "X is a sparse matrix with unsorted or out-of-range indices in column {column}"
+            );
+        }
+        Self::new(n_rows, n_columns, Layout::Sparse { starts, rows, values })
+    }
+
+    /// Separate columns, each of its own type.
+    pub fn from_columns(columns: Vec<Column<'a>>) -> Result<Self> {
+        let n_rows = columns.first().map_or(0, |column| column.values.len);
+        ensure!(
+            columns.iter().all(|column| column.values.len == n_rows),
+            "the columns of X differ in length"
+        );
+        Self::new(n_rows, columns.len(), Layout::Columns(columns))
+    }
+
+    fn new(n_rows: usize, n_columns: usize, layout: Layout<'a>) -> Result<Self> {
+        // The wording is scikit-learn's, whose estimator checks look for it.
+        ensure!(
+            n_columns > 0,
+            "X has 0 feature(s) (shape=({n_rows}, 0)) while a minimum of 1 is required."
+        );
+        ensure!(
+            n_rows > 0,
+            "X has 0 sample(s) (shape=(0, {n_columns})) while a minimum of 1 is required."
+        );
+        Ok(Self { n_rows, n_columns, layout, names: None })
+    }
+
+    /// Names the columns, so that a model matches them by name and not by position.
+    pub fn with_names(self, names: Vec<String>) -> Result<Self> {
+        ensure!(
+            names.len() == self.n_columns,
+            "X has {} columns but {} names",
+            self.n_columns,
+            names.len()
+        );
+        let mut seen = std::collections::HashSet::new();
+        let repeated: Vec<&String> = names.iter().filter(|&name| !seen.insert(name)).collect();
+        ensure!(repeated.is_empty(), "X has duplicate column names: {repeated:?}");
+        Ok(Self { names: Some(names), ..self })
+    }
+
+    /// The number of rows.
+    pub fn n_rows(&self) -> usize {
+        self.n_rows
+    }
+
+    /// The number of columns.
+    pub fn n_columns(&self) -> usize {
+        self.n_columns
+    }
+
+    /// The number of values that are stored, which for a sparse matrix leaves out the zeros.
+    pub(crate) fn n_values(&self) -> usize {
+        match &self.layout {
+            Layout::Sparse { values, .. } => values.len,
+            _ => self.n_rows.saturating_mul(self.n_columns),
+        }
+    }
+
+    pub(crate) fn names(&self) -> Option<&[String]> {
+        self.names.as_deref()
+    }
+
+    pub(super) fn column(&self, index: usize) -> (Values<'a>, &Meaning) {
+        match &self.layout {
+            Layout::Matrix { first_column, column_stride } => (
+                Values::Dense(first_column.shifted(column_stride * index as isize, self.n_rows)),
+                &Meaning::Number,
+            ),
+            Layout::Sparse { starts, rows, values } => {
+                let range = starts.get(index)..starts.get(index + 1);
+                let values = values.shifted(values.stride * range.start as isize, range.len());
+                (Values::Sparse { rows: rows.slice(range), values }, &Meaning::Number)
+            }
+            Layout::Columns(columns) => {
+                (Values::Dense(columns[index].values), &columns[index].meaning)
+            }
+        }
+    }
+}

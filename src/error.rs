@@ -1,0 +1,33 @@
+//! The crate's one error type.
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A parameter, the data or a model file is unusable. The text names the cause.
+    #[error("{0}")]
+    Invalid(String),
+    /// Reading or writing a file failed.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The caller's own code (a callback, a loss or an interrupt check) ended the work.
+    #[error(transparent)]
+    Caller(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// The result of a call that can fail with an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An [`Error::Invalid`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::error::Error::Invalid(format!($($message)+)) };
+}
+
+/// Returns [`Error::Invalid`] unless the condition holds. A comparison with NaN does not hold.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if $condition {} else { return Err($crate::error::invalid!($($message)+)); }
+    };
+}
+
+pub(crate) use {ensure, invalid};

@@ -1,0 +1,59 @@
+//! AdaBoost, boosting trees and gradient boosting on one multithreaded engine.
+//!
+//! ```
+//! use rboost::{Auto, Booster, Dataset, FitOptions, Model, Params, Table};
+//!
+//! let features: Vec<f32> = (0..200).flat_map(|row| [row as f32, (row % 7) as f32]).collect();
+//! let targets: Vec<f64> = (0..200).map(|row| if row < 120 { 0.0 } else { 1.0 }).collect();
+//! let table = Table::from_rows(&features, 2)?;
+//! let data = Dataset { classes: vec!["no".into(), "yes".into()], ..Dataset::new(table, &targets) };
+//!
+//! let params = Params { n_estimators: Auto::Is(50), ..Params::new(Booster::GradientBoostingClassifier) };
+//! let bytes = rboost::fit(&params, &data, FitOptions::default())?.ensemble().to_bytes();
+//!
+//! let model = Model::from_bytes(&bytes)?;
+//! let probabilities = model.predict(&Table::from_rows(&[150.0, 3.0], 2)?)?;
+//! assert!(probabilities[1] > 0.9);
+//! # Ok::<(), rboost::Error>(())
+//! ```
+
+mod error;
+mod ladder;
+mod math;
+mod rng;
+mod simd;
+mod sum;
+mod threads;
+
+mod data;
+
+pub mod model;
+
+mod predict;
+
+mod binning;
+mod loss;
+mod tree;
+
+mod adaboost;
+mod boost;
+mod gradient;
+mod params;
+mod train;
+
+#[cfg(feature = "python")]
+mod python;
+
+pub use boost::{Callback, Progress};
+pub use data::{
+    Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
+    Table,
+};
+pub use error::{Error, Result};
+pub use loss::CustomLoss;
+pub use params::{
+    Algorithm, Amount, Auto, Booster, Impurity, LossName, OnChance, Params, Quantiles, Scoring,
+};
+pub use predict::{Model, Output, PredictOptions, Stages};
+pub use train::{FitOptions, fit, ndcg, sample_weights};
+pub use tree::Policy;

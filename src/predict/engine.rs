@@ -1,0 +1,135 @@
+//! Sums of trees over a table. Rows get the same bits from either engine, on any number of threads.
+
+use super::encode::TILE;
+use super::tiles::Tiler;
+use super::walk::Walker;
+use crate::data::Source;
+use crate::error::Result;
+use crate::math::{exponent, power_of_two};
+use crate::model::{Input, Tree};
+use crate::threads;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+/// Up to this many rows are walked one by one.
+const FEW_ROWS: usize = 8;
+/// Threads are woken for this many row and tree pairs.
+const PARALLEL_WORK: usize = 1 << 16;
+/// The caller is asked about interrupts after this many on each thread.
+const SLAB_WORK: usize = 1 << 24;
+
+/// Asks the caller whether to go on.
+pub type Poll<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+/// Trees, with an engine for each size of batch that is compiled on first use.
+pub struct Engine {
+    pub base: Vec<f64>,
+    pub trees: Vec<Tree>,
+    is_exact: bool,
+    walker: OnceLock<Walker>,
+    tiler: OnceLock<Tiler>,
+}
+
+impl Engine {
+    pub fn new(base: Vec<f64>, trees: Vec<Tree>) -> Self {
+        Self { base, trees, is_exact: false, walker: OnceLock::new(), tiler: OnceLock::new() }
+    }
+
+    /// Lets an ensemble of stumps fold into one step function for each input, whatever its size.
+    /// Folding reorders the sum, so values first move to a grid on which every sum is exact. The grid is
+    /// the spacing of floats at the largest possible score, so this errs no more than adding them does.
+    pub fn folding_stumps(mut self) -> Self {
+        self.is_exact =
+            self.trees.len() > 1 && self.trees.iter().all(|tree| tree.splits.len() <= 1);
+        if self.is_exact {
+            let mut bounds: Vec<f64> = self.base.iter().map(|base| base.abs()).collect();
+            for tree in &self.trees {
+                let largest = |output| {
+                    tree.values[output..]
+                        .iter()
+                        .step_by(tree.width())
+                        .fold(0.0, |largest, value| value.abs().max(largest))
+                };
+                (0..tree.width()).for_each(|output| {
+                    bounds[tree.first_output as usize + output] += largest(output)
+                });
+            }
+            let grids: Vec<f64> = bounds
+                .iter()
+                .map(|bound| power_of_two(exponent(bound.max(1e-280) * 1.001) - 52))
+                .collect();
+            let snap = |(value, grid): (&mut f64, &f64)| *value = (*value / grid).round() * grid;
+            self.base.iter_mut().zip(&grids).for_each(snap);
+            for tree in &mut self.trees {
+                let grids = &grids[tree.first_output as usize..][..tree.width()];
+                tree.values.iter_mut().zip(grids.iter().cycle()).for_each(snap);
+            }
+        }
+        self
+    }
+
+    /// Hands runs of rows' sums, row after row, to `finish`, which writes `width` results for each row.
+    pub fn run<T: Send + Default + Clone>(
+        &self,
+        (inputs, sources): (&[Input], &[Source]),
+        (n_rows, width): (usize, usize),
+        (n_jobs, poll): (Option<i64>, Poll),
+        finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
+    ) -> Result<Vec<T>> {
+        let mut results = vec![T::default(); n_rows * width];
+        let part = |first: usize, results: &mut [T]| {
+            self.run_part(inputs, sources, first..first + results.len() / width, results, &finish)
+        };
+        let row_work = self.trees.len() + 2 * sources.len();
+        if n_rows <= TILE || n_rows * row_work < PARALLEL_WORK {
+            part(0, &mut results);
+            return Ok(results);
+        }
+        let n_threads = threads::resolve(n_jobs)?;
+        let slab_rows = (SLAB_WORK / row_work).max(1).next_multiple_of(TILE) * n_threads;
+        for (slab, results) in results.chunks_mut(slab_rows * width).enumerate() {
+            let part_rows = (results.len() / width).div_ceil(4 * n_threads).next_multiple_of(TILE);
+            let parts = results.chunks_mut(part_rows * width).enumerate();
+            threads::run_shared(n_threads, || {
+                threads::map(parts, |(at, results)| {
+                    part(slab * slab_rows + at * part_rows, results)
+                })
+            })?;
+            poll()?;
+        }
+        Ok(results)
+    }
+
+    fn run_part<T>(
+        &self,
+        inputs: &[Input],
+        sources: &[Source],
+        rows: Range<usize>,
+        results: &mut [T],
+        finish: &impl Fn(Range<usize>, &mut [f64], &mut [T]),
+    ) {
+        let (n_outputs, width) = (self.base.len(), results.len() / rows.len());
+        let mut sums = self.base.repeat(rows.len().min(TILE));
+        if rows.len() <= FEW_ROWS {
+            let walker = self.walker.get_or_init(|| Walker::new(&self.trees));
+            rows.clone()
+                .zip(sums.chunks_mut(n_outputs))
+                .for_each(|(row, sums)| walker.add_row(inputs, sources, row, sums));
+            return finish(rows, &mut sums, results);
+        }
+        let tiler = self.tiler.get_or_init(|| Tiler::new(&self.trees, self.is_exact));
+        let mut space = tiler.workspace(n_outputs);
+        for (start, results) in rows.clone().step_by(TILE).zip(results.chunks_mut(TILE * width)) {
+            let tile = start..rows.end.min(start + TILE);
+            space.scores.iter_mut().zip(&self.base).for_each(|(scores, &base)| scores.fill(base));
+            tiler.add_tile(inputs, sources, tile.clone(), &mut space);
+            let sums = &mut sums[..tile.len() * n_outputs];
+            for (output, scores) in space.scores.iter().enumerate() {
+                sums.chunks_exact_mut(n_outputs)
+                    .zip(scores)
+                    .for_each(|(sums, &score)| sums[output] = score);
+            }
+            finish(tile, sums, results);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The extension module `rboost._core`: conversions and error mapping, and no algorithms.
+
+mod array;
+mod fit;
+mod model;
+mod table;
+
+use crate::Error;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(message) => PyValueError::new_err(message),
+            Error::Io(error) => error.into(),
+            Error::Caller(error) => error
+                .downcast()
+                .map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |raised| *raised),
+        }
+    }
+}
+
+/// Runs Python code for Rust, which passes any exception back up unchanged.
+fn call_python<T>(call: impl FnOnce(Python) -> PyResult<T>) -> crate::Result<T> {
+    Python::attach(call).map_err(|raised| Error::Caller(Box::new(raised)))
+}
+
+fn check_signals() -> crate::Result<()> {
+    call_python(|py| py.check_signals())
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::fit::{defaults, fit, ndcg, sample_weights};
+    #[pymodule_export]
+    use super::model::{Model, Stages};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    /// The CPU levels that `RBOOST_SIMD` can name on this machine.
+    #[pyo3::pyfunction]
+    fn simd_levels() -> Vec<&'static str> {
+        crate::simd::levels().into_iter().map(|level| level.0).collect()
+    }
+}

@@ -1,0 +1,174 @@
+//! Thread pools that the crate owns, and interrupts.
+//!
+//! Rayon's global pool hangs in a forked child, so it is never used: the helpers here work in
+//! parallel inside one of our pools and on the calling thread anywhere else.
+
+use crate::error::{Error, Result, ensure, invalid};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+const MAX_THREADS: usize = 512;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static POOL_SIZE: Cell<usize> = const { Cell::new(1) };
+}
+
+/// The number of threads that `n_jobs` stands for: `None` and -1 are all, -2 is all but one.
+pub fn resolve(n_jobs: Option<i64>) -> Result<usize> {
+    let n_jobs = n_jobs.unwrap_or(-1);
+    ensure!(n_jobs != 0, "n_jobs must not be 0");
+    if n_jobs > 0 {
+        return Ok((n_jobs as usize).min(MAX_THREADS));
+    }
+    // The standard library knows affinity and cgroup quotas; joblib limits its workers by this variable.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.parse().ok());
+    let spare = n_jobs.unsigned_abs() as usize - 1;
+    Ok(cores.min(limit.unwrap_or(cores)).saturating_sub(spare).max(1))
+}
+
+/// How many threads the helpers have where they are called.
+pub fn count() -> usize {
+    POOL_SIZE.get()
+}
+
+/// Maps the items, in order, each as a task of its own.
+pub fn map<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> R + Sync + Send,
+) -> Vec<R> {
+    map_if(true, items, task)
+}
+
+/// Like [`map`], but on this thread unless the work is `worth_threads`.
+pub fn map_if<T: Send, R: Send>(
+    worth_threads: bool,
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> R + Sync + Send,
+) -> Vec<R> {
+    if worth_threads && count() > 1 {
+        let items: Vec<T> = items.into_iter().collect();
+        let per_task = items.len().div_ceil(16 * count()).max(1);
+        items.into_par_iter().with_max_len(per_task).map(task).collect()
+    } else {
+        items.into_iter().map(task).collect()
+    }
+}
+
+/// Like [`map`], for tasks that can fail.
+pub fn try_map<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> Result<R> + Sync + Send,
+) -> Result<Vec<R>> {
+    map(items, task).into_iter().collect()
+}
+
+/// Runs a task whose helpers stay on its thread, because the other threads have tasks of their own.
+pub fn alone<R>(task: impl FnOnce() -> R) -> R {
+    let size = POOL_SIZE.replace(1);
+    let result = task();
+    POOL_SIZE.set(size);
+    result
+}
+
+/// Runs two tasks.
+pub fn join<A: Send, B: Send>(
+    a: impl FnOnce() -> A + Send,
+    b: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    if count() > 1 { rayon::join(a, b) } else { (a(), b()) }
+}
+
+/// The rows that each thread takes in a pass over `n_rows` rows: all of them if they are few.
+pub fn share(n_rows: usize) -> usize {
+    const FEWEST_ROWS: usize = 4096;
+    n_rows.div_ceil((n_rows / FEWEST_ROWS).clamp(1, count())).max(1).next_multiple_of(64)
+}
+
+fn build_pool(size: usize) -> Result<ThreadPool> {
+    ThreadPoolBuilder::new()
+        .num_threads(size)
+        .start_handler(move |_| POOL_SIZE.set(size))
+        .build()
+        .map_err(|error| invalid!("n_jobs: cannot start {size} threads: {error}"))
+}
+
+/// Runs a long job on a pool of its own, while the calling thread watches for an interrupt.
+/// In a shared pool, work stealing could park one fit under another.
+pub fn run_alone<R: Send>(
+    size: usize,
+    interrupt: &Interrupt,
+    job: impl FnOnce() -> Result<R> + Send,
+) -> Result<R> {
+    if size == 1 {
+        return job();
+    }
+    let (sender, receiver) = mpsc::channel();
+    let outcome = build_pool(size)?.in_place_scope(|scope| {
+        scope.spawn(move |_| drop(sender.send(job())));
+        let mut interrupted = Ok(());
+        loop {
+            match receiver.recv_timeout(POLL_INTERVAL) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    interrupted = interrupted.and_then(|()| interrupt.check())
+                }
+                finished => return finished.map(|result| interrupted.and(result)),
+            }
+        }
+    });
+    outcome.expect("the scope resumes a job's panic")
+}
+
+/// Runs a short job on the pool that all predictions of this process share.
+pub fn run_shared<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
+    static POOLS: Mutex<Vec<((u32, usize), Arc<ThreadPool>)>> = Mutex::new(Vec::new());
+    // Waiting for the lock could hang in a child that was forked while another thread held it.
+    let (true, Ok(mut pools)) = (size > 1, POOLS.try_lock()) else { return Ok(job()) };
+    let key = (std::process::id(), size);
+    let pool = match pools.iter().find(|(known, _)| *known == key) {
+        Some((_, pool)) => pool.clone(),
+        None => {
+            let pool = Arc::new(build_pool(size)?);
+            pools.push((key, pool.clone()));
+            pool
+        }
+    };
+    drop(pools);
+    Ok(pool.install(job))
+}
+
+/// Asks the caller, on the caller's own thread, whether to give up, and tells all threads.
+pub struct Interrupt<'a> {
+    poll: &'a (dyn Fn() -> Result<()> + Sync),
+    caller: ThreadId,
+    last_poll: Mutex<Instant>,
+    raised: AtomicBool,
+}
+
+impl<'a> Interrupt<'a> {
+    pub fn new(poll: &'a (dyn Fn() -> Result<()> + Sync)) -> Self {
+        let (caller, last_poll) = (std::thread::current().id(), Mutex::new(Instant::now()));
+        Self { poll, caller, last_poll, raised: AtomicBool::new(false) }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.raised.load(Ordering::Relaxed) {
+            return Err(Error::Caller("interrupted".into()));
+        }
+        if std::thread::current().id() != self.caller {
+            return Ok(());
+        }
+        let mut last_poll = self.last_poll.lock().expect("only the caller locks it");
+        if last_poll.elapsed() < POLL_INTERVAL {
+            return Ok(());
+        }
+        *last_poll = Instant::now();
+        (self.poll)().inspect_err(|_| self.raised.store(true, Ordering::Relaxed))
+    }
+}

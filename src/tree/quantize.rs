@@ -1,0 +1,388 @@
+//! From gradients and hessians to integers, in the narrowest form that is precise enough.
+
+use super::constraints::UNBOUNDED;
+use super::criterion::Bounded;
+use super::histogram::RUN_ROWS;
+use super::stats::{Form, Packing, SUM_BITS, Stats, Sums};
+use super::{Criterion, Job, Limits};
+use crate::data::Weights;
+use crate::error::{Result, ensure};
+use crate::math::{at_least, power_of_two, round, to_int};
+use crate::rng::Key;
+use crate::simd::vectorized;
+use crate::sum::Sum;
+use crate::threads;
+use std::ops::Range;
+
+/// Rows are worked on in runs that stay in the fastest cache.
+const RUN: usize = 512;
+/// A packed word must give the mean gradient and hessian at least this many steps.
+const FEWEST_STEPS: f64 = 128.0;
+/// Exact splits are compared with other libraries' f64 sums, and get far more.
+const FEWEST_STEPS_EXACT: f64 = 1e7;
+/// Packing is given up if more than this share of the rows would vanish in it.
+const MOST_LOST: f64 = 0.005;
+
+/// Penalties on leaf values.
+#[derive(Clone, Copy, Default)]
+pub struct Penalties {
+    pub l1: f64,
+    pub l2: f64,
+}
+
+impl Penalties {
+    /// The leaf value for these sums of gradients and hessians.
+    pub fn newton_step(self, [gradient, hessian]: [f64; 2]) -> f64 {
+        Bounded { l1: self.l1, l2: self.l2, bounds: UNBOUNDED }.value(gradient, hessian)
+    }
+}
+
+/// Every row's gradient and hessian, before its weight.
+#[derive(Default)]
+pub struct Gradients {
+    gradients: Vec<f64>,
+    /// Empty if all are 1.
+    hessians: Vec<f64>,
+    /// The weighted sums of the gradients' sizes and of the hessians.
+    totals: [f64; 2],
+    integers: [Vec<i64>; 2],
+}
+
+/// The factors that turn gradients and hessians into integers, and how those are stored.
+#[derive(Clone, Copy)]
+struct Plan {
+    scales: [f64; 2],
+    packing: Option<Packing>,
+    in_runs: bool,
+}
+
+/// One run of rows: their gradients, hessians, and two factors whose product is the weight.
+/// Whole weights multiply after rounding, which makes them exactly repeats.
+struct Run<'a> {
+    gradients: &'a [f64],
+    hessians: &'a [f64],
+    before: &'a [f64],
+    after: &'a [f64],
+}
+
+static ONES: [f64; RUN] = [1.0; RUN];
+
+fn runs(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    rows.clone().step_by(RUN).map(move |start| start..rows.end.min(start + RUN))
+}
+
+/// A scale that keeps a total within a budget. Only its first bits count, so that rounding errors
+/// in the total almost never change it.
+fn scale_for(total: f64, budget: f64) -> f64 {
+    f64::from_bits((budget * 0.999_7 / total).min(1e290).to_bits() & !((1 << 50) - 1))
+}
+
+impl Gradients {
+    /// Has `derive` write the gradients and hessians of runs of rows. Without `has_hessians` they are all 1.
+    pub fn fill(
+        &mut self,
+        n_rows: usize,
+        has_hessians: bool,
+        weights: &Weights,
+        derive: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
+    ) -> Result<()> {
+        self.gradients.resize(n_rows, 0.0);
+        self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
+        let share = threads::share(n_rows);
+        let hessians =
+            self.hessians.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
+        let sums = threads::map(
+            self.gradients.chunks_mut(share).zip(hessians).enumerate(),
+            |(shard, (gradients, hessians))| {
+                let (mut sums, mut terms) = ([Sum::default(); 2], [0.0; RUN]);
+                for run in runs(0..gradients.len()) {
+                    let (first_row, terms) = (shard * share + run.start, &mut terms[..run.len()]);
+                    let (gradients, hessians) = (
+                        &mut gradients[run.clone()],
+                        hessians.get_mut(run.clone()).unwrap_or_default(),
+                    );
+                    derive(first_row..first_row + run.len(), gradients, hessians);
+                    for (sum, values) in sums
+                        .iter_mut()
+                        .zip([gradients, hessians])
+                        .filter(|(_, values)| !values.is_empty())
+                    {
+                        vectorized!(
+                            terms
+                                .iter_mut()
+                                .zip(&*values)
+                                .for_each(|(term, value)| *term = value.abs())
+                        );
+                        weights.apply(first_row, terms);
+                        *sum = *sum + Sum::of(terms);
+                    }
+                }
+                sums
+            },
+        );
+        self.totals = [0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<Sum>().value());
+        if !has_hessians {
+            self.totals[1] = weights.total;
+        }
+        ensure!(
+            self.totals.iter().all(|&total| total < 1e280),
+            "the fit diverged: its gradients overflow; lower learning_rate"
+        );
+        Ok(())
+    }
+
+    /// The mean gradient, if all lie to one side of zero: so far off, it would drown their differences.
+    pub fn common_part(&self, weights: &Weights) -> Option<f64> {
+        let first = self.gradients[0];
+        self.gradients
+            .iter()
+            .all(|gradient| gradient * first.signum() > 0.0)
+            .then(|| weights.mean(&self.gradients))
+    }
+
+    /// Whether no row has a gradient.
+    pub fn are_zero(&self) -> bool {
+        self.totals[0] == 0.0
+    }
+
+    #[inline(always)]
+    fn run<'a>(
+        &'a self,
+        weights: &'a Weights,
+        bag: Option<&[bool]>,
+        rows: Range<usize>,
+        buffer: &'a mut [f64; RUN],
+    ) -> Run<'a> {
+        let ones = &ONES[..rows.len()];
+        let weight = weights.values.as_ref().map_or(ones, |weights| &weights[rows.clone()]);
+        let (before, mut after) = if weights.repeats { (ones, weight) } else { (weight, ones) };
+        if let Some(bag) = bag {
+            for ((slot, &factor), &in_bag) in buffer.iter_mut().zip(after).zip(&bag[rows.clone()]) {
+                *slot = if in_bag { factor } else { 0.0 };
+            }
+            after = &buffer[..rows.len()];
+        }
+        Run {
+            gradients: &self.gradients[rows.clone()],
+            hessians: self.hessians.get(rows).unwrap_or(ones),
+            before,
+            after,
+        }
+    }
+
+    /// The forms to try, narrowest first. None depends on whether rows are repeated or weighted.
+    fn plans(
+        &self,
+        weights: &Weights,
+        counted: bool,
+        is_exact: bool,
+    ) -> impl Iterator<Item = Plan> {
+        let n_rows = self.gradients.len();
+        let units = if weights.repeats { weights.total } else { n_rows as f64 };
+        let hessians_are_whole = self.hessians.is_empty() && weights.repeats;
+        let bits_for = |count: f64| (count as u64).ilog2() + 1;
+        // Rounding can add a step for each unit of weight.
+        let scales = move |budgets: [f64; 2], totals: [f64; 2]| {
+            let [gradient, hessian] =
+                [0, 1].map(|field| scale_for(totals[field], budgets[field] - units));
+            [gradient, if hessians_are_whole { 1.0 } else { hessian }]
+        };
+        let packed = |in_runs: bool| {
+            let count_bits =
+                if counted { bits_for(if in_runs { RUN_ROWS } else { n_rows } as f64) } else { 0 };
+            let whole_bits = hessians_are_whole.then(|| bits_for(units).max(65 - SUM_BITS));
+            let packing =
+                Packing { count_bits, hessian_bits: whole_bits.unwrap_or((63 - count_bits) / 2) };
+            // A run of typical rows fills half of a word.
+            let words = if in_runs { units / (2 * RUN_ROWS) as f64 } else { 1.0 };
+            let budgets = [63u32.saturating_sub(packing.gradient_shift()), packing.hessian_bits]
+                .map(|bits| words * power_of_two(bits.into()));
+            let steps =
+                if hessians_are_whole { budgets[0] } else { budgets[0].min(budgets[1]) } / units;
+            let suits = steps >= if is_exact { FEWEST_STEPS_EXACT } else { FEWEST_STEPS }
+                && !(in_runs && hessians_are_whole)
+                && budgets[0] < power_of_two(SUM_BITS.into());
+            suits.then(|| Plan {
+                scales: scales(budgets, self.totals),
+                packing: Some(packing),
+                in_runs,
+            })
+        };
+        let wide = Plan {
+            scales: scales([power_of_two(i64::from(SUM_BITS) - 1); 2], self.totals),
+            packing: None,
+            in_runs: false,
+        };
+        packed(false).or_else(|| packed(true)).into_iter().chain([wide])
+    }
+
+    /// Turns the rows into integers and describes the tree that is to fit them.
+    pub fn job<'a>(
+        &'a mut self,
+        weights: &Weights,
+        bag: Option<&'a [bool]>,
+        limits: &Limits,
+        is_exact: bool,
+        penalties: Penalties,
+        key: Key,
+    ) -> Job<'a> {
+        let counted =
+            limits.min_samples_leaf > 1 && (weights.values.is_some() || !self.hessians.is_empty());
+        let mut integers = std::mem::take(&mut self.integers);
+        let tried = self
+            .plans(weights, counted, is_exact)
+            .find_map(|plan| Some((plan, self.quantize(plan, weights, bag, &mut integers)?)));
+        let (Plan { scales: [gradient_scale, hessian_scale], packing, in_runs }, total) =
+            tried.expect("the wide form always suits");
+        self.integers = integers;
+        let [words, hessians] = &self.integers;
+        let form = match packing {
+            Some(packing) if in_runs => Form::Runs { words, packing },
+            Some(packing) => Form::Packed { words, packing },
+            None => Form::Wide { gradients: words, hessians },
+        };
+        Job {
+            stats: Stats { form, counted },
+            total: Sums::from_slice(&total[..2 + usize::from(counted)]),
+            criterion: Criterion::Newton {
+                l1: (penalties.l1 * gradient_scale).min(1e100),
+                l2: (penalties.l2 * hessian_scale).min(1e100),
+            },
+            gain_unit: (hessian_scale / gradient_scale / gradient_scale).clamp(1e-290, 1e230),
+            bag,
+            root: None,
+            key,
+        }
+    }
+
+    /// Gives the sums of all rows, unless the plan would lose too many of them or overflow.
+    fn quantize(
+        &self,
+        plan: Plan,
+        weights: &Weights,
+        bag: Option<&[bool]>,
+        [words, wide]: &mut [Vec<i64>; 2],
+    ) -> Option<[i64; 3]> {
+        let (n_rows, share) = (self.gradients.len(), threads::share(self.gradients.len()));
+        words.resize(n_rows, 0);
+        wide.resize(if plan.packing.is_none() { n_rows } else { wide.len() }, 0);
+        let wide = wide.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
+        let lightest = if weights.repeats { 0.0 } else { weights.total / n_rows as f64 / 512.0 };
+        let tallies = threads::map(
+            words.chunks_mut(share).zip(wide).enumerate(),
+            |(shard, (words, wide))| {
+                let (mut tally, mut buffer, mut spare) = (Tally::default(), [0.0; RUN], [0; RUN]);
+                vectorized!(for local in runs(0..words.len()) {
+                    let run = self.run(
+                        weights,
+                        bag,
+                        shard * share + local.start..shard * share + local.end,
+                        &mut buffer,
+                    );
+                    let gradients = &mut words[local.clone()];
+                    let hessians = if plan.packing.is_some() {
+                        &mut spare[..local.len()]
+                    } else {
+                        &mut wide[local]
+                    };
+                    tally.add(&run, plan.scales, lightest, gradients, hessians);
+                    if let Some(packing) = plan.packing {
+                        for (word, &hessian) in gradients.iter_mut().zip(&*hessians) {
+                            tally.bits = [
+                                tally.bits[0] | (*word ^ -i64::from(*word < 0)),
+                                tally.bits[1] | hessian,
+                            ];
+                            *word = packing.pack(*word, hessian);
+                        }
+                    }
+                });
+                tally
+            },
+        );
+        let total = [0, 1, 2].map(|field| tallies.iter().map(|tally| tally.sums[field]).sum());
+        let suits = plan.packing.is_none_or(|packing| {
+            let fits = tallies.iter().all(|tally| {
+                tally.bits[0] >> (63 - packing.gradient_shift()) == 0
+                    && tally.bits[1] >> packing.hessian_bits == 0
+            });
+            let units = if weights.repeats { weights.total } else { n_rows as f64 };
+            fits && tallies.iter().map(|tally| tally.lost).sum::<i64>() as f64 <= MOST_LOST * units
+        });
+        suits.then_some(total)
+    }
+
+    /// Each leaf's sums of gradients and of hessians, from all 62 bits that a sum has room for.
+    pub fn leaf_sums(
+        &self,
+        weights: &Weights,
+        bag: Option<&[bool]>,
+        leaves: &[u32],
+        n_leaves: usize,
+    ) -> Vec<[f64; 2]> {
+        let scales = self.totals.map(|total| scale_for(total, power_of_two(62)));
+        let share = threads::share(leaves.len());
+        let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
+            let (mut sums, mut buffer) = (vec![[0i64; 2]; n_leaves], [0.0; RUN]);
+            for local in runs(0..leaves.len()) {
+                let run = self.run(
+                    weights,
+                    bag,
+                    shard * share + local.start..shard * share + local.end,
+                    &mut buffer,
+                );
+                let rows =
+                    run.gradients.iter().zip(run.hessians).zip(run.before.iter().zip(run.after));
+                for (((gradient, hessian), (before, &after)), &leaf) in rows.zip(&leaves[local]) {
+                    let sums = &mut sums[leaf as usize];
+                    sums[0] += (gradient * before * scales[0]) as i64 * to_int(after);
+                    sums[1] += (hessian * before * scales[1]) as i64 * to_int(after);
+                }
+            }
+            sums
+        });
+        let sum = |leaf: usize, field: usize| {
+            by_shard.iter().map(|sums| sums[leaf][field]).sum::<i64>() as f64 / scales[field]
+        };
+        (0..n_leaves).map(|leaf| [sum(leaf, 0), sum(leaf, 1)]).collect()
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    /// Of gradients, of hessians and of rows.
+    sums: [i64; 3],
+    /// The weight of the rows that rounding would silence although they matter.
+    lost: i64,
+    /// Every bit that a gradient's size, and a hessian, has set.
+    bits: [i64; 2],
+}
+
+impl Tally {
+    #[inline(always)]
+    fn add(
+        &mut self,
+        run: &Run,
+        scales: [f64; 2],
+        lightest: f64,
+        gradients: &mut [i64],
+        hessians: &mut [i64],
+    ) {
+        let (mut sums, mut lost) = ([0i64; 3], 0);
+        let rows = run.gradients.iter().zip(run.hessians).zip(run.before.iter().zip(run.after));
+        for (((&gradient, &hessian), (&before, &after)), (gradient_out, hessian_out)) in
+            rows.zip(gradients.iter_mut().zip(hessians))
+        {
+            let (gradient, hessian) = (gradient * before * scales[0], hessian * before * scales[1]);
+            *gradient_out = to_int(round(gradient) * after);
+            *hessian_out = to_int(at_least(round(hessian), 1.0) * after);
+            sums =
+                [sums[0] + *gradient_out, sums[1] + *hessian_out, sums[2] + i64::from(after > 0.0)];
+            // A row that is fitted with confidence has no hessian either, and may well fall silent.
+            let is_lost = ((gradient != 0.0) & (gradient.abs() < 1.0 / 16.0) & (hessian >= 1.0))
+                | (before < lightest);
+            lost += if is_lost { to_int(after) } else { 0 };
+        }
+        super::stats::add_sums(&mut self.sums, &sums, 1);
+        self.lost += lost;
+    }
+}

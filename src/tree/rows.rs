@@ -1,0 +1,312 @@
+//! Which rows are in which node. Rows are dealt into shards, so threads never write side by side.
+
+use crate::binning::{Columns, Counts, Reader, Scale};
+use crate::model::{Node, Rule, Tree};
+use crate::threads;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Fewer rows than this are not worth waking a thread for.
+const PARALLEL_ROWS: usize = 4096;
+
+/// Where a node's items lie: in which of two buffers, and at which places in each shard.
+#[derive(Clone)]
+pub struct Span {
+    pub buffer: usize,
+    pub ranges: SmallVec<[Range<usize>; 2]>,
+}
+
+impl Span {
+    pub fn len(&self) -> usize {
+        self.ranges.iter().map(Range::len).sum()
+    }
+
+    /// The two children's spans, given where each shard was parted.
+    pub fn parted(&self, middles: impl Iterator<Item = usize>) -> [Self; 2] {
+        let (left, right) = self
+            .ranges
+            .iter()
+            .zip(middles)
+            .map(|(range, middle)| (range.start..middle, middle..range.end))
+            .unzip();
+        [left, right].map(|ranges| Self { buffer: usize::from(self.buffer == 0), ranges })
+    }
+}
+
+/// Copies the left items to the front and the right ones, reversed, to the back. Gives the number on the left.
+#[inline(always)]
+pub fn partition<T: Copy>(
+    from: &[T],
+    to: &mut [T],
+    mut goes_right: impl FnMut(T) -> bool,
+) -> usize {
+    let (to, mut n_left) = (&mut to[..from.len()], 0);
+    // Writing to both ends costs less than guessing a branch.
+    for (unplaced, &item) in (0..from.len()).rev().zip(from) {
+        to[n_left] = item;
+        to[n_left + unplaced] = item;
+        n_left += usize::from(!goes_right(item));
+    }
+    n_left
+}
+
+/// A split's rule, ready to apply to rows.
+pub enum Test<'a> {
+    Bins {
+        bins: &'a [u8],
+        right: Box<[bool; 256]>,
+    },
+    /// For inputs without byte bins, and thresholds that fall inside a bin.
+    Values {
+        reader: &'a Reader<'a>,
+        input: usize,
+        rule: Rule,
+    },
+}
+
+impl<'a> Test<'a> {
+    pub fn new(columns: &'a Columns<'a>, input: usize, rule: &Rule) -> Self {
+        let (bins, mut right) = (&columns.bytes[input][..], Box::new([true; 256]));
+        let by_value = || Self::Values { reader: &columns.reader, input, rule: rule.clone() };
+        match (rule, &columns.scales[input]) {
+            _ if bins.is_empty() => return by_value(),
+            (Rule::Groups(groups), _) => {
+                (0..=255).for_each(|bin| right[usize::from(bin)] = groups.contains(bin))
+            }
+            (&Rule::Threshold { threshold, missing_right }, Scale::Cuts(cuts)) => {
+                let below = cuts.partition_point(|&cut| cut < threshold);
+                if *cuts.get(below).unwrap_or(&f64::INFINITY) != threshold {
+                    return by_value();
+                }
+                right[..below + 2].fill(false);
+                right[0] = missing_right;
+            }
+            _ => return by_value(),
+        }
+        Self::Bins { bins, right }
+    }
+
+    fn sides_by_value(reader: &Reader, input: usize, rule: &Rule, rows: &[u32]) -> Vec<bool> {
+        let (mut sides, mut values) = (Vec::with_capacity(rows.len()), [0.0; 256]);
+        for rows in rows.chunks(values.len()) {
+            reader.read(input, rows, &mut values[..rows.len()]);
+            sides.extend(values[..rows.len()].iter().map(|&value| rule.goes_right(value)));
+        }
+        sides
+    }
+
+    fn partition(&self, from: &[u32], to: &mut [u32]) -> usize {
+        match self {
+            Self::Bins { bins, right } => {
+                let (bins, right): (&[u8], &[bool; 256]) = (bins, right);
+                partition(from, to, |row| right[usize::from(bins[row as usize])])
+            }
+            Self::Values { reader, input, rule } => {
+                let mut sides = Self::sides_by_value(reader, *input, rule, from).into_iter();
+                partition(from, to, |_| sides.next() == Some(true))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn for_each(&self, rows: &[u32], mut visit: impl FnMut(usize, bool)) {
+        match self {
+            Self::Bins { bins, right } => {
+                let (bins, right): (&[u8], &[bool; 256]) = (bins, right);
+                rows.iter()
+                    .for_each(|&row| visit(row as usize, right[usize::from(bins[row as usize])]));
+            }
+            Self::Values { reader, input, rule } => {
+                rows.iter()
+                    .zip(Self::sides_by_value(reader, *input, rule, rows))
+                    .for_each(|(&row, side)| visit(row as usize, side));
+            }
+        }
+    }
+}
+
+/// Rows that need no more parting: they are in `leaf`, or in the next one if a test sends them right.
+pub struct Ending<'a> {
+    pub span: Span,
+    pub leaf: u32,
+    pub test: Option<Test<'a>>,
+}
+
+struct Shard {
+    first_row: usize,
+    buffers: [Vec<u32>; 2],
+}
+
+impl Shard {
+    fn part(&mut self, buffer: usize, range: Range<usize>, test: &Test) -> usize {
+        let [from, to] =
+            self.buffers.get_disjoint_mut([buffer, 1 - buffer]).expect("two different buffers");
+        range.start + test.partition(&from[range.clone()], &mut to[range])
+    }
+
+    /// Notes the leaf of some rows, and gives how many went right.
+    fn end(
+        &self,
+        buffer: usize,
+        range: Range<usize>,
+        test: Option<&Test>,
+        to: [u32; 2],
+        leaves: &mut [u32],
+    ) -> usize {
+        let (rows, first_row, mut n_right) = (&self.buffers[buffer][range], self.first_row, 0);
+        match test {
+            None => rows.iter().for_each(|&row| leaves[row as usize - first_row] = to[0]),
+            Some(test) => test.for_each(rows, |row, right| {
+                leaves[row - first_row] = to[usize::from(right)];
+                n_right += usize::from(right);
+            }),
+        }
+        n_right
+    }
+}
+
+/// The rows of a sample on their way down one tree.
+pub struct Rows {
+    shards: Vec<Shard>,
+    shard_rows: usize,
+    /// Each row's leaf in the latest tree.
+    pub leaves: Vec<u32>,
+}
+
+impl Rows {
+    pub fn new(n_rows: usize, shard_rows: usize) -> Self {
+        let shard = |first_row| Shard {
+            first_row,
+            buffers: [0, 1].map(|_| vec![0; shard_rows.min(n_rows - first_row)]),
+        };
+        Self {
+            shards: (0..n_rows).step_by(shard_rows).map(shard).collect(),
+            shard_rows,
+            leaves: vec![0; n_rows],
+        }
+    }
+
+    /// Starts a tree. Gives the spans of the rows in the bag and of the others.
+    pub fn root(&mut self, bag: Option<&[bool]>) -> [Span; 2] {
+        let middles =
+            threads::map(&mut self.shards, |Shard { first_row, buffers: [rows, spare] }| {
+                let in_order = if bag.is_some() { &mut *spare } else { &mut *rows };
+                in_order.iter_mut().zip(*first_row as u32..).for_each(|(slot, row)| *slot = row);
+                bag.map_or(rows.len(), |bag| partition(spare, rows, |row| !bag[row as usize]))
+            });
+        Span {
+            buffer: 1,
+            ranges: self.shards.iter().map(|shard| 0..shard.buffers[0].len()).collect(),
+        }
+        .parted(middles.into_iter())
+    }
+
+    /// A node's rows, shard by shard.
+    pub fn parts(&self, span: &Span) -> SmallVec<[&[u32]; 2]> {
+        self.shards
+            .iter()
+            .zip(&span.ranges)
+            .map(|(shard, range)| &shard.buffers[span.buffer][range.clone()])
+            .collect()
+    }
+
+    pub fn split(&mut self, splits: &[(&Span, Test)]) -> Vec<[Span; 2]> {
+        let n_rows: usize = splits.iter().map(|(span, _)| span.len()).sum();
+        let middles = threads::map_if(
+            n_rows >= PARALLEL_ROWS,
+            self.shards.iter_mut().enumerate(),
+            |(at, shard)| {
+                splits
+                    .iter()
+                    .map(|(span, test)| shard.part(span.buffer, span.ranges[at].clone(), test))
+                    .collect::<Vec<_>>()
+            },
+        );
+        splits
+            .iter()
+            .enumerate()
+            .map(|(node, (span, _))| span.parted(middles.iter().map(|middles| middles[node])))
+            .collect()
+    }
+
+    /// Marks the rows of each pair of siblings with 0 or 1, in the place that will hold their leaves.
+    pub fn mark_sides(&mut self, siblings: &[[Span; 2]]) -> &[u32] {
+        threads::map(
+            self.shards.iter().zip(self.leaves.chunks_mut(self.shard_rows)).enumerate(),
+            |(at, (shard, marks))| {
+                for (span, side) in siblings.iter().flat_map(|pair| pair.iter().zip(0..)) {
+                    shard.end(span.buffer, span.ranges[at].clone(), None, [side; 2], marks);
+                }
+            },
+        );
+        &self.leaves
+    }
+
+    /// Notes every ending's leaves, and gives the training weight in each leaf.
+    pub fn end(&mut self, endings: &[Ending], n_leaves: usize, counts: &Counts) -> Vec<f64> {
+        let shards = self.shards.iter().zip(self.leaves.chunks_mut(self.shard_rows)).enumerate();
+        let by_shard = threads::map(shards, |(at, (shard, leaves))| {
+            let mut covers = vec![0; n_leaves + 1];
+            for Ending { span, leaf, test } in endings {
+                let range = span.ranges[at].clone();
+                let n_right =
+                    shard.end(span.buffer, range.clone(), test.as_ref(), [*leaf, leaf + 1], leaves);
+                if counts.are_equal() {
+                    covers[*leaf as usize] += (range.len() - n_right) as u64;
+                    covers[*leaf as usize + 1] += n_right as u64;
+                } else {
+                    for row in shard.buffers[span.buffer][range].iter().map(|&row| row as usize) {
+                        covers[leaves[row - shard.first_row] as usize] += counts.get(row);
+                    }
+                }
+            }
+            covers
+        });
+        (0..n_leaves)
+            .map(|leaf| {
+                by_shard.iter().map(|covers| covers[leaf]).sum::<u64>() as f64 / counts.unit
+            })
+            .collect()
+    }
+
+    /// Sends the rows of a span down a finished tree.
+    pub fn send_down(&mut self, columns: &Columns, tree: &Tree, span: &Span) {
+        let tests: Vec<Test> = tree
+            .splits
+            .iter()
+            .map(|split| Test::new(columns, split.input as usize, &split.rule))
+            .collect();
+        let shards =
+            self.shards.iter_mut().zip(self.leaves.chunks_mut(self.shard_rows)).zip(&span.ranges);
+        threads::map(shards, |((shard, leaves), range)| {
+            let mut pending = vec![(tree.root(), span.buffer, range.clone())];
+            while let Some((node, buffer, range)) = pending.pop() {
+                match node {
+                    Node::Leaf(leaf) => drop(shard.end(buffer, range, None, [leaf; 2], leaves)),
+                    Node::Split(_) if range.is_empty() => {}
+                    Node::Split(at) => {
+                        match (&tests[at as usize], tree.splits[at as usize].children) {
+                            (test, [Node::Leaf(left), Node::Leaf(right)]) => {
+                                drop(shard.end(buffer, range, Some(test), [left, right], leaves))
+                            }
+                            (test, [left, right]) => {
+                                let middle = shard.part(buffer, range.clone(), test);
+                                pending.extend([
+                                    (left, 1 - buffer, range.start..middle),
+                                    (right, 1 - buffer, middle..range.end),
+                                ]);
+                            }
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Sends all rows down a finished tree, and gives their leaves.
+    pub fn route(&mut self, columns: &Columns, tree: &Tree) -> &[u32] {
+        let [all, _] = self.root(None);
+        self.send_down(columns, tree, &all);
+        &self.leaves
+    }
+}
