@@ -1,53 +1,68 @@
 //! Fast ranks of values among a few sorted thresholds: the step that turns numbers into bytes.
 
+use crate::math::order_key;
 use crate::simd::vectorized;
-use fearless_simd::{f32x16, prelude::*};
 
 /// The most thresholds on one ladder. Their ranks and a missing value then fit a byte.
 pub const MAX_RUNGS: usize = 254;
+/// The searches of this many values overlap, which hides the wait for each step.
+const ABREAST: usize = 8;
 
-/// Sorted thresholds, searched as two levels of sixteen in single precision.
+/// Sorted thresholds, as a binary search tree stored level by level from position 1.
 #[derive(Clone)]
 pub struct Ladder {
-    thresholds: Vec<f64>,
-    /// The last threshold of each group. The very last is infinite, so every value has a group.
-    ends: [f32; 16],
-    groups: Vec<[f32; 16]>,
+    keys: Vec<u64>,
 }
 
 impl Ladder {
     pub fn new(thresholds: &[f64]) -> Self {
         assert!(thresholds.len() <= MAX_RUNGS);
-        let rung =
-            |at: usize| thresholds.get(at).map_or(f32::INFINITY, |&threshold| threshold as f32);
-        let group = |group: usize| std::array::from_fn(|at| rung(16 * group + at));
-        Self {
-            thresholds: thresholds.to_vec(),
-            ends: std::array::from_fn(|group| rung(16 * group + 15)),
-            groups: (0..=thresholds.len() / 16).map(group).collect(),
-        }
+        // The lowest key parts missing values from all others.
+        let size = (thresholds.len() + 2).next_power_of_two();
+        let key = |at: usize| {
+            let spacing = size >> at.max(1).ilog2();
+            let rank = (at * spacing + spacing / 2) % size;
+            rank.checked_sub(2).map_or(0, |rank| {
+                thresholds.get(rank).map_or(u64::MAX, |&threshold| order_key(threshold))
+            })
+        };
+        Self { keys: (0..size).map(key).collect() }
     }
 
     /// Writes 0 for NaN, and for any other value one more than the number of thresholds below it.
     pub fn rank(&self, values: &[f64], bytes: &mut [u8]) {
-        vectorized!(simd => self.rank_with(simd, values, bytes))
+        let search = match self.keys.len() {
+            2 => Self::search::<2>,
+            4 => Self::search::<4>,
+            8 => Self::search::<8>,
+            16 => Self::search::<16>,
+            32 => Self::search::<32>,
+            64 => Self::search::<64>,
+            128 => Self::search::<128>,
+            _ => Self::search::<256>,
+        };
+        let (mut keys, mut ranks) = ([0; 256], [0; 256]);
+        for (values, bytes) in values.chunks(keys.len()).zip(bytes.chunks_mut(keys.len())) {
+            vectorized!(
+                keys.iter_mut().zip(values).for_each(|(key, &value)| *key = order_key(value))
+            );
+            search(self, &keys[..values.len().next_multiple_of(ABREAST)], &mut ranks);
+            bytes[..values.len()].copy_from_slice(&ranks[..values.len()]);
+        }
     }
 
-    #[inline(always)]
-    fn rank_with<S: Simd>(&self, simd: S, values: &[f64], bytes: &mut [u8]) {
-        let ends = f32x16::load_array(simd, self.ends);
-        for (&value, byte) in values.iter().zip(bytes) {
-            let single = f32x16::splat(simd, value as f32);
-            let group = ends.simd_lt(single).to_bitmask().count_ones() as usize;
-            let rungs = &self.groups[group];
-            let within =
-                f32x16::load_array(simd, *rungs).simd_lt(single).to_bitmask().count_ones() as usize;
-            let mut rank = 16 * group + within;
-            // Rounding keeps the order, so only a tie in single precision needs the full numbers.
-            if rungs[within % 16] == value as f32 {
-                rank = self.thresholds.partition_point(|&threshold| threshold < value);
+    fn search<const SIZE: usize>(&self, keys: &[u64], ranks: &mut [u8]) {
+        let tree = &self.keys[..SIZE];
+        for (keys, ranks) in
+            keys.as_chunks::<ABREAST>().0.iter().zip(ranks.as_chunks_mut::<ABREAST>().0)
+        {
+            let mut at = [1; ABREAST];
+            for _ in 0..SIZE.ilog2() {
+                for (at, &key) in at.iter_mut().zip(keys) {
+                    *at = 2 * *at + usize::from(tree[*at] < key);
+                }
             }
-            *byte = rank as u8 + u8::from(!value.is_nan());
+            ranks.iter_mut().zip(at).for_each(|(rank, at)| *rank = (at - SIZE) as u8);
         }
     }
 }
@@ -57,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ranks_match_a_count_at_every_level() {
+    fn ranks_match_a_count() {
         for (length, start, step) in [
             (0, 0.0, 1.0),
             (15, -3.0, 0.5),
@@ -76,11 +91,9 @@ mod tests {
             let count = |value: &f64| {
                 thresholds.iter().filter(|&at| at < value).count() as u8 + u8::from(!value.is_nan())
             };
-            for (_, level) in crate::simd::levels() {
-                let mut bytes = vec![0; values.len()];
-                fearless_simd::dispatch!(level, simd => Ladder::new(&thresholds).rank_with(simd, &values, &mut bytes));
-                assert_eq!(bytes, values.iter().map(count).collect::<Vec<_>>());
-            }
+            let mut bytes = vec![0; values.len()];
+            Ladder::new(&thresholds).rank(&values, &mut bytes);
+            assert_eq!(bytes, values.iter().map(count).collect::<Vec<_>>());
         }
     }
 }

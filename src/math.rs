@@ -38,15 +38,25 @@ pub fn exponent(x: f64) -> i64 {
     (x.abs().to_bits() >> 52) as i64 - 1023
 }
 
-/// A polynomial, lowest power first, as two interleaved chains to halve the latency.
+/// A polynomial, lowest power first, by Estrin's scheme: its short chains keep the CPU busy.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f64, pairs: [[f64; 2]; N]) -> f64 {
-    let [mut even, mut odd] = pairs[N - 1];
-    for pair in pairs[..N - 1].iter().rev() {
-        even = even * (x * x) + pair[0];
-        odd = odd * (x * x) + pair[1];
+    let mut terms = [0.0; N];
+    for at in 0..N {
+        terms[at] = pairs[at][0] + pairs[at][1] * x;
     }
-    even + odd * x
+    let (mut power, mut count) = (x * x, N);
+    for _ in 0..N.next_power_of_two().ilog2() {
+        for at in 0..count.div_ceil(2) {
+            terms[at] = if 2 * at + 1 < count {
+                terms[2 * at] + terms[2 * at + 1] * power
+            } else {
+                terms[2 * at]
+            };
+        }
+        (power, count) = (power * power, count.div_ceil(2));
+    }
+    terms[0]
 }
 
 /// `e^x` with `x` held within ±700, so that the result is always finite and positive.
@@ -93,10 +103,22 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// `ln(1 + e^x)`.
+/// An integer with the order of the value. Both zeros get the same, and NaN gets 0, the lowest.
 #[inline(always)]
-pub fn softplus(x: f64) -> f64 {
-    at_least(x, 0.0) + ln(1.0 + exp(-x.abs()))
+pub fn order_key(value: f64) -> u64 {
+    let bits = (value + 0.0).to_bits();
+    if value.is_nan() { 0 } else { bits ^ ((bits as i64 >> 63) as u64 | 1 << 63) }
+}
+
+/// The inverse of [`order_key`].
+pub fn from_order_key(key: u64) -> f64 {
+    f64::from_bits(if key >> 63 == 1 { key ^ 1 << 63 } else { !key })
+}
+
+/// The float of an integer below 2^51 in size, in a way that vectorises.
+#[inline(always)]
+pub fn from_int(x: i64) -> f64 {
+    f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(x)) - ROUNDER
 }
 
 /// The position of the first largest value.

@@ -4,16 +4,18 @@
 //! parallel inside one of our pools and on the calling thread anywhere else.
 
 use crate::error::{Error, Result, ensure, invalid};
-use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 512;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// An idle thread spins for this long, then offers its core to others, and at last sleeps.
+const SPIN_TIME: Duration = Duration::from_micros(30);
+const AWAKE_TIME: Duration = Duration::from_millis(2);
 
 thread_local! {
     static POOL_SIZE: Cell<usize> = const { Cell::new(1) };
@@ -52,12 +54,44 @@ pub fn map_if<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> R + Sync + Send,
 ) -> Vec<R> {
-    if worth_threads && count() > 1 {
-        let items: Vec<T> = items.into_iter().collect();
-        let per_task = items.len().div_ceil(16 * count()).max(1);
-        items.into_par_iter().with_max_len(per_task).map(task).collect()
-    } else {
-        items.into_iter().map(task).collect()
+    let items = items.into_iter();
+    if !worth_threads || count() == 1 || items.size_hint().1.is_some_and(|most| most < 2) {
+        return items.map(task).collect();
+    }
+    let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
+    let (next, stride) = (AtomicUsize::new(0), slots.len() / (16 * count()) + 1);
+    let work = || {
+        while let Some(rest @ [_, ..]) = slots.get(next.fetch_add(stride, Ordering::Relaxed)..) {
+            for slot in rest.iter().take(stride) {
+                let (item, result) = &mut *slot.lock().expect("one thread takes each slot");
+                *result = item.take().map(&task);
+            }
+        }
+    };
+    // A clone of this lives as long as each helper does, even one that panics.
+    let helpers = Arc::new(());
+    rayon::in_place_scope(|scope| {
+        for alive in (1..count().min(slots.len())).map(|_| helpers.clone()) {
+            scope.spawn(|_| drop((work(), alive)));
+        }
+        work();
+        stay_awake(|| Arc::strong_count(&helpers) == 1);
+    });
+    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
+}
+
+/// Takes on the pool's work until `is_done`, or until there has been none for a while.
+/// Rayon's own threads fall asleep at once, and waking one takes longer than most steps of a tree.
+fn stay_awake(is_done: impl Fn() -> bool) {
+    let mut last_work = Instant::now();
+    while !is_done() {
+        if rayon::yield_now() == Some(rayon::Yield::Executed) {
+            last_work = Instant::now();
+        } else if last_work.elapsed() > AWAKE_TIME {
+            return;
+        } else if last_work.elapsed() > SPIN_TIME {
+            std::thread::yield_now();
+        }
     }
 }
 
@@ -77,17 +111,9 @@ pub fn alone<R>(task: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Runs two tasks.
-pub fn join<A: Send, B: Send>(
-    a: impl FnOnce() -> A + Send,
-    b: impl FnOnce() -> B + Send,
-) -> (A, B) {
-    if count() > 1 { rayon::join(a, b) } else { (a(), b()) }
-}
-
 /// The rows that each thread takes in a pass over `n_rows` rows: all of them if they are few.
 pub fn share(n_rows: usize) -> usize {
-    const FEWEST_ROWS: usize = 4096;
+    const FEWEST_ROWS: usize = 1024;
     n_rows.div_ceil((n_rows / FEWEST_ROWS).clamp(1, count())).max(1).next_multiple_of(64)
 }
 
@@ -109,16 +135,29 @@ pub fn run_alone<R: Send>(
     if size == 1 {
         return job();
     }
-    let (sender, receiver) = mpsc::channel();
+    let ((sender, receiver), is_done) = (mpsc::channel(), AtomicBool::new(false));
+    let job = Mutex::new(Some((job, sender)));
     let outcome = build_pool(size)?.in_place_scope(|scope| {
-        scope.spawn(move |_| drop(sender.send(job())));
+        scope.spawn_broadcast(|_, _| {
+            let taken = job.lock().expect("nothing panics with the lock").take();
+            if let Some((job, sender)) = taken {
+                return drop(sender.send(job()));
+            }
+            while !is_done.load(Ordering::Relaxed) {
+                stay_awake(|| is_done.load(Ordering::Relaxed));
+                std::thread::sleep(SPIN_TIME);
+            }
+        });
         let mut interrupted = Ok(());
         loop {
             match receiver.recv_timeout(POLL_INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     interrupted = interrupted.and_then(|()| interrupt.check())
                 }
-                finished => return finished.map(|result| interrupted.and(result)),
+                finished => {
+                    is_done.store(true, Ordering::Relaxed);
+                    return finished.map(|result| interrupted.and(result));
+                }
             }
         }
     });

@@ -397,7 +397,7 @@ impl<'a> Trainer<'a> {
         }
         let columns = Bins::unbinned(self.reader(all, &main.schema, &main.inputs)?)?.columns;
         let (mut rows, mut scores) = (
-            crate::tree::Rows::new(all.len(), all.len()),
+            crate::tree::Rows::new(all.len()),
             crate::predict::Scores::new(&main.base, main.combine, all.len(), None),
         );
         main.trees.iter().for_each(|tree| scores.add(tree, 1.0, rows.route(&columns, tree)));

@@ -9,8 +9,10 @@ mod criterion;
 mod histogram;
 mod kernel;
 mod lists;
+mod partition;
 mod quantize;
 mod rows;
+mod rule;
 mod sapling;
 mod scan;
 mod search;
@@ -21,6 +23,7 @@ mod symmetric;
 pub use constraints::Constraints;
 pub use criterion::Criterion;
 pub use histogram::Histogram;
+pub use partition::partition_rows;
 pub use quantize::{Gradients, Penalties};
 pub use rows::Rows;
 pub use stats::{Form, Stats, Sums};
@@ -32,7 +35,8 @@ use crate::rng::Key;
 use crate::threads;
 use histogram::Pool;
 use lists::Lists;
-use rows::{Span, Test};
+use rows::Span;
+use rule::Test;
 use sapling::{Place, Sapling};
 use search::Family;
 use serde::{Deserialize, Serialize};
@@ -119,7 +123,7 @@ impl<'a> Grower<'a> {
         Self {
             bins,
             limits,
-            rows: Rows::new(n_rows, threads::share(n_rows)),
+            rows: Rows::new(n_rows),
             usable_columns,
             lists: Lists::new(&bins.strips),
             pool: Pool::new(),
@@ -311,11 +315,11 @@ impl<'a> Grower<'a> {
         parts: &[&[u32]],
     ) {
         let n_rows: usize = parts.iter().map(|rows| rows.len()).sum();
-        let worth_threads = n_rows >= 2048 && self.bins.panels.len() < 3 * threads::count();
+        let n_tasks = (n_rows / 1024).min(2 * threads::count() / self.bins.panels.len().max(1));
         let earlier =
             std::mem::take(histograms).into_iter().map(Some).chain(std::iter::repeat_with(|| None));
         *histograms = threads::map(self.bins.panels.iter().zip(earlier), |(panel, earlier)| {
-            let added = self.pool.build(panel, stats, parts, worth_threads);
+            let added = self.pool.build(panel, stats, parts, n_tasks);
             let Some(mut histogram) = earlier else { return added };
             histogram.add::<1>(&added, panel, stats.n_planes());
             self.pool.give_back(added);

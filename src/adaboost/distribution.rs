@@ -4,14 +4,18 @@
 //! the right ones), and the root's histogram is amended by those rows and not built anew.
 
 use crate::data::Sample;
-use crate::math::{argmax, at_least, exp, power_of_two, round, to_int};
+use crate::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
 use crate::rng::Key;
+use crate::simd::vectorized;
 use crate::threads;
-use crate::tree::{Form, Grower, Histogram, Stats, Sums};
+use crate::tree::{Form, Grower, Histogram, Stats, Sums, partition_rows};
 
 /// The total that weights are scaled to, and the window in which it is left alone.
 const TOTAL: f64 = power_of_two(48);
 const WINDOW: std::ops::Range<f64> = power_of_two(46)..power_of_two(50);
+
+/// Rows are updated in runs that stay in the fastest cache.
+const RUN: usize = 512;
 
 pub struct Distribution<'a> {
     sample: &'a Sample<'a>,
@@ -185,31 +189,69 @@ impl<'a> Distribution<'a> {
         let totals = threads::map(shards, |(shard, ((weights, changes), changed))| {
             let (first, repeats) =
                 (shard * share, given.values.as_deref().filter(|_| given.repeats));
-            let (mut totals, mut n_changed) = (vec![[0; 4]; n_classes], 0);
-            changed.resize(weights.len(), 0);
-            let rows = weights
-                .iter_mut()
-                .zip(changes)
-                .zip(leaves[first..].iter().zip(&self.classes[first..]));
-            for (row, ((weight, change), (&leaf, &class))) in (first..).zip(rows) {
-                let scaled = |weight: f64| {
-                    at_least(weight * factors[leaf as usize * n_classes + usize::from(class)], 1.0)
-                };
-                let next = to_int(repeats.map_or(scaled(*weight as f64), |repeats| {
-                    round(scaled(*weight as f64 / repeats[row])) * repeats[row]
-                }));
-                (*change, *weight) = (next - *weight, next);
-                changed[n_changed] = row as u32;
-                n_changed += usize::from(*change != 0);
-                // Four sums for each class, so that neighbouring rows do not wait for each other.
-                totals[usize::from(class)][row % 4] += next;
+            let (mut totals, mut scaled) = (vec![0; n_classes], [0.0; RUN]);
+            let (mut rows, mut parted) = ([0; RUN], [0; RUN]);
+            changed.clear();
+            for ((weights, changes), first) in
+                weights.chunks_mut(RUN).zip(changes.chunks_mut(RUN)).zip((first..).step_by(RUN))
+            {
+                let (classes, scaled) =
+                    (&self.classes[first..][..weights.len()], &mut scaled[..weights.len()]);
+                for ((factor, &leaf), &class) in
+                    scaled.iter_mut().zip(&leaves[first..]).zip(classes)
+                {
+                    *factor = factors[leaf as usize * n_classes + usize::from(class)];
+                }
+                vectorized!({
+                    rescale(weights, changes, scaled, repeats.map(|repeats| &repeats[first..]));
+                    add_by_class(&mut totals, weights, classes);
+                    rows.iter_mut().zip(first as u32..).for_each(|(slot, row)| *slot = row);
+                });
+                let n_changed =
+                    partition_rows(&rows[..weights.len()], &mut parted, |rows, sides| {
+                        let changes = &changes[rows[0] as usize - first..];
+                        sides
+                            .iter_mut()
+                            .zip(changes)
+                            .for_each(|(side, &change)| *side = u8::from(change == 0));
+                    });
+                changed.extend(&parted[..n_changed]);
             }
-            changed.truncate(n_changed);
             totals
         });
-        self.class_totals = (0..n_classes)
-            .map(|class| totals.iter().flat_map(|totals| totals[class]).sum())
-            .collect();
+        self.class_totals =
+            (0..n_classes).map(|class| totals.iter().map(|totals| totals[class]).sum()).collect();
         normalizer
+    }
+}
+
+/// Multiplies weights by their factors, and notes the changes. No weight falls below 1 for each repeat.
+#[inline(always)]
+fn rescale(weights: &mut [i64], changes: &mut [i64], factors: &[f64], repeats: Option<&[f64]>) {
+    for (row, ((weight, change), factor)) in
+        weights.iter_mut().zip(changes).zip(factors).enumerate()
+    {
+        let next = to_int(match repeats {
+            Some(repeats) => {
+                round(at_least(from_int(*weight) / repeats[row] * factor, 1.0)) * repeats[row]
+            }
+            None => at_least(from_int(*weight) * factor, 1.0),
+        });
+        (*change, *weight) = (next - *weight, next);
+    }
+}
+
+#[inline(always)]
+fn add_by_class(totals: &mut [i64], weights: &[i64], classes: &[u16]) {
+    if let [first, second] = totals {
+        // Two plain sums vectorise, where sums by index wait for each other.
+        let of_second: i64 =
+            weights.iter().zip(classes).map(|(weight, &class)| weight & -i64::from(class)).sum();
+        (*first, *second) = (*first + weights.iter().sum::<i64>() - of_second, *second + of_second);
+    } else {
+        weights
+            .iter()
+            .zip(classes)
+            .for_each(|(weight, &class)| totals[usize::from(class)] += weight);
     }
 }

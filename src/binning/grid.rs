@@ -3,6 +3,9 @@
 //! Values fall into cells by their leading bits. Each pass over the rows counts them, and cells that
 //! are too full are then divided for the next. Most columns need two passes.
 
+use crate::math::{from_order_key, order_key};
+use crate::simd::vectorized;
+
 /// Values that lie close together, and their weight.
 #[derive(Clone, Copy)]
 pub struct Cluster {
@@ -19,57 +22,65 @@ struct Cell {
     weight: u64,
     min: u64,
     max: u64,
-    /// The first child, or 0 for a cell that is not divided.
-    first: u32,
+    /// How far on the first child is, and the last from the first. Both are 0 if it is not divided.
+    to_children: u32,
+    last_child: u16,
     /// Each child spans `2^shift` keys.
-    shift: u32,
+    shift: u8,
 }
 
-const EMPTY: Cell = Cell { weight: 0, min: u64::MAX, max: 0, first: 0, shift: 0 };
-
-/// An integer with the order of the value. Both zeros get the same.
-#[inline(always)]
-pub fn key_of(value: f64) -> u64 {
-    let bits = (value + 0.0).to_bits();
-    bits ^ ((bits as i64 >> 63) as u64 | 1 << 63)
-}
-
-pub fn value_of(key: u64) -> f64 {
-    f64::from_bits(if key >> 63 == 1 { key ^ 1 << 63 } else { !key })
-}
+const EMPTY: Cell =
+    Cell { weight: 0, min: u64::MAX, max: 0, to_children: 0, last_child: 0, shift: 0 };
 
 pub struct Grid {
     /// The cell for each sign and exponent, or 0 while there is none.
-    roots: Box<[u16; 4096]>,
+    roots: Box<[u16; 4097]>,
     cells: Vec<Cell>,
     /// The undivided cells in order of value. Empty until the first pass ends.
     order: Vec<u32>,
+    depth: usize,
 }
 
 impl Grid {
     pub fn new() -> Self {
-        Self { roots: Box::new([0; 4096]), cells: vec![EMPTY], order: Vec::new() }
+        Self { roots: Box::new([0; 4097]), cells: vec![EMPTY], order: Vec::new(), depth: 0 }
     }
 
     /// Counts values with their weights. Missing values are passed over.
-    pub fn add(&mut self, values: &[f64], weights: impl Iterator<Item = u64>) {
-        for (&value, weight) in values.iter().zip(weights) {
-            let key = key_of(value);
-            let root = &mut self.roots[if value.is_nan() { continue } else { key >> 52 } as usize];
-            if *root == 0 {
-                *root = self.cells.len() as u16;
-                self.cells.push(EMPTY);
+    pub fn add(&mut self, values: &[f64], mut weights: impl Iterator<Item = u64>) {
+        let (mut keys, mut places) = ([0; 256], [0; 256]);
+        for values in values.chunks(keys.len()) {
+            let (keys, places) = (&mut keys[..values.len()], &mut places[..values.len()]);
+            vectorized!(
+                keys.iter_mut().zip(values).for_each(|(key, &value)| *key = order_key(value))
+            );
+            for (place, &key) in places.iter_mut().zip(&*keys) {
+                // Missing values have the spare root at the start, which is never read.
+                let root = &mut self.roots[(key >> 52) as usize + usize::from(key != 0)];
+                if *root == 0 {
+                    *root = self.cells.len() as u16;
+                    self.cells.push(EMPTY);
+                }
+                *place = u32::from(*root);
             }
-            let mut cell = &mut self.cells[usize::from(*root)];
-            while cell.first != 0 {
-                // A value that the caller changed between passes must not index past the children.
-                let child = cell.first as usize
-                    + ((key.min(cell.max).max(cell.min) - cell.min) >> cell.shift) as usize;
-                cell = &mut self.cells[child];
+            // All values go down a level together, so that no step is a branch to guess.
+            let cells = &mut self.cells[..];
+            for _ in 0..self.depth {
+                for (place, &key) in places.iter_mut().zip(&*keys) {
+                    let cell = &cells[*place as usize];
+                    // A value that the caller changed between passes must not index past the children.
+                    let child = (key.wrapping_sub(cell.min) >> cell.shift)
+                        .min(cell.last_child.into()) as u32;
+                    *place = place.wrapping_add(cell.to_children).wrapping_add(child);
+                }
             }
-            cell.weight += weight;
-            cell.min = cell.min.min(key);
-            cell.max = cell.max.max(key);
+            for ((&place, &key), weight) in places.iter().zip(&*keys).zip(&mut weights) {
+                let cell = &mut cells[place as usize];
+                cell.weight += weight;
+                if self.depth > 0 || key < cell.min || key > cell.max {
+                    (cell.min, cell.max) = (cell.min.min(key), cell.max.max(key));
+                }
+            }
         }
     }
 
@@ -77,13 +88,16 @@ impl Grid {
     /// `max_bins` bins. Otherwise the grid is now finer and wants the same rows again.
     pub fn finish_pass(&mut self, max_bins: usize, row_weight: f64) -> Option<Vec<Cluster>> {
         if self.order.is_empty() {
-            self.order =
-                self.roots.iter().filter(|&&root| root != 0).map(|&root| root.into()).collect();
+            self.order = self.roots[1..]
+                .iter()
+                .filter(|&&root| root != 0)
+                .map(|&root| root.into())
+                .collect();
         }
         self.order.retain(|&at| self.cells[at as usize].weight > 0);
         let cluster = |cell: Cell| Cluster {
-            min: value_of(cell.min),
-            max: value_of(cell.max),
+            min: from_order_key(cell.min),
+            max: from_order_key(cell.max),
             weight: cell.weight as f64 / row_weight,
         };
         let clusters: Vec<Cluster> =
@@ -106,6 +120,7 @@ impl Grid {
                 self.order.push(at);
             }
         }
+        self.depth += 1;
         None
     }
 
@@ -113,7 +128,8 @@ impl Grid {
     fn divide(&mut self, at: usize, parts: u64) {
         let (first, span) = (self.cells.len(), self.cells[at].max - self.cells[at].min);
         let shift = (span / parts).checked_ilog2().unwrap_or(0);
-        self.cells[at] = Cell { first: first as u32, shift, ..self.cells[at] };
+        let (to_children, last_child) = ((first - at) as u32, (span >> shift) as u16);
+        self.cells[at] = Cell { to_children, last_child, shift: shift as u8, ..self.cells[at] };
         self.cells.resize(first + (span >> shift) as usize + 1, EMPTY);
         self.order.extend(first as u32..self.cells.len() as u32);
     }

@@ -55,7 +55,8 @@ impl Panel {
         }
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    /// The rows' bins, a block in each word.
+    pub fn words(&self) -> &[u64] {
         bytemuck::cast_slice(&self.lines)
     }
 }

@@ -1,9 +1,9 @@
 //! Inputs stored as lists of rows in order of bin: those with too many bins for a byte, and those
 //! that are nearly all zero, whose zeros are left out.
 
-use super::grid::{key_of, value_of};
 use super::reader::Reader;
 use super::scale::Scale;
+use crate::math::{from_order_key, order_key};
 use crate::threads;
 
 /// Few enough to share out among threads, and for the keys of a strip to fit 32 bits.
@@ -43,12 +43,14 @@ impl Strip {
             (rows, values)
         });
         let has_absent = rows.len() < n_rows;
-        let order = |value: f64| if value.is_nan() { 0 } else { key_of(value) };
-        let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order).zip(rows).collect();
+        let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
         sorted.sort_unstable_by_key(|pair| pair.0);
         if !matches!(scale, Scale::Cuts(_)) {
-            let mut distinct: Vec<f64> =
-                sorted.iter().filter(|pair| pair.0 != 0).map(|pair| value_of(pair.0)).collect();
+            let mut distinct: Vec<f64> = sorted
+                .iter()
+                .filter(|pair| pair.0 != 0)
+                .map(|pair| from_order_key(pair.0))
+                .collect();
             distinct.dedup();
             if has_absent {
                 distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
@@ -58,7 +60,7 @@ impl Strip {
         let zero_key = has_absent.then(|| scale.bin(0.0) as u32);
         let entries = sorted
             .into_iter()
-            .map(|(order, row)| Entry { key: scale.bin(value_of(order)) as u32, row });
+            .map(|(order, row)| Entry { key: scale.bin(from_order_key(order)) as u32, row });
         Self {
             listings: vec![Listing { input, keys: 0..scale.n_bins() as u32, absent_key: zero_key }],
             entries: entries.filter(|entry| Some(entry.key) != zero_key).collect(),

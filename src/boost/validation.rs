@@ -6,7 +6,6 @@ use crate::binning::Columns;
 use crate::error::Result;
 use crate::params::Scoring;
 use crate::predict::Scores;
-use crate::threads;
 use crate::tree::Rows;
 
 /// From a sample's scores to its loss.
@@ -40,7 +39,7 @@ impl<'a> Validation<'a> {
         let metric = Metric::new(scoring, sample, outline.link)?;
         Ok(Self {
             columns,
-            rows: Rows::new(n_rows, threads::share(n_rows)),
+            rows: Rows::new(n_rows),
             scores,
             loss,
             metric,

@@ -18,6 +18,23 @@ macro_rules! elements {
         $(impl Number for $type { const ELEMENT: Element = Element::$name; })+
 
         impl Strided<'_> {
+            fn read_range(&self, rows: Range<usize>, out: &mut [f64]) {
+                let Self { bytes, first, stride, .. } = *self;
+                if stride <= 0 || out.len() < 8 {
+                    return self.gather(rows, out);
+                }
+                let (out, last) = out.split_at_mut(out.len() - 1);
+                // Every item but the last has a whole stride after it, so these need no checks of their own.
+                let items = bytes[first + rows.start * stride as usize..].chunks_exact(stride as usize);
+                match self.element {$(
+                    Element::$name if stride as usize >= size_of::<$type>() => for (item, value) in items.zip(out.iter_mut()) {
+                        *value = bytemuck::pod_read_unaligned::<$type>(&item[..size_of::<$type>()]) as f64;
+                    },)+
+                    _ => self.gather(rows.clone(), out),
+                }
+                last[0] = self.get(rows.start + out.len());
+            }
+
             /// Every read is checked and unaligned, since the layout is the caller's word.
             #[inline]
             fn gather(&self, rows: impl Iterator<Item = usize>, out: &mut [f64]) {
@@ -127,7 +144,7 @@ pub enum Values<'a> {
 impl Values<'_> {
     pub fn read(&self, wanted: Rows, out: &mut [f64]) {
         match (*self, wanted) {
-            (Self::Dense(values), Rows::Range(wanted)) => values.gather(wanted, out),
+            (Self::Dense(values), Rows::Range(wanted)) => values.read_range(wanted, out),
             (Self::Dense(values), Rows::Listed(wanted)) => {
                 values.gather(wanted.iter().map(|&row| row as usize), out)
             }

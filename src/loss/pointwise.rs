@@ -1,12 +1,13 @@
 //! Smooth losses of one target and one score.
 
-use super::{Loss, mean_of, solve_baseline};
+use super::{Loss, solve_baseline};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::math::{exp, ln, sigmoid, softplus};
+use crate::math::{at_least, exp, ln, sigmoid};
 use crate::model::Link;
 use crate::predict::Scores;
 use crate::simd::vectorized;
+use crate::threads;
 use std::ops::Range;
 
 pub trait Formula: Copy + Send + Sync {
@@ -21,10 +22,17 @@ pub trait Formula: Copy + Send + Sync {
         true
     }
 
-    fn value(self, target: f64, score: f64) -> f64;
+    /// The costly part that the value and the derivatives share, which is worked out once.
+    /// A formula without hessians has none.
+    #[inline(always)]
+    fn shared(self, _target: f64, score: f64) -> f64 {
+        score
+    }
+
+    fn value(self, target: f64, score: f64, shared: f64) -> f64;
 
     /// The gradient and the hessian.
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64);
+    fn derivatives(self, target: f64, score: f64, shared: f64) -> (f64, f64);
 }
 
 #[derive(Clone, Copy)]
@@ -35,14 +43,20 @@ impl Formula for Squared {
     const HAS_HESSIANS: bool = false;
 
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
+    fn value(self, target: f64, score: f64, _: f64) -> f64 {
         (score - target) * (score - target) / 2.0
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
+    fn derivatives(self, target: f64, score: f64, _: f64) -> (f64, f64) {
         (score - target, 1.0)
     }
+}
+
+/// 1 for the first class and -1 for the second, so that a score times this counts against its row.
+#[inline(always)]
+fn against(target: f64) -> f64 {
+    1.0 - 2.0 * target
 }
 
 #[derive(Clone, Copy)]
@@ -52,17 +66,20 @@ impl Formula for Logistic {
     const LINK: Link = Link::Logistic(1.0);
     const REPORTED: f64 = 1.0;
 
+    /// The chance of the wrong class, which keeps its precision when it is tiny.
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
-        softplus(score * (1.0 - 2.0 * target))
+    fn shared(self, target: f64, score: f64) -> f64 {
+        sigmoid(score * against(target))
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
-        // The chance of the wrong class keeps its precision when it is tiny.
-        let sign = 1.0 - 2.0 * target;
-        let wrong = sigmoid(score * sign);
-        (wrong * sign, wrong * (1.0 - wrong))
+    fn value(self, target: f64, score: f64, wrong: f64) -> f64 {
+        at_least(score * against(target), 0.0) - ln(at_least(wrong, 1.0 - wrong))
+    }
+
+    #[inline(always)]
+    fn derivatives(self, target: f64, _: f64, wrong: f64) -> (f64, f64) {
+        (wrong * against(target), wrong * (1.0 - wrong))
     }
 }
 
@@ -74,14 +91,18 @@ impl Formula for Exponential {
     const REPORTED: f64 = 1.0;
 
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
-        exp(score * (1.0 - 2.0 * target))
+    fn shared(self, target: f64, score: f64) -> f64 {
+        exp(score * against(target))
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
-        let value = self.value(target, score);
-        (value * (1.0 - 2.0 * target), value)
+    fn value(self, _: f64, _: f64, value: f64) -> f64 {
+        value
+    }
+
+    #[inline(always)]
+    fn derivatives(self, target: f64, _: f64, value: f64) -> (f64, f64) {
+        (value * against(target), value)
     }
 }
 
@@ -97,13 +118,18 @@ impl Formula for Poisson {
     }
 
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
-        exp(score) + target * (ln(target) - score - 1.0)
+    fn shared(self, _: f64, score: f64) -> f64 {
+        exp(score)
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
-        (exp(score) - target, exp(score))
+    fn value(self, target: f64, score: f64, mean: f64) -> f64 {
+        mean + target * (ln(target) - score - 1.0)
+    }
+
+    #[inline(always)]
+    fn derivatives(self, target: f64, _: f64, mean: f64) -> (f64, f64) {
+        (mean - target, mean)
     }
 }
 
@@ -119,13 +145,18 @@ impl Formula for Gamma {
     }
 
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
-        target * exp(-score) + score - ln(target) - 1.0
+    fn shared(self, target: f64, score: f64) -> f64 {
+        target * exp(-score)
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
-        (1.0 - target * exp(-score), target * exp(-score))
+    fn value(self, _: f64, _: f64, ratio: f64) -> f64 {
+        ratio - ln(ratio) - 1.0
+    }
+
+    #[inline(always)]
+    fn derivatives(self, _: f64, _: f64, ratio: f64) -> (f64, f64) {
+        (1.0 - ratio, ratio)
     }
 }
 
@@ -142,15 +173,20 @@ impl Formula for Tweedie {
     }
 
     #[inline(always)]
-    fn value(self, target: f64, score: f64) -> f64 {
-        let (a, b) = (1.0 - self.0, 2.0 - self.0);
-        target * (exp(a * ln(target)) / b - exp(a * score)) / a + exp(b * score) / b
+    fn shared(self, _: f64, score: f64) -> f64 {
+        exp((2.0 - self.0) * score)
     }
 
     #[inline(always)]
-    fn derivatives(self, target: f64, score: f64) -> (f64, f64) {
+    fn value(self, target: f64, score: f64, expected: f64) -> f64 {
         let (a, b) = (1.0 - self.0, 2.0 - self.0);
-        let (observed, expected) = (target * exp(a * score), exp(b * score));
+        target * (exp(a * ln(target)) / b - exp(a * score)) / a + expected / b
+    }
+
+    #[inline(always)]
+    fn derivatives(self, target: f64, score: f64, expected: f64) -> (f64, f64) {
+        let (a, b) = (1.0 - self.0, 2.0 - self.0);
+        let observed = target * exp(a * score);
         (expected - observed, b * expected - a * observed)
     }
 }
@@ -159,13 +195,30 @@ impl Formula for Tweedie {
 pub struct Pointwise<'a, F> {
     formula: F,
     sample: &'a Sample<'a>,
+    shared: Vec<f64>,
 }
 
 impl<'a, F: Formula> Pointwise<'a, F> {
     pub fn new(formula: F, sample: &'a Sample<'a>) -> Result<Self> {
         let outside = sample.targets.iter().find(|&&target| !F::admits(target));
         ensure!(outside.is_none(), "{}, but y contains {}", F::DOMAIN, outside.unwrap_or(&0.0));
-        Ok(Self { formula, sample })
+        Ok(Self { formula, sample, shared: Vec::new() })
+    }
+
+    /// The target, the score and the shared part of some rows.
+    #[inline(always)]
+    fn rows<'b>(
+        &'b self,
+        output: usize,
+        rows: Range<usize>,
+        scores: &'b [f64],
+    ) -> impl Iterator<Item = ((&'b f64, &'b f64), &'b f64)> {
+        let shared = if F::HAS_HESSIANS {
+            &self.shared[output * self.sample.len()..][rows.clone()]
+        } else {
+            scores
+        };
+        self.sample.target(output)[rows].iter().zip(scores).zip(shared)
     }
 }
 
@@ -200,14 +253,32 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
-        let formula = self.formula;
-        Ok(F::REPORTED
-            * mean_of(
-                self.sample,
-                scores,
-                #[inline(always)]
-                move |_, target, score| formula.value(target, score),
-            ))
+        let (formula, sample, share) =
+            (self.formula, self.sample, threads::share(self.sample.len()));
+        self.shared.resize(if F::HAS_HESSIANS { scores.values.len() } else { 0 }, 0.0);
+        let parts = self
+            .shared
+            .chunks_mut(share)
+            .zip(sample.targets.chunks(share).zip(scores.values.chunks(share)));
+        threads::map(parts, |(shared, (targets, scores))| {
+            vectorized!(for ((shared, &target), &score) in
+                shared.iter_mut().zip(targets).zip(scores)
+            {
+                *shared = formula.shared(target, score);
+            })
+        });
+        let of_output = |output: usize| {
+            sample.average(|rows, terms| {
+                let rows = self.rows(output, rows.clone(), &scores.output(output)[rows]);
+                vectorized!(
+                    for (term, ((&target, &score), &shared)) in terms.iter_mut().zip(rows) {
+                        *term = formula.value(target, score, shared);
+                    }
+                )
+            })
+        };
+        Ok(F::REPORTED * (0..scores.n_outputs()).map(of_output).sum::<f64>()
+            / scores.n_outputs() as f64)
     }
 
     fn has_hessians(&self) -> bool {
@@ -223,14 +294,14 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
         hessians: &mut [f64],
     ) {
         let (formula, rows) =
-            (self.formula, self.sample.target(output)[rows].iter().zip(scores).zip(gradients));
+            (self.formula, gradients.iter_mut().zip(self.rows(output, rows, scores)));
         vectorized!(if F::HAS_HESSIANS {
-            for (((&target, &score), gradient), hessian) in rows.zip(hessians) {
-                (*gradient, *hessian) = formula.derivatives(target, score);
+            for ((gradient, ((&target, &score), &shared)), hessian) in rows.zip(hessians) {
+                (*gradient, *hessian) = formula.derivatives(target, score, shared);
             }
         } else {
-            rows.for_each(|((&target, &score), gradient)| {
-                *gradient = formula.derivatives(target, score).0
+            rows.for_each(|(gradient, ((&target, &score), &shared))| {
+                *gradient = formula.derivatives(target, score, shared).0
             });
         })
     }

@@ -156,6 +156,7 @@ pub struct Terms<'a> {
     pub criterion: Criterion,
     /// The node's sums.
     pub total: &'a [i64],
+    pub n_rows: usize,
     /// The range of the node's leaf values, if there are monotone constraints.
     pub bounds: Option<[f64; 2]>,
     pub min_weight: f64,
@@ -278,30 +279,66 @@ impl<S: Simd, F: Formula, H: Shape> Judge<S, F, H> {
         score.over[0] / score.under[0]
     }
 
-    /// The summed scores of both sides, given the left sums, or minus infinity for a forbidden split.
-    /// Swapping the sides gives the same bits, so ties between inputs are true ties.
+    /// Both sides' scores, given the left sums. Swapping the sides gives the same bits, so ties
+    /// between inputs are true ties.
     #[inline(always)]
-    pub fn score(&mut self, left: &[f64x4<S>]) -> f64x4<S> {
+    fn both_sides(&mut self, left: &[f64x4<S>]) -> Score<S> {
         for ((right, &total), &left) in
             self.right.as_mut().iter_mut().zip(self.total.as_ref()).zip(left)
         {
             *right = total - left;
         }
         let right = self.right.as_ref();
-        let (left_weight, right_weight) = (self.weight(left), self.weight(right));
-        let mut allowed =
-            left_weight.simd_ge(self.min_left_weight) & right_weight.simd_ge(self.min_weight);
+        let a = self.formula.score(self.simd, self.measures(left), self.weight(left));
+        let b = self.formula.score(self.simd, self.measures(right), self.weight(right));
+        let rise = if let (Some(left), Some(right)) = (a.value, b.value) {
+            Some(right - left)
+        } else {
+            None
+        };
+        Score { over: a.over * b.under + b.over * a.under, under: a.under * b.under, value: rise }
+    }
+
+    /// The summed scores of both sides, or minus infinity for a forbidden split.
+    #[inline(always)]
+    pub fn score(&mut self, left: &[f64x4<S>]) -> f64x4<S> {
+        let both = self.both_sides(left);
+        self.divide(left, both)
+    }
+
+    /// [`Judge::score`], unless no lane passes the bar. Few do, so most need no division or checks.
+    #[inline(always)]
+    pub fn score_over(&mut self, left: &[f64x4<S>], bar: Bar<S>) -> Option<f64x4<S>> {
+        let both = self.both_sides(left);
+        if both.over.simd_gt(both.under * bar.0).any_true() {
+            Some(self.divide(left, both))
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn divide(&self, left: &[f64x4<S>], both: Score<S>) -> f64x4<S> {
+        let right = self.right.as_ref();
+        let mut allowed = self.weight(left).simd_ge(self.min_left_weight)
+            & self.weight(right).simd_ge(self.min_weight);
         if self.shape.counted() {
             allowed &= left[left.len() - 1].min(right[right.len() - 1]).simd_ge(self.min_count);
         }
-        let a = self.formula.score(self.simd, self.measures(left), left_weight);
-        let b = self.formula.score(self.simd, self.measures(right), right_weight);
-        if let (Some(left_value), Some(right_value)) = (a.value, b.value) {
-            allowed &= ((right_value - left_value) * self.direction).simd_ge(0.0);
+        if let Some(rise) = both.value {
+            allowed &= (rise * self.direction).simd_ge(0.0);
         }
-        allowed.select(
-            (a.over * b.under + b.over * a.under) / (a.under * b.under),
-            f64x4::splat(self.simd, f64::NEG_INFINITY),
-        )
+        allowed.select(both.over / both.under, f64x4::splat(self.simd, f64::NEG_INFINITY))
+    }
+}
+
+/// A little below a score, so that rounding cannot keep one that ties with it from passing.
+#[derive(Clone, Copy)]
+pub struct Bar<S: Simd>(f64x4<S>);
+
+impl<S: Simd> Bar<S> {
+    #[inline(always)]
+    pub fn below(simd: S, score: f64) -> Self {
+        Self(f64x4::splat(simd, score - 1e-12 * score.abs()))
     }
 }

@@ -1,14 +1,13 @@
 //! The sums of a node's rows by bin, for the inputs of one panel.
 
-use super::kernel::{self, Block, Cell};
-use super::stats::{Form, Stats, Sums};
+use super::kernel::{self, BATCH_ROWS, Block, Cell};
+use super::partition::{each_row, partition_rows};
+use super::stats::{Form, Packing, Stats, Sums, add_sums};
 use crate::binning::{LANES, PANEL_INPUTS, Panel};
 use crate::simd::vectorized;
 use crate::threads;
 use std::sync::Mutex;
 
-/// The most rows that are gathered, or summed in packed form, at once.
-pub const RUN_ROWS: usize = 1 << 14;
 const BLOCKS_PER_PLANE: usize = PANEL_INPUTS / LANES;
 
 /// Planes of blocks: one plane of packed words, or one for each of a node's sums.
@@ -77,79 +76,101 @@ impl Histogram {
         })
     }
 
-    /// Adds rows to the sums.
-    pub fn add_rows(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, rows: &[u32]) {
-        let mut values = Vec::with_capacity(rows.len().min(RUN_ROWS));
-        for run in rows.chunks(RUN_ROWS) {
-            match stats.form {
-                Form::Packed { words, .. } => {
-                    kernel::add(self.plane_mut(0), panel, run, gather(words, run, &mut values))
-                }
-                Form::Runs { words, .. } => {
-                    self.add_run(pool, panel, stats, run, gather(words, run, &mut values))
-                }
-                Form::Wide { gradients, hessians } => {
-                    kernel::add(self.plane_mut(0), panel, run, gather(gradients, run, &mut values));
-                    kernel::add(self.plane_mut(1), panel, run, gather(hessians, run, &mut values));
-                }
-                Form::Classes { classes, weights, n_classes } => {
-                    let (sorted, ends) = sort_by_class(run, classes, n_classes);
+    /// Adds rows, which come in parts, to the sums.
+    fn add_rows(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, parts: &[&[u32]]) {
+        let batches = |size| parts.iter().flat_map(move |rows| rows.chunks(size));
+        let mut add = |plane, values| {
+            batches(BATCH_ROWS)
+                .for_each(|rows| kernel::add(self.plane_mut(plane), panel, rows, values))
+        };
+        match stats.form {
+            Form::Packed { words, .. } => return add(0, Some(words)),
+            Form::Runs { words, packing, largest } => {
+                let mut run =
+                    Run { histogram: pool.zeroed(panel, 1), load: [0; 3], words, packing, largest };
+                batches(BATCH_ROWS).for_each(|rows| run.add(self, panel, stats, rows));
+                run.flush(self, panel, stats);
+                return pool.give_back(run.histogram);
+            }
+            Form::Wide { gradients, hessians } => [gradients, hessians]
+                .into_iter()
+                .enumerate()
+                .for_each(|(plane, values)| add(plane, Some(values))),
+            Form::Classes { classes, weights, n_classes } => {
+                for rows in batches(BATCH_ROWS * n_classes.min(16) * 2) {
+                    let (sorted, ends) = sort_by_class(rows, classes, n_classes);
                     for class in 0..n_classes {
                         let rows =
                             &sorted[if class == 0 { 0 } else { ends[class - 1] }..ends[class]];
-                        kernel::add(
-                            self.plane_mut(class),
-                            panel,
-                            rows,
-                            gather(weights, rows, &mut values),
-                        );
+                        kernel::add(self.plane_mut(class), panel, rows, Some(weights));
                     }
                 }
             }
-            if stats.counted && matches!(stats.form, Form::Wide { .. } | Form::Classes { .. }) {
-                values.clear();
-                values.resize(run.len(), 1);
-                kernel::add(self.plane_mut(stats.n_sums() - 1), panel, run, &values);
-            }
+        }
+        if stats.counted {
+            batches(BATCH_ROWS).for_each(|rows| {
+                kernel::add(self.plane_mut(stats.n_sums() - 1), panel, rows, None)
+            });
         }
     }
+}
 
-    /// Sums packed words in a spare histogram, then adds each field to its own plane.
-    fn add_run(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, rows: &[u32], words: &[i64]) {
-        let Form::Runs { packing, .. } = stats.form else { return };
-        if rows.len() > 1 && !vectorized!(packing.holds(words)) {
-            let half = rows.len() / 2;
-            self.add_run(pool, panel, stats, &rows[..half], &words[..half]);
-            return self.add_run(pool, panel, stats, &rows[half..], &words[half..]);
+/// A histogram of packed words, which is emptied into one of planes before any field can overflow.
+struct Run<'a> {
+    histogram: Histogram,
+    /// At least the summed sizes of the gradients, hessians and counts so far.
+    load: [i64; 3],
+    words: &'a [i64],
+    packing: Packing,
+    largest: [i64; 3],
+}
+
+impl Run<'_> {
+    fn add(&mut self, planes: &mut Histogram, panel: &Panel, stats: &Stats, rows: &[u32]) {
+        let mut load = self.largest.map(|largest| largest * rows.len() as i64);
+        // The worst case costs nothing to work out, but with heavy tails it would end runs too soon.
+        if !self.packing.holds(load.map(|load| 4 * load)) {
+            let fields = rows.iter().map(|&row| self.packing.unpack(self.words[row as usize]));
+            load = fields.fold([0; 3], |load, fields| {
+                [0, 1, 2].map(|field| load[field] + fields[field].abs())
+            });
         }
-        let mut packed = pool.zeroed(panel, 1);
-        kernel::add(packed.plane_mut(0), panel, rows, words);
+        if rows.len() > 1 && !self.packing.holds(load) {
+            return rows
+                .chunks(rows.len().div_ceil(2))
+                .for_each(|rows| self.add(planes, panel, stats, rows));
+        }
+        if !self.packing.holds([0, 1, 2].map(|field| self.load[field] + load[field])) {
+            self.flush(planes, panel, stats);
+        }
+        add_sums(&mut self.load, &load, 1);
+        kernel::add(self.histogram.plane_mut(0), panel, rows, Some(self.words));
+    }
+
+    fn flush(&mut self, planes: &mut Histogram, panel: &Panel, stats: &Stats) {
+        let packing = self.packing;
         vectorized!(for (block, &n_bins) in panel.block_bins.iter().enumerate() {
-            let words = packed.block(block).plane(0)[..n_bins].as_flattened();
+            let words = self.histogram.plane_mut(0)[block].0[..n_bins].as_flattened_mut();
             for plane in 0..stats.n_sums() {
-                let sums = self.plane_mut(plane)[block].0.as_flattened_mut().iter_mut().zip(words);
+                let sums =
+                    planes.plane_mut(plane)[block].0.as_flattened_mut().iter_mut().zip(&*words);
                 match plane {
                     0 => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[0]),
                     1 => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[1]),
                     _ => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[2]),
                 }
             }
+            words.fill(0);
         });
-        pool.give_back(packed);
+        self.load = [0; 3];
     }
-}
-
-fn gather<'a>(values: &[i64], rows: &[u32], buffer: &'a mut Vec<i64>) -> &'a [i64] {
-    buffer.clear();
-    buffer.extend(rows.iter().map(|&row| values[row as usize]));
-    buffer
 }
 
 /// The rows in order of class, and where each class ends. One class at a time fits the cache.
 fn sort_by_class(rows: &[u32], classes: &[u16], n_classes: usize) -> (Vec<u32>, Vec<usize>) {
     let mut sorted = vec![0; rows.len()];
     if n_classes == 2 {
-        let middle = super::rows::partition(rows, &mut sorted, |row| classes[row as usize] == 1);
+        let middle = partition_rows(rows, &mut sorted, each_row(move |row| classes[row] == 1));
         return (sorted, vec![middle, rows.len()]);
     }
     let mut next = vec![0; n_classes + 1];
@@ -201,7 +222,7 @@ impl Pool {
         let mut histogram = self.take(n_planes);
         for plane in 0..n_planes {
             for (block, &n_bins) in histogram.plane_mut(plane).iter_mut().zip(&panel.block_bins) {
-                block.0[..n_bins].fill([0; LANES]);
+                bytemuck::fill_zeroes(&mut block.0[..n_bins]);
             }
         }
         histogram
@@ -212,32 +233,27 @@ impl Pool {
         self.shelf(is_full).push(histogram);
     }
 
-    /// The histogram of rows that come in parts, on one thread for each part if they are `worth_threads`.
+    /// The histogram of rows that come in parts, built in up to `n_tasks` tasks.
     pub fn build(
         &self,
         panel: &Panel,
         stats: &Stats,
         parts: &[&[u32]],
-        worth_threads: bool,
+        n_tasks: usize,
     ) -> Histogram {
-        if worth_threads && parts.len() > 1 {
-            let (first, second) = parts.split_at(parts.len() / 2);
-            let (mut sum, other) = threads::join(
-                || self.build(panel, stats, first, true),
-                || self.build(panel, stats, second, true),
-            );
+        if n_tasks > 1 && parts.len() > 1 {
+            let halves = threads::map(parts.chunks(parts.len().div_ceil(2)), |parts| {
+                self.build(panel, stats, parts, n_tasks.div_ceil(2))
+            });
+            let Ok([mut sum, other]) = <[Histogram; 2]>::try_from(halves) else {
+                unreachable!("there are two halves")
+            };
             sum.add::<1>(&other, panel, stats.n_planes());
             self.give_back(other);
             return sum;
         }
         let mut histogram = self.zeroed(panel, stats.n_planes());
-        match parts {
-            // Each run costs a pass over the histogram, so short parts are joined first.
-            [_, _, ..] if parts.iter().map(|rows| rows.len()).sum::<usize>() <= RUN_ROWS => {
-                histogram.add_rows(self, panel, stats, &parts.concat())
-            }
-            _ => parts.iter().for_each(|rows| histogram.add_rows(self, panel, stats, rows)),
-        }
+        histogram.add_rows(self, panel, stats, parts);
         histogram
     }
 }

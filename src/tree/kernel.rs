@@ -1,7 +1,7 @@
 //! The innermost loop of training: one addition to memory for each row and input.
 
-use crate::binning::{LANES, PANEL_INPUTS, Panel};
-use crate::simd::prefetch;
+use crate::binning::{LANES, Panel};
+use crate::simd::{inlined, prefetch};
 
 /// One bin of [`LANES`] inputs. Keeping inputs side by side lets the scan work on several at once.
 pub type Cell = [i64; LANES];
@@ -13,42 +13,66 @@ pub struct Block(pub [Cell; 257]);
 
 /// Rows are fetched this far ahead, since those of a deep node lie far apart.
 const LOOK_AHEAD: usize = 24;
+/// Given no more rows than this, the second pass finds them still in cache.
+pub const BATCH_ROWS: usize = 1024;
 
-/// Adds each value to the bins of its row.
-pub fn add(blocks: &mut [Block], panel: &Panel, rows: &[u32], values: &[i64]) {
-    let kernel = match panel.inputs.len().div_ceil(2) * 2 {
-        ..=2 => add_lanes::<2, 8>,
-        4 => add_lanes::<4, 8>,
-        6 => add_lanes::<6, 8>,
-        8 => add_lanes::<8, 8>,
-        10 => add_lanes::<10, 16>,
-        12 => add_lanes::<12, 16>,
-        14 => add_lanes::<14, 16>,
-        16 => add_lanes::<16, 16>,
-        18 => add_lanes::<18, 32>,
-        20 => add_lanes::<20, 32>,
-        22 | 24 => add_lanes::<24, 32>,
-        26 | 28 => add_lanes::<28, 32>,
-        _ => add_lanes::<PANEL_INPUTS, 32>,
+/// Adds each row's value, or 1 if there are no values, to the row's bins.
+pub fn add(blocks: &mut [Block], panel: &Panel, rows: &[u32], values: Option<&[i64]>) {
+    // With a mask of zero, every row reads the one value.
+    let values = values.map_or((&[1][..], 0), |values| (values, usize::MAX));
+    let (words, n_inputs) = (panel.words(), panel.inputs.len());
+    // The arguments are the inputs, the words in a row, and the first word and block.
+    let passes: &[Pass] = match n_inputs.next_multiple_of(2) {
+        2 => &[pass::<2, 1, 0>],
+        4 => &[pass::<4, 1, 0>],
+        6 => &[pass::<6, 1, 0>],
+        8 => &[pass::<8, 1, 0>],
+        10 => &[pass::<10, 2, 0>],
+        12 => &[pass::<12, 2, 0>],
+        14 => &[pass::<14, 2, 0>],
+        16 => &[pass::<16, 2, 0>],
+        18 => &[pass::<18, 4, 0>],
+        20 => &[pass::<20, 4, 0>],
+        22 | 24 => &[pass::<16, 4, 0>, pass::<8, 4, 2>],
+        26 | 28 => &[pass::<16, 4, 0>, pass::<12, 4, 2>],
+        _ => &[pass::<16, 4, 0>, pass::<16, 4, 2>],
     };
-    kernel(blocks, panel.bytes(), rows, values);
+    passes.iter().for_each(|pass| pass(blocks, words, rows, values));
 }
 
-fn add_lanes<const WIDTH: usize, const STRIDE: usize>(
+type Pass = fn(&mut [Block], &[u64], &[u32], (&[i64], usize));
+
+/// One pass serves about sixteen inputs, whose bins together fit the fastest cache.
+fn pass<const WIDTH: usize, const STRIDE: usize, const FIRST: usize>(
     blocks: &mut [Block],
-    bytes: &[u8],
+    words: &[u64],
     rows: &[u32],
-    values: &[i64],
+    (values, mask): (&[i64], usize),
 ) {
-    let (blocks, bins) = (&mut blocks[..WIDTH.div_ceil(LANES)], bytes.as_chunks::<STRIDE>().0);
-    for (at, (&row, &value)) in rows.iter().zip(values).enumerate() {
-        if let Some(&later) = rows.get(at + LOOK_AHEAD) {
+    let (blocks, bins) =
+        (&mut blocks[FIRST..][..WIDTH.div_ceil(LANES)], words.as_chunks::<STRIDE>().0);
+    let fetch = |row: u32| (bins[row as usize], values[row as usize & mask]);
+    let mut add_row = inlined(
+        #[inline(always)]
+        |(words, value): ([u64; STRIDE], i64)| {
+            for (at, block) in blocks.iter_mut().enumerate() {
+                for lane in 0..LANES.min(WIDTH - at * LANES) {
+                    let cell = &mut block.0
+                        [usize::from((u64::from_le(words[FIRST + at]) >> (8 * lane)) as u8)][lane];
+                    *cell = cell.wrapping_add(value);
+                }
+            }
+        },
+    );
+    let Some((&first, rest)) = rows.split_first() else { return };
+    let mut current = fetch(first);
+    for (at, &row) in rest.iter().enumerate() {
+        if let Some(&later) = rest.get(at + LOOK_AHEAD) {
             prefetch(bins, later as usize);
+            prefetch(values, later as usize);
         }
-        let bins = &bins[row as usize];
-        for lane in 0..WIDTH {
-            let cell = &mut blocks[lane / LANES].0[usize::from(bins[lane])][lane % LANES];
-            *cell = cell.wrapping_add(value);
-        }
+        // Fetching a row before the stores of the one before it keeps the CPU from waiting on them.
+        add_row(std::mem::replace(&mut current, fetch(row)));
     }
+    add_row(current);
 }

@@ -1,7 +1,7 @@
 //! Splits on listed inputs, at a cost that follows the node's entries and not the number of bins.
 
 use super::constraints::Candidates;
-use super::criterion::{Formula, Judge, Shape, Terms, Trial};
+use super::criterion::{Bar, Formula, Judge, Shape, Terms, Trial};
 use super::rows::Span;
 use super::split::Choice;
 use super::stats::{Stats, Sums, add_sums};
@@ -62,7 +62,7 @@ impl<'a> Lists<'a> {
                     };
                     let to = &mut to[range.clone()];
                     let n_left =
-                        super::rows::partition(&from[range.clone()], to, |entry: Entry| {
+                        super::partition::partition(&from[range.clone()], to, |entry: Entry| {
                             goes_right(entry.row as usize)
                         });
                     to[n_left..].reverse();
@@ -153,8 +153,9 @@ impl<S: Simd, F: Formula, H: Shape> Batch<S, F, H> {
                     - ROUNDER;
             }
             self.judge.direction = f64x4::load_array(simd, self.directions.as_chunks().0[quad]);
-            let scores = self.judge.score(left.as_ref());
-            if scores.simd_gt(self.best.0).any_true() {
+            if let Some(scores) =
+                self.judge.score_over(left.as_ref(), Bar::below(simd, self.best.0.max(-1e200)))
+            {
                 for (at, score) in (4 * quad..self.len).zip(scores.to_array()) {
                     if score > self.best.0 {
                         (self.best.0, self.best.1) = (score, self.cuts[at]);

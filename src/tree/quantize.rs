@@ -2,7 +2,6 @@
 
 use super::constraints::UNBOUNDED;
 use super::criterion::Bounded;
-use super::histogram::RUN_ROWS;
 use super::stats::{Form, Packing, SUM_BITS, Stats, Sums};
 use super::{Criterion, Job, Limits};
 use crate::data::Weights;
@@ -16,8 +15,10 @@ use std::ops::Range;
 
 /// Rows are worked on in runs that stay in the fastest cache.
 const RUN: usize = 512;
+/// Where all rows overflow a packed word, this many typical ones are to fit.
+const PACKED_ROWS: usize = 1 << 14;
 /// A packed word must give the mean gradient and hessian at least this many steps.
-const FEWEST_STEPS: f64 = 128.0;
+const FEWEST_STEPS: f64 = 64.0;
 /// Exact splits are compared with other libraries' f64 sums, and get far more.
 const FEWEST_STEPS_EXACT: f64 = 1e7;
 /// Packing is given up if more than this share of the rows would vanish in it.
@@ -188,13 +189,16 @@ impl Gradients {
             [gradient, if hessians_are_whole { 1.0 } else { hessian }]
         };
         let packed = |in_runs: bool| {
-            let count_bits =
-                if counted { bits_for(if in_runs { RUN_ROWS } else { n_rows } as f64) } else { 0 };
+            let count_bits = if counted {
+                bits_for(if in_runs { PACKED_ROWS } else { n_rows } as f64)
+            } else {
+                0
+            };
             let whole_bits = hessians_are_whole.then(|| bits_for(units).max(65 - SUM_BITS));
             let packing =
                 Packing { count_bits, hessian_bits: whole_bits.unwrap_or((63 - count_bits) / 2) };
             // A run of typical rows fills half of a word.
-            let words = if in_runs { units / (2 * RUN_ROWS) as f64 } else { 1.0 };
+            let words = if in_runs { units / (2 * PACKED_ROWS) as f64 } else { 1.0 };
             let budgets = [63u32.saturating_sub(packing.gradient_shift()), packing.hessian_bits]
                 .map(|bits| words * power_of_two(bits.into()));
             let steps =
@@ -232,18 +236,22 @@ impl Gradients {
         let tried = self
             .plans(weights, counted, is_exact)
             .find_map(|plan| Some((plan, self.quantize(plan, weights, bag, &mut integers)?)));
-        let (Plan { scales: [gradient_scale, hessian_scale], packing, in_runs }, total) =
+        let (Plan { scales: [gradient_scale, hessian_scale], packing, in_runs }, tally) =
             tried.expect("the wide form always suits");
         self.integers = integers;
         let [words, hessians] = &self.integers;
         let form = match packing {
-            Some(packing) if in_runs => Form::Runs { words, packing },
+            Some(packing) if in_runs => Form::Runs {
+                words,
+                packing,
+                largest: [tally.largest[0], tally.largest[1], counted.into()],
+            },
             Some(packing) => Form::Packed { words, packing },
             None => Form::Wide { gradients: words, hessians },
         };
         Job {
             stats: Stats { form, counted },
-            total: Sums::from_slice(&total[..2 + usize::from(counted)]),
+            total: Sums::from_slice(&tally.sums[..2 + usize::from(counted)]),
             criterion: Criterion::Newton {
                 l1: (penalties.l1 * gradient_scale).min(1e100),
                 l2: (penalties.l2 * hessian_scale).min(1e100),
@@ -255,14 +263,14 @@ impl Gradients {
         }
     }
 
-    /// Gives the sums of all rows, unless the plan would lose too many of them or overflow.
+    /// Gives the rows' tally, unless the plan would lose too many of them or overflow.
     fn quantize(
         &self,
         plan: Plan,
         weights: &Weights,
         bag: Option<&[bool]>,
         [words, wide]: &mut [Vec<i64>; 2],
-    ) -> Option<[i64; 3]> {
+    ) -> Option<Tally> {
         let (n_rows, share) = (self.gradients.len(), threads::share(self.gradients.len()));
         words.resize(n_rows, 0);
         wide.resize(if plan.packing.is_none() { n_rows } else { wide.len() }, 0);
@@ -285,30 +293,25 @@ impl Gradients {
                     } else {
                         &mut wide[local]
                     };
-                    tally.add(&run, plan.scales, lightest, gradients, hessians);
+                    let lost = run.round(plan.scales, lightest, gradients, hessians);
+                    tally = tally.and(Tally::of(gradients, hessians, lost));
                     if let Some(packing) = plan.packing {
-                        for (word, &hessian) in gradients.iter_mut().zip(&*hessians) {
-                            tally.bits = [
-                                tally.bits[0] | (*word ^ -i64::from(*word < 0)),
-                                tally.bits[1] | hessian,
-                            ];
-                            *word = packing.pack(*word, hessian);
-                        }
+                        gradients
+                            .iter_mut()
+                            .zip(&*hessians)
+                            .for_each(|(word, &hessian)| *word = packing.pack(*word, hessian));
                     }
                 });
                 tally
             },
         );
-        let total = [0, 1, 2].map(|field| tallies.iter().map(|tally| tally.sums[field]).sum());
-        let suits = plan.packing.is_none_or(|packing| {
-            let fits = tallies.iter().all(|tally| {
-                tally.bits[0] >> (63 - packing.gradient_shift()) == 0
-                    && tally.bits[1] >> packing.hessian_bits == 0
-            });
-            let units = if weights.repeats { weights.total } else { n_rows as f64 };
-            fits && tallies.iter().map(|tally| tally.lost).sum::<i64>() as f64 <= MOST_LOST * units
-        });
-        suits.then_some(total)
+        let tally = tallies.into_iter().fold(Tally::default(), Tally::and);
+        let units = if weights.repeats { weights.total } else { n_rows as f64 };
+        let suits = |packing: Packing| {
+            packing.holds([tally.largest[0], tally.largest[1], 0])
+                && tally.lost as f64 <= MOST_LOST * units
+        };
+        plan.packing.is_none_or(suits).then_some(tally)
     }
 
     /// Each leaf's sums of gradients and of hessians, from all 62 bits that a sum has room for.
@@ -320,69 +323,118 @@ impl Gradients {
         n_leaves: usize,
     ) -> Vec<[f64; 2]> {
         let scales = self.totals.map(|total| scale_for(total, power_of_two(62)));
-        let share = threads::share(leaves.len());
+        let (share, is_plain) = (
+            threads::share(leaves.len()),
+            bag.is_none() && (weights.values.is_none() || !weights.repeats),
+        );
         let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
-            let (mut sums, mut buffer) = (vec![[0i64; 2]; n_leaves], [0.0; RUN]);
-            for local in runs(0..leaves.len()) {
+            // Rows take turns among four sums for each leaf, so that neighbours do not wait for each other.
+            let (mut sums, mut buffer, mut terms) =
+                (vec![[[0i64; 2]; 4]; n_leaves], [0.0; RUN], [[0; RUN]; 2]);
+            vectorized!(for local in runs(0..leaves.len()) {
                 let run = self.run(
                     weights,
                     bag,
                     shard * share + local.start..shard * share + local.end,
                     &mut buffer,
                 );
-                let rows =
-                    run.gradients.iter().zip(run.hessians).zip(run.before.iter().zip(run.after));
-                for (((gradient, hessian), (before, &after)), &leaf) in rows.zip(&leaves[local]) {
-                    let sums = &mut sums[leaf as usize];
-                    sums[0] += (gradient * before * scales[0]) as i64 * to_int(after);
-                    sums[1] += (hessian * before * scales[1]) as i64 * to_int(after);
+                for ((terms, values), scale) in
+                    terms.iter_mut().zip([run.gradients, run.hessians]).zip(scales)
+                {
+                    for ((term, value), before) in terms.iter_mut().zip(values).zip(run.before) {
+                        *term = to_wide_int(value * before * scale);
+                    }
+                    for (term, &after) in
+                        terms.iter_mut().zip(if is_plain { &[] } else { run.after })
+                    {
+                        *term = term.wrapping_mul(to_int(after));
+                    }
                 }
-            }
+                let sums = &mut sums[..];
+                for (at, ((gradient, hessian), &leaf)) in
+                    terms[0].iter().zip(&terms[1]).zip(&leaves[local]).enumerate()
+                {
+                    let sums = &mut sums[leaf as usize][at % 4];
+                    *sums = [sums[0] + gradient, sums[1] + hessian];
+                }
+            });
             sums
         });
         let sum = |leaf: usize, field: usize| {
-            by_shard.iter().map(|sums| sums[leaf][field]).sum::<i64>() as f64 / scales[field]
+            by_shard.iter().flat_map(|sums| sums[leaf]).map(|sums| sums[field]).sum::<i64>() as f64
+                / scales[field]
         };
         (0..n_leaves).map(|leaf| [sum(leaf, 0), sum(leaf, 1)]).collect()
     }
 }
 
-#[derive(Default)]
-struct Tally {
-    /// Of gradients, of hessians and of rows.
-    sums: [i64; 3],
-    /// The weight of the rows that rounding would silence although they matter.
-    lost: i64,
-    /// Every bit that a gradient's size, and a hessian, has set.
-    bits: [i64; 2],
+/// The nearest integer, for `|x| < 2^63`, in a way that vectorises.
+#[inline(always)]
+fn to_wide_int(x: f64) -> i64 {
+    let high = x * power_of_two(-32);
+    (to_int(high) << 32).wrapping_add(to_int(x - round(high) * power_of_two(32)))
 }
 
-impl Tally {
+impl Run<'_> {
+    /// Writes the rows' integers. Gives the weight of those that fall silent although they matter.
     #[inline(always)]
-    fn add(
-        &mut self,
-        run: &Run,
+    fn round(
+        &self,
         scales: [f64; 2],
         lightest: f64,
         gradients: &mut [i64],
         hessians: &mut [i64],
-    ) {
-        let (mut sums, mut lost) = ([0i64; 3], 0);
-        let rows = run.gradients.iter().zip(run.hessians).zip(run.before.iter().zip(run.after));
+    ) -> i64 {
+        let mut lost = 0i64;
+        let rows = self.gradients.iter().zip(self.hessians).zip(self.before.iter().zip(self.after));
         for (((&gradient, &hessian), (&before, &after)), (gradient_out, hessian_out)) in
             rows.zip(gradients.iter_mut().zip(hessians))
         {
             let (gradient, hessian) = (gradient * before * scales[0], hessian * before * scales[1]);
             *gradient_out = to_int(round(gradient) * after);
             *hessian_out = to_int(at_least(round(hessian), 1.0) * after);
-            sums =
-                [sums[0] + *gradient_out, sums[1] + *hessian_out, sums[2] + i64::from(after > 0.0)];
             // A row that is fitted with confidence has no hessian either, and may well fall silent.
             let is_lost = ((gradient != 0.0) & (gradient.abs() < 1.0 / 16.0) & (hessian >= 1.0))
                 | (before < lightest);
-            lost += if is_lost { to_int(after) } else { 0 };
+            lost += to_int(after) & -i64::from(is_lost);
         }
-        super::stats::add_sums(&mut self.sums, &sums, 1);
-        self.lost += lost;
+        lost
+    }
+}
+
+/// Of some rows' gradients, hessians and counts.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    sums: [i64; 3],
+    /// At least the largest size of each.
+    largest: [i64; 3],
+    lost: i64,
+}
+
+impl Tally {
+    #[inline(always)]
+    fn of(gradients: &[i64], hessians: &[i64], lost: i64) -> Self {
+        let (mut gradient_sum, mut hessian_sum, mut count, mut gradient_bits, mut hessian_bits) =
+            (0, 0, 0, 0, 0);
+        for (&gradient, &hessian) in gradients.iter().zip(hessians) {
+            (gradient_sum, hessian_sum, count) =
+                (gradient_sum + gradient, hessian_sum + hessian, count + i64::from(hessian > 0));
+            (gradient_bits, hessian_bits) =
+                (gradient_bits | gradient.abs(), hessian_bits | hessian);
+        }
+        Self {
+            sums: [gradient_sum, hessian_sum, count],
+            largest: [gradient_bits, hessian_bits, 1],
+            lost,
+        }
+    }
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        Self {
+            sums: [0, 1, 2].map(|field| self.sums[field] + other.sums[field]),
+            largest: [0, 1, 2].map(|field| self.largest[field] | other.largest[field]),
+            lost: self.lost + other.lost,
+        }
     }
 }

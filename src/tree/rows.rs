@@ -1,13 +1,18 @@
 //! Which rows are in which node. Rows are dealt into shards, so threads never write side by side.
 
-use crate::binning::{Columns, Counts, Reader, Scale};
-use crate::model::{Node, Rule, Tree};
+use super::partition::{SIDES, each_row, partition_rows};
+use super::rule::{Test, as_range};
+use crate::binning::{Columns, Counts};
+use crate::model::{Node, Tree};
+use crate::simd::vectorized;
 use crate::threads;
 use smallvec::SmallVec;
 use std::ops::Range;
 
 /// Fewer rows than this are not worth waking a thread for.
-const PARALLEL_ROWS: usize = 4096;
+const PARALLEL_ROWS: usize = 2048;
+/// The most rows in a shard. Its buffers then stay in cache while all its nodes are parted.
+const SHARD_ROWS: usize = 1 << 16;
 
 /// Where a node's items lie: in which of two buffers, and at which places in each shard.
 #[derive(Clone)]
@@ -33,98 +38,6 @@ impl Span {
     }
 }
 
-/// Copies the left items to the front and the right ones, reversed, to the back. Gives the number on the left.
-#[inline(always)]
-pub fn partition<T: Copy>(
-    from: &[T],
-    to: &mut [T],
-    mut goes_right: impl FnMut(T) -> bool,
-) -> usize {
-    let (to, mut n_left) = (&mut to[..from.len()], 0);
-    // Writing to both ends costs less than guessing a branch.
-    for (unplaced, &item) in (0..from.len()).rev().zip(from) {
-        to[n_left] = item;
-        to[n_left + unplaced] = item;
-        n_left += usize::from(!goes_right(item));
-    }
-    n_left
-}
-
-/// A split's rule, ready to apply to rows.
-pub enum Test<'a> {
-    Bins {
-        bins: &'a [u8],
-        right: Box<[bool; 256]>,
-    },
-    /// For inputs without byte bins, and thresholds that fall inside a bin.
-    Values {
-        reader: &'a Reader<'a>,
-        input: usize,
-        rule: Rule,
-    },
-}
-
-impl<'a> Test<'a> {
-    pub fn new(columns: &'a Columns<'a>, input: usize, rule: &Rule) -> Self {
-        let (bins, mut right) = (&columns.bytes[input][..], Box::new([true; 256]));
-        let by_value = || Self::Values { reader: &columns.reader, input, rule: rule.clone() };
-        match (rule, &columns.scales[input]) {
-            _ if bins.is_empty() => return by_value(),
-            (Rule::Groups(groups), _) => {
-                (0..=255).for_each(|bin| right[usize::from(bin)] = groups.contains(bin))
-            }
-            (&Rule::Threshold { threshold, missing_right }, Scale::Cuts(cuts)) => {
-                let below = cuts.partition_point(|&cut| cut < threshold);
-                if *cuts.get(below).unwrap_or(&f64::INFINITY) != threshold {
-                    return by_value();
-                }
-                right[..below + 2].fill(false);
-                right[0] = missing_right;
-            }
-            _ => return by_value(),
-        }
-        Self::Bins { bins, right }
-    }
-
-    fn sides_by_value(reader: &Reader, input: usize, rule: &Rule, rows: &[u32]) -> Vec<bool> {
-        let (mut sides, mut values) = (Vec::with_capacity(rows.len()), [0.0; 256]);
-        for rows in rows.chunks(values.len()) {
-            reader.read(input, rows, &mut values[..rows.len()]);
-            sides.extend(values[..rows.len()].iter().map(|&value| rule.goes_right(value)));
-        }
-        sides
-    }
-
-    fn partition(&self, from: &[u32], to: &mut [u32]) -> usize {
-        match self {
-            Self::Bins { bins, right } => {
-                let (bins, right): (&[u8], &[bool; 256]) = (bins, right);
-                partition(from, to, |row| right[usize::from(bins[row as usize])])
-            }
-            Self::Values { reader, input, rule } => {
-                let mut sides = Self::sides_by_value(reader, *input, rule, from).into_iter();
-                partition(from, to, |_| sides.next() == Some(true))
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn for_each(&self, rows: &[u32], mut visit: impl FnMut(usize, bool)) {
-        match self {
-            Self::Bins { bins, right } => {
-                let (bins, right): (&[u8], &[bool; 256]) = (bins, right);
-                rows.iter()
-                    .for_each(|&row| visit(row as usize, right[usize::from(bins[row as usize])]));
-            }
-            Self::Values { reader, input, rule } => {
-                rows.iter()
-                    .zip(Self::sides_by_value(reader, *input, rule, rows))
-                    .for_each(|(&row, side)| visit(row as usize, side));
-            }
-        }
-    }
-}
-
 /// Rows that need no more parting: they are in `leaf`, or in the next one if a test sends them right.
 pub struct Ending<'a> {
     pub span: Span,
@@ -141,7 +54,13 @@ impl Shard {
     fn part(&mut self, buffer: usize, range: Range<usize>, test: &Test) -> usize {
         let [from, to] =
             self.buffers.get_disjoint_mut([buffer, 1 - buffer]).expect("two different buffers");
-        range.start + test.partition(&from[range.clone()], &mut to[range])
+        range.start
+            + partition_rows(
+                &from[range.clone()],
+                &mut to[range],
+                #[inline(always)]
+                |rows, sides| test.find_sides(rows, sides),
+            )
     }
 
     /// Notes the leaf of some rows, and gives how many went right.
@@ -153,14 +72,25 @@ impl Shard {
         to: [u32; 2],
         leaves: &mut [u32],
     ) -> usize {
-        let (rows, first_row, mut n_right) = (&self.buffers[buffer][range], self.first_row, 0);
-        match test {
-            None => rows.iter().for_each(|&row| leaves[row as usize - first_row] = to[0]),
-            Some(test) => test.for_each(rows, |row, right| {
-                leaves[row - first_row] = to[usize::from(right)];
-                n_right += usize::from(right);
-            }),
-        }
+        let (first_row, mut sides, mut n_right) = (self.first_row, [0; SIDES], 0);
+        vectorized!(for rows in self.buffers[buffer][range].chunks(SIDES) {
+            let sides = &mut sides[..rows.len()];
+            if let Some(test) = test {
+                test.find_sides(rows, sides);
+                n_right += usize::from(sides.iter().map(|&side| u16::from(side)).sum::<u16>());
+            }
+            let found = sides.iter().map(|&side| if side == 0 { to[0] } else { to[1] });
+            match as_range(rows) {
+                Some(rows) => leaves[rows.start - first_row..]
+                    .iter_mut()
+                    .zip(found)
+                    .for_each(|(slot, leaf)| *slot = leaf),
+                None => rows
+                    .iter()
+                    .zip(found)
+                    .for_each(|(&row, leaf)| leaves[row as usize - first_row] = leaf),
+            }
+        });
         n_right
     }
 }
@@ -174,7 +104,9 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new(n_rows: usize, shard_rows: usize) -> Self {
+    pub fn new(n_rows: usize) -> Self {
+        let per_thread = threads::share(n_rows);
+        let shard_rows = per_thread.div_ceil(per_thread.div_ceil(SHARD_ROWS));
         let shard = |first_row| Shard {
             first_row,
             buffers: [0, 1].map(|_| vec![0; shard_rows.min(n_rows - first_row)]),
@@ -192,7 +124,9 @@ impl Rows {
             threads::map(&mut self.shards, |Shard { first_row, buffers: [rows, spare] }| {
                 let in_order = if bag.is_some() { &mut *spare } else { &mut *rows };
                 in_order.iter_mut().zip(*first_row as u32..).for_each(|(slot, row)| *slot = row);
-                bag.map_or(rows.len(), |bag| partition(spare, rows, |row| !bag[row as usize]))
+                bag.map_or(rows.len(), |bag| {
+                    partition_rows(spare, rows, each_row(move |row| !bag[row]))
+                })
             });
         Span {
             buffer: 1,
@@ -282,12 +216,12 @@ impl Rows {
             let mut pending = vec![(tree.root(), span.buffer, range.clone())];
             while let Some((node, buffer, range)) = pending.pop() {
                 match node {
-                    Node::Leaf(leaf) => drop(shard.end(buffer, range, None, [leaf; 2], leaves)),
+                    Node::Leaf(leaf) => _ = shard.end(buffer, range, None, [leaf; 2], leaves),
                     Node::Split(_) if range.is_empty() => {}
                     Node::Split(at) => {
                         match (&tests[at as usize], tree.splits[at as usize].children) {
                             (test, [Node::Leaf(left), Node::Leaf(right)]) => {
-                                drop(shard.end(buffer, range, Some(test), [left, right], leaves))
+                                _ = shard.end(buffer, range, Some(test), [left, right], leaves)
                             }
                             (test, [left, right]) => {
                                 let middle = shard.part(buffer, range.clone(), test);

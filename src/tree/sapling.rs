@@ -1,7 +1,8 @@
 //! A tree while it grows.
 
 use super::Bud;
-use super::rows::{Ending, Span, Test};
+use super::rows::{Ending, Span};
+use super::rule::Test;
 use super::split::Choice;
 use super::stats::Sums;
 use crate::model::{ByteSet, Node, Rule, Split, Tree};

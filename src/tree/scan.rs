@@ -1,10 +1,10 @@
 //! The search along a histogram's bins, four inputs at a time.
 
-use super::criterion::{Formula, Judge, Shape, Terms, Trial};
+use super::criterion::{Bar, Formula, Judge, Shape, Terms, Trial};
 use super::histogram::BlockView;
 use super::stats::Form;
 use crate::binning::LANES;
-use crate::math::{ROUNDER, power_of_two};
+use crate::math::{ROUNDER, at_least, power_of_two};
 use crate::simd::inlined;
 use fearless_simd::{f64x4, i64x4, prelude::*, u64x4};
 
@@ -26,32 +26,50 @@ pub struct Sweep<'a> {
 }
 
 /// The best score in each lane, and where it is. Ties go to missing on the right, then the lowest bin.
-pub struct BestCuts<'a>(pub Sweep<'a>);
+/// A lane that reaches neither `to_beat`, nor another lane's score, nor the unsplit node's, may be left out.
+pub struct BestCuts<'a> {
+    pub sweep: Sweep<'a>,
+    pub to_beat: f64,
+}
 
 impl Trial for BestCuts<'_> {
     type Verdict = [(f64, Position); LANES];
 
     #[inline(always)]
     fn run<S: Simd, F: Formula, H: Shape>(self, mut judge: Judge<S, F, H>) -> Self::Verdict {
-        let (sweep, simd) = (self.0, judge.simd);
-        let mut found = [(f64::NEG_INFINITY, Position::default()); LANES];
+        let (sweep, simd, mut to_beat) =
+            (self.sweep, judge.simd, self.to_beat.max(judge.whole_score()));
+        let (mut found, mut buffer) = ([(f64::NEG_INFINITY, Position::default()); LANES], [0; 256]);
         for half in (0..2).filter(|half| sweep.enabled[4 * half..][..4].contains(&true)) {
-            let has_missing =
-                (0..4).any(|lane| sweep.view.is_occupied(&sweep.terms.stats, 4 * half + lane, 0));
+            let bins = sweep.bins_to_try(simd, half, &mut buffer);
+            let has_missing = sweep.is_occupied(simd, half, 0);
             for missing_left in [false, true].into_iter().take(1 + usize::from(has_missing)) {
-                let (mut best, mut best_bin) =
-                    (f64x4::splat(simd, f64::NEG_INFINITY), i64x4::splat(simd, 0));
-                let mut bin = best_bin;
+                // Nothing beats infinity, which keeps a lane that is not searched from finding anything.
+                let start = std::array::from_fn(|lane| {
+                    if sweep.enabled[4 * half + lane] { f64::NEG_INFINITY } else { f64::INFINITY }
+                });
+                let (mut best, mut best_bin, mut bar) = (
+                    f64x4::load_array(simd, start),
+                    i64x4::splat(simd, 0),
+                    Bar::below(simd, to_beat),
+                );
                 sweep.run(
                     &mut judge,
-                    half,
-                    missing_left,
-                    true,
+                    Pass { half, bins, missing_left, skip_mirror: true },
                     #[inline(always)]
-                    |_, score| {
-                        bin += 1;
-                        best_bin = score.simd_gt(best).select(bin, best_bin);
-                        best = score.max(best);
+                    |judge, bin, left| {
+                        if let Some(score) = judge.score_over(left, bar) {
+                            let is_better = score.simd_gt(best);
+                            (best, best_bin) = (
+                                score.max(best),
+                                is_better.select(i64x4::splat(simd, bin as i64), best_bin),
+                            );
+                            to_beat = at_least(
+                                is_better.select(score, f64x4::splat(simd, to_beat)).reduce_max(),
+                                to_beat,
+                            );
+                            bar = Bar::below(simd, to_beat);
+                        }
                     },
                 );
                 for (lane, found) in found[4 * half..][..4].iter_mut().enumerate() {
@@ -88,15 +106,19 @@ impl Trial for AddGains<'_> {
             for (side, gains) in
                 self.table.iter_mut().enumerate().take(1 + usize::from(self.with_missing))
             {
+                let pass = Pass {
+                    half,
+                    bins: &VALUE_BINS[..self.sweep.n_bins - 1],
+                    missing_left: side == 1,
+                    skip_mirror: false,
+                };
                 self.sweep.run(
                     &mut judge,
-                    half,
-                    side == 1,
-                    false,
+                    pass,
                     #[inline(always)]
-                    |bin, score| {
+                    |judge, bin, left| {
                         let gains = &mut gains[bin].as_chunks_mut::<4>().0[half];
-                        (f64x4::load_array(simd, *gains) + (score - whole).max(0.0))
+                        (f64x4::load_array(simd, *gains) + (judge.score(left) - whole).max(0.0))
                             .store_array(gains);
                     },
                 );
@@ -105,30 +127,87 @@ impl Trial for AddGains<'_> {
     }
 }
 
+/// Every bin that can hold values, less one, so that each fits a byte.
+static VALUE_BINS: [u8; 256] = {
+    let (mut bins, mut at) = ([0; 256], 0);
+    while at < 256 {
+        bins[at] = at as u8;
+        at += 1;
+    }
+    bins
+};
+
+/// One run along some bins of half of the lanes.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    half: usize,
+    /// Each less one.
+    bins: &'a [u8],
+    missing_left: bool,
+    /// Whether to leave out sending missing values left alone, which is tried the other way round.
+    skip_mirror: bool,
+}
+
 impl Sweep<'_> {
-    /// Visits the scores of cutting after each bin, in one half of the lanes.
-    /// With `skip_mirror`, missing values are not sent left alone: that split is tried the other way round.
+    #[inline(always)]
+    fn cell<S: Simd>(&self, simd: S, plane: usize, half: usize, bin: usize) -> i64x4<S> {
+        i64x4::load_array(simd, self.view.plane(plane)[bin].as_chunks().0[half % 2])
+    }
+
+    #[inline(always)]
+    fn is_occupied<S: Simd>(&self, simd: S, half: usize, bin: usize) -> bool {
+        let mut bits = self.cell(simd, 0, half, bin);
+        for plane in 1..self.terms.stats.n_planes() {
+            bits |= self.cell(simd, plane, half, bin);
+        }
+        bits.simd_eq(0).any_false()
+    }
+
+    /// All bins or, in a node so small that most are empty, the others.
+    #[inline(always)]
+    fn bins_to_try<'a, S: Simd>(
+        &self,
+        simd: S,
+        half: usize,
+        buffer: &'a mut [u8; 256],
+    ) -> &'a [u8] {
+        let (all, mut count) = (&VALUE_BINS[..self.n_bins - 1], 0);
+        if 4 * self.terms.n_rows > self.n_bins {
+            return all;
+        }
+        let is_packed = self.terms.stats.n_planes() == 1;
+        for (&bin, cell) in all.iter().zip(&self.view.plane(0)[1..]) {
+            buffer[count % 256] = bin;
+            let [a, b, c, d] = cell.as_chunks().0[half % 2];
+            count += usize::from(if is_packed {
+                a | b | c | d != 0
+            } else {
+                self.is_occupied(simd, half, usize::from(bin) + 1)
+            });
+        }
+        &buffer[..count]
+    }
+
+    /// Visits each bin with the sums that cutting after it sends left.
     #[inline(always)]
     fn run<S: Simd, F: Formula, H: Shape>(
         &self,
         judge: &mut Judge<S, F, H>,
-        half: usize,
-        missing_left: bool,
-        skip_mirror: bool,
-        visit: impl FnMut(usize, f64x4<S>),
+        pass: Pass,
+        visit: impl FnMut(&mut Judge<S, F, H>, usize, &[f64x4<S>]),
     ) {
         let simd = judge.simd;
-        judge.direction = f64x4::from_slice(simd, &self.directions[4 * half..][..4]);
+        judge.direction = f64x4::from_slice(simd, &self.directions[4 * pass.half..][..4]);
         if let Form::Packed { packing, .. } = self.terms.stats.form {
             // Setting the top bit makes the gradient unsigned. Under the exponent of 2^52, any field is then a float.
-            let shifts = [packing.gradient_shift(), packing.count_bits];
-            let [gradient_shift, hessian_shift] = shifts.map(
-                #[inline(always)]
-                |shift| u64x4::splat(simd, shift.into()),
+            let (gradient_shift, hessian_shift) = (
+                u64x4::splat(simd, packing.gradient_shift().into()),
+                u64x4::splat(simd, packing.count_bits.into()),
             );
-            let [hessian_mask, count_mask] =
-                [packing.hessian_bits, packing.count_bits].map(|bits| (1u64 << bits) - 1);
-            let (unit, bias) = (power_of_two(52), power_of_two(63 - i64::from(shifts[0])));
+            let (hessian_mask, count_mask) =
+                ((1u64 << packing.hessian_bits) - 1, (1u64 << packing.count_bits) - 1);
+            let (unit, bias) =
+                (power_of_two(52), power_of_two(63 - i64::from(packing.gradient_shift())));
             let decode = inlined(
                 #[inline(always)]
                 |running: &[u64x4<S>], left: &mut [f64x4<S>]| {
@@ -144,13 +223,7 @@ impl Sweep<'_> {
                     }
                 },
             );
-            self.accumulate(
-                judge,
-                (half, missing_left, skip_mirror),
-                [u64x4::splat(simd, 1 << 63)],
-                decode,
-                visit,
-            );
+            self.accumulate(judge, pass, [u64x4::splat(simd, 1 << 63)], decode, visit);
         } else {
             let decode = inlined(
                 #[inline(always)]
@@ -161,7 +234,7 @@ impl Sweep<'_> {
                 },
             );
             let start = judge.shape.filled(u64x4::splat(simd, ROUNDER.to_bits()));
-            self.accumulate(judge, (half, missing_left, skip_mirror), start, decode, visit);
+            self.accumulate(judge, pass, start, decode, visit);
         }
     }
 
@@ -169,10 +242,10 @@ impl Sweep<'_> {
     fn accumulate<S: Simd, F: Formula, H: Shape>(
         &self,
         judge: &mut Judge<S, F, H>,
-        (half, missing_left, skip_mirror): (usize, bool, bool),
+        pass: Pass,
         mut running: impl AsMut<[u64x4<S>]>,
         decode: impl Fn(&[u64x4<S>], &mut [f64x4<S>]),
-        mut visit: impl FnMut(usize, f64x4<S>),
+        mut visit: impl FnMut(&mut Judge<S, F, H>, usize, &[f64x4<S>]),
     ) {
         let (simd, running) = (judge.simd, running.as_mut());
         let mut left = judge.shape.filled(f64x4::splat(simd, 0.0));
@@ -180,24 +253,20 @@ impl Sweep<'_> {
             #[inline(always)]
             |bin: usize, left: &mut [f64x4<S>]| {
                 for (plane, running) in running.iter_mut().enumerate() {
-                    *running += i64x4::load_array(
-                        simd,
-                        self.view.plane(plane)[bin].as_chunks::<4>().0[half % 2],
-                    )
-                    .bitcast::<u64x4<S>>();
+                    *running += self.cell(simd, plane, pass.half, bin).bitcast::<u64x4<S>>();
                 }
                 decode(running, left);
             },
         );
-        if missing_left {
+        if pass.missing_left {
             take_in(0, left.as_mut());
         }
         let weight_to_pass =
-            if skip_mirror { judge.weight(left.as_ref()) } else { f64x4::splat(simd, 0.0) };
+            if pass.skip_mirror { judge.weight(left.as_ref()) } else { f64x4::splat(simd, 0.0) };
         judge.min_left_weight = (weight_to_pass + 1.0).max(self.terms.min_weight);
-        for bin in 1..self.n_bins.min(257) {
+        for bin in pass.bins.iter().map(|&bin| usize::from(bin) + 1) {
             take_in(bin, left.as_mut());
-            visit(bin, judge.score(left.as_ref()));
+            visit(judge, bin, left.as_ref());
         }
     }
 }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 /// Histograms are kept for subtraction only while those of all waiting nodes fit in this many bytes.
 pub const HISTOGRAM_BUDGET: usize = 1 << 30;
 /// A thread is worth waking for this many updates, or bins to scan.
-const PARALLEL_WORK: usize = 1 << 15;
+const PARALLEL_WORK: usize = 1 << 13;
 
 /// A root, or two siblings, and whatever histograms of all their rows there are.
 pub struct Family {
@@ -38,6 +38,7 @@ impl<'a> Grower<'a> {
             stats: job.stats,
             criterion: job.criterion,
             total: &bud.sums,
+            n_rows: bud.rows.len(),
             bounds: bud.bounds,
             min_weight,
             min_count,
@@ -93,7 +94,7 @@ impl<'a> Grower<'a> {
         let n_rows: usize = families.iter().map(rows_to_add).sum();
         let work = (n_rows + 512 * families.len()) * self.usable_columns.len();
         // A task that would hold up the others builds its histogram on several threads.
-        let many_rows = (n_rows * n_panels / (3 * threads::count())).max(2048);
+        let task_rows = (n_rows * n_panels / (2 * threads::count() + 1)).max(1024);
 
         let parents: Vec<_> =
             families.iter_mut().map(|family| std::mem::take(&mut family.histograms)).collect();
@@ -112,7 +113,7 @@ impl<'a> Grower<'a> {
             match unit.checked_sub(n_panels) {
                 Some(strip) => self.search_strip(job, buds, candidates, strip),
                 None => {
-                    let histograms = self.histograms(job, buds, unit, parent, many_rows);
+                    let histograms = self.histograms(job, buds, unit, parent, task_rows);
                     self.search_panel(job, buds, candidates, unit, histograms, may_keep)
                 }
             }
@@ -141,7 +142,7 @@ impl<'a> Grower<'a> {
         buds: &[Bud],
         panel: usize,
         whole: Option<Histogram>,
-        many_rows: usize,
+        task_rows: usize,
     ) -> [Option<Histogram>; 2] {
         let panel = &self.bins.panels[panel];
         let build = |bud: &Bud| {
@@ -149,7 +150,7 @@ impl<'a> Grower<'a> {
                 panel,
                 &job.stats,
                 &self.rows.parts(&bud.rows),
-                bud.rows.len() >= many_rows,
+                bud.rows.len() / task_rows,
             )
         };
         let larger = usize::from(buds.len() == 2 && buds[1].rows.len() > buds[0].rows.len());

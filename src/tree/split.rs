@@ -226,7 +226,9 @@ pub fn best_in_panel(
     let (mut best, mut winner) = ((f64::NEG_INFINITY, 0), None);
     for block in 0..panel.block_bins.len() {
         let lanes = Lanes::new(panel, block, scales, candidates, terms, histogram);
-        let cuts = lanes.with_sweep(pool, terms, histogram, |sweep| terms.try_out(BestCuts(sweep)));
+        let cuts = lanes.with_sweep(pool, terms, histogram, |sweep| {
+            terms.try_out(BestCuts { sweep, to_beat: best.0 })
+        });
         let mut best_lane = None;
         for (lane, &input) in lanes.inputs.iter().enumerate() {
             if beats((cuts[lane].0, input), best) {

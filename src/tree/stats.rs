@@ -41,16 +41,11 @@ impl Packing {
         ]
     }
 
-    /// Whether any of these words can be added up without one field spilling into the next.
-    #[inline(always)]
-    pub fn holds(self, words: &[i64]) -> bool {
-        let (mut gradients, mut hessians) = (0i64, 0i64);
-        for &word in words {
-            let [gradient, hessian, _] = self.unpack(word);
-            gradients += gradient.abs();
-            hessians += hessian;
-        }
-        gradients >> (63 - self.gradient_shift()) == 0 && hessians >> self.hessian_bits == 0
+    /// Whether a gradient, a hessian and a count of these sizes fit their fields.
+    pub fn holds(self, [gradient, hessian, count]: [i64; 3]) -> bool {
+        gradient >> (63 - self.gradient_shift()) == 0
+            && hessian >> self.hessian_bits == 0
+            && count >> self.count_bits == 0
     }
 }
 
@@ -59,7 +54,8 @@ pub enum Form<'a> {
     /// One word for each row, and the sum of all of them still fits a word.
     Packed { words: &'a [i64], packing: Packing },
     /// One word for each row, but only runs of rows can be summed in that form.
-    Runs { words: &'a [i64], packing: Packing },
+    /// No row's fields are larger than `largest`.
+    Runs { words: &'a [i64], packing: Packing, largest: [i64; 3] },
     /// Gradients and hessians too wide to share a word.
     Wide { gradients: &'a [i64], hessians: &'a [i64] },
     /// Each row adds its weight to the sum of its class.
@@ -98,7 +94,7 @@ impl Stats<'_> {
     #[inline(always)]
     pub fn add_row(&self, row: usize, sums: &mut [i64]) {
         let pair = match self.form {
-            Form::Packed { words, packing } | Form::Runs { words, packing } => {
+            Form::Packed { words, packing } | Form::Runs { words, packing, .. } => {
                 let [gradient, hessian, _] = packing.unpack(words[row]);
                 [gradient, hessian]
             }
