@@ -6,10 +6,13 @@ from functools import partial
 import bonsai
 import catboost
 import lightgbm
+import numpy as np
 import xgboost
 from daal4py.sklearn.ensemble import GBTDAALClassifier, GBTDAALRegressor
 from hessboost.sklearn import HessboostClassifier, HessboostRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+import rboost
 
 RATE, MIN_LEAF, L2, BINS = 0.1, 5, 1.0, 255
 
@@ -22,15 +25,13 @@ class Job:
     trees: int = 100
     depth: int | None = 6
     leaves: int | None = None
-    threads: int = 2
+    threads: int | None = 2
 
     def pick(self, classifier, regressor):
         return regressor if self.task == "regression" else classifier
 
 
 def ours(job):
-    import rboost
-
     return job.pick(rboost.GradientBoostingClassifier, rboost.GradientBoostingRegressor)(
         n_estimators=job.trees,
         learning_rate=RATE,
@@ -107,8 +108,6 @@ def _catboost(job):
 
 
 def _onedal(job):
-    if job.leaves:
-        return None
     return job.pick(GBTDAALClassifier, GBTDAALRegressor)(
         max_iterations=job.trees,
         shrinkage=RATE,
@@ -145,7 +144,9 @@ MAKERS = {
 }
 
 
-def peers(job):
-    """Every peer that can grow this kind of tree, by name."""
+def peers(job, work):
+    """Every peer that can do this job, by name."""
     made = {name: make(job) for name, make in MAKERS.items()}
-    return {name: model for name, model in made.items() if model is not None}
+    if job.leaves or np.isnan(work.X).any():
+        del made["oneDAL"]
+    return made

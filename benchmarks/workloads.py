@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,9 @@ class Workload:
     y: np.ndarray
     X_test: np.ndarray
     y_test: np.ndarray
+
+    def error(self, model):
+        return np.mean(np.ravel(model.predict(self.X_test)) != self.y_test)
 
     def loss(self, model):
         """RMSE or log loss on the test rows."""
@@ -111,4 +115,4 @@ def catalogue(options, tasks=("binary", "regression", "multiclass")):
             found[name] = partial(real, options.data, name)
     if options.fashion and "multiclass" in tasks:
         found["Fashion-MNIST"] = partial(fashion_mnist, options.fashion)
-    return found
+    return {name: load for name, load in found.items() if re.search(options.only, name)}

@@ -39,6 +39,8 @@ struct Shared<'a> {
     bag: Option<Vec<bool>>,
     /// Whether the scores start at zero, and so may be far from all targets.
     from_zero: bool,
+    /// 0 unless each class has an output.
+    n_classes: f64,
 }
 
 struct Worker<'a> {
@@ -137,7 +139,9 @@ impl<'a> Gradient<'a> {
         );
         let scores = Scores::new(&base, Combine::Sum, sample.len(), sample.offset.as_deref());
         let train_loss = loss.evaluate(&scores)?;
-        let shared = Shared { plan, bins, loss, bag: None, from_zero };
+        let n_classes =
+            if matches!(loss.link(), Link::Softmax(_)) { base.len() as f64 } else { 0.0 };
+        let shared = Shared { plan, bins, loss, bag: None, from_zero, n_classes };
         Ok(Self {
             main: shared.worker(),
             shared,
@@ -253,11 +257,12 @@ impl<'a> Shared<'a> {
         } else {
             MAX_LOG_STEP
         };
+        // All classes step at once, each as if the others stood still. Friedman's factor allows for that.
+        let rate = plan.learning_rate
+            * if self.n_classes > 2.0 { 1.0 - 1.0 / self.n_classes } else { 1.0 };
         tree.values = steps
             .iter()
-            .map(|step| {
-                (plan.learning_rate * (step - shift.unwrap_or(0.0))).clamp(-max_step, max_step)
-            })
+            .map(|step| (rate * (step - shift.unwrap_or(0.0))).clamp(-max_step, max_step))
             .collect();
         tree.first_output = output as u32;
         plan.limits.constraints.enforce(&self.bins.columns.reader.inputs, &mut tree);

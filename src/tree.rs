@@ -8,6 +8,7 @@ mod constraints;
 mod criterion;
 mod histogram;
 mod kernel;
+mod list_scan;
 mod lists;
 mod partition;
 mod quantize;
@@ -167,7 +168,7 @@ impl<'a> Grower<'a> {
     fn root(&mut self, job: &Job, rows: Span) -> Family {
         let bounds =
             (!self.limits.constraints.monotone.is_empty()).then_some(constraints::UNBOUNDED);
-        let entries = self.lists.root(job.bag);
+        let entries = self.lists.root(&job.stats, job.bag);
         let mut root = Bud {
             place: None,
             depth: 0,
@@ -244,9 +245,7 @@ impl<'a> Grower<'a> {
             if self.bins.strips.is_empty() { &[][..] } else { self.rows.mark_sides(&rows) };
         let entries = self
             .lists
-            .split(&parents.iter().map(|parent| &parent.0.entries).collect::<Vec<_>>(), |row| {
-                goes_right[row] == 1
-            });
+            .split(&parents.iter().map(|parent| &parent.0.entries).collect::<Vec<_>>(), goes_right);
         let families = parents.into_iter().zip(rows).zip(entries);
         families
             .map(|(((parent, input, sides), rows), entries)| {

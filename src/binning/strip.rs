@@ -10,7 +10,7 @@ use crate::threads;
 const STRIP_ENTRIES: usize = 1 << 16;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Entry {
     /// The bin, counted on from the input's first key.
     pub key: u32,
@@ -58,9 +58,14 @@ impl Strip {
             *scale = Scale::Exact(distinct);
         }
         let zero_key = has_absent.then(|| scale.bin(0.0) as u32);
-        let entries = sorted
-            .into_iter()
-            .map(|(order, row)| Entry { key: scale.bin(from_order_key(order)) as u32, row });
+        let (Scale::Cuts(bounds) | Scale::Exact(bounds)) = &*scale else {
+            unreachable!("only numbers are listed")
+        };
+        let mut below = 0;
+        let entries = sorted.into_iter().map(|(order, row)| {
+            below += bounds[below..].iter().take_while(|&&bound| order_key(bound) < order).count();
+            Entry { key: below as u32 + u32::from(order != 0), row }
+        });
         Self {
             listings: vec![Listing { input, keys: 0..scale.n_bins() as u32, absent_key: zero_key }],
             entries: entries.filter(|entry| Some(entry.key) != zero_key).collect(),

@@ -1,6 +1,6 @@
 //! Rows of features, borrowed from a matrix, a sparse matrix or separate columns.
 
-use super::{Indices, Label, Number, Strided, Values};
+use super::{Indices, Label, Number, Rows, Strided, Values};
 use crate::error::{Result, ensure};
 
 /// What the numbers in a column stand for.
@@ -142,6 +142,20 @@ impl<'a> Table<'a> {
             Layout::Sparse { values, .. } => values.len,
             _ => self.n_rows.saturating_mul(self.n_columns),
         }
+    }
+
+    /// Reads the start of a row, if this is a matrix without names.
+    pub(crate) fn read_row(&self, row: usize, out: &mut [f64]) -> bool {
+        let (&Layout::Matrix { first_column, column_stride }, None) = (&self.layout, &self.names)
+        else {
+            return false;
+        };
+        let row = Strided {
+            stride: column_stride,
+            ..first_column.shifted(first_column.stride * row as isize, self.n_columns)
+        };
+        Values::Dense(row).read(Rows::Range(0..out.len()), out);
+        true
     }
 
     pub(crate) fn names(&self) -> Option<&[String]> {

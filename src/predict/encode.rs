@@ -22,9 +22,19 @@ pub struct Bytes(pub [[i8; WIDTH]; TILE / WIDTH]);
 pub struct Question {
     pub slot: u32,
     /// Greater bytes go right. They are signed, since that is what CPUs compare.
-    above: i8,
+    pub above: i8,
     /// The number of the set that goes right instead, plus one.
     set: u32,
+}
+
+impl Question {
+    /// Sends every row left.
+    pub const NEVER: Self = Self { slot: 0, above: i8::MAX, set: 0 };
+
+    /// The greatest byte that goes left, unless the question is about a set.
+    pub fn threshold(self) -> Option<i8> {
+        (self.set == 0).then_some(self.above)
+    }
 }
 
 /// One ladder of an input, or its groups, and the slots that it fills.
@@ -170,11 +180,14 @@ impl Encoder {
         n_vectors: usize,
         mut visit: impl FnMut(usize, mask8x64<S>),
     ) {
-        let vectors = slots[question.slot as usize].0[..n_vectors].iter().enumerate();
+        // A fixed count with a test inside unrolls, which keeps the visitor's vectors in registers.
+        let vectors = slots[question.slot as usize].0.iter().enumerate();
         let Some(set) = question.set.checked_sub(1) else {
             let above = i8x64::splat(simd, question.above);
             for (at, bytes) in vectors {
-                visit(at, i8x64::load_array_ref(simd, bytes).simd_gt(above));
+                if at < n_vectors {
+                    visit(at, i8x64::load_array_ref(simd, bytes).simd_gt(above));
+                }
             }
             return;
         };

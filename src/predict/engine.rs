@@ -3,7 +3,7 @@
 use super::encode::TILE;
 use super::tiles::Tiler;
 use super::walk::Walker;
-use crate::data::Source;
+use crate::data::{Rows, Source};
 use crate::error::Result;
 use crate::math::{exponent, power_of_two};
 use crate::model::{Input, Tree};
@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 /// Up to this many rows are walked one by one.
-const FEW_ROWS: usize = 8;
+pub const FEW_ROWS: usize = 16;
 /// Threads are woken for this many row and tree pairs.
 const PARALLEL_WORK: usize = 1 << 16;
 /// The caller is asked about interrupts after this many on each thread.
@@ -68,6 +68,10 @@ impl Engine {
         self
     }
 
+    pub fn walker(&self) -> &Walker {
+        self.walker.get_or_init(|| Walker::new(&self.trees))
+    }
+
     /// Hands runs of rows' sums, row after row, to `finish`, which writes `width` results for each row.
     pub fn run<T: Send + Default + Clone>(
         &self,
@@ -111,10 +115,14 @@ impl Engine {
         let (n_outputs, width) = (self.base.len(), results.len() / rows.len());
         let mut sums = self.base.repeat(rows.len().min(TILE));
         if rows.len() <= FEW_ROWS {
-            let walker = self.walker.get_or_init(|| Walker::new(&self.trees));
-            rows.clone()
-                .zip(sums.chunks_mut(n_outputs))
-                .for_each(|(row, sums)| walker.add_row(inputs, sources, row, sums));
+            for (row, sums) in rows.clone().zip(sums.chunks_mut(n_outputs)) {
+                let value_of = |input: usize| {
+                    let mut value = [0.0];
+                    inputs[input].read(sources, Rows::Range(row..row + 1), &mut value);
+                    value[0]
+                };
+                self.walker().add_row(value_of, sums);
+            }
             return finish(rows, &mut sums, results);
         }
         let tiler = self.tiler.get_or_init(|| Tiler::new(&self.trees, self.is_exact));

@@ -1,7 +1,9 @@
 //! Serving: an immutable model that any number of threads can share.
 
+mod descent;
 mod encode;
 mod engine;
+mod pieces;
 mod program;
 mod scores;
 mod stages;
@@ -11,12 +13,12 @@ mod walk;
 pub(crate) use scores::{Scores, add_values};
 pub use stages::Stages;
 
-use crate::data::Table;
+use crate::data::{Kind, Table};
 use crate::error::{Result, ensure};
 use crate::math::argmax;
-use crate::model::{Combine, Ensemble, Tree};
+use crate::model::{Combine, Ensemble, Input, Tree};
 use crate::simd::vectorized;
-use engine::{Engine, Poll};
+use engine::{Engine, FEW_ROWS, Poll};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -47,6 +49,8 @@ pub struct PredictOptions<'a> {
 /// A fitted model, ready to predict.
 pub struct Model {
     ensemble: Ensemble,
+    /// Whether its inputs are just its columns, all numbers.
+    takes_plain_rows: bool,
     engine: OnceLock<Engine>,
 }
 
@@ -54,7 +58,12 @@ impl Model {
     /// Checks an ensemble and wraps it for serving.
     pub fn new(ensemble: Ensemble) -> Result<Self> {
         ensemble.check()?;
-        Ok(Self { ensemble, engine: OnceLock::new() })
+        let is_plain = |(column, input): (usize, &Input)| {
+            input.column as usize == column && ensemble.schema.features[column].kind == Kind::Number
+        };
+        let takes_plain_rows = ensemble.inputs.len() == ensemble.schema.features.len()
+            && ensemble.inputs.iter().enumerate().all(is_plain);
+        Ok(Self { ensemble, takes_plain_rows, engine: OnceLock::new() })
     }
 
     /// Reads what [`Ensemble::to_bytes`] wrote. Damaged bytes give an error.
@@ -76,7 +85,7 @@ impl Model {
     pub fn annotated(&self, annotations: String) -> Self {
         let mut ensemble = self.ensemble.clone();
         ensemble.record.annotations = annotations;
-        Self { ensemble, engine: OnceLock::new() }
+        Self { ensemble, takes_plain_rows: self.takes_plain_rows, engine: OnceLock::new() }
     }
 
     /// How many numbers each row gets.
@@ -103,7 +112,7 @@ impl Model {
         let (ensemble, n_rows) = (&self.ensemble, table.n_rows());
         self.check_request(n_rows, output, options.offset)?;
         let is_median = ensemble.combine == Combine::Median && ensemble.n_rounds() > 0;
-        self.run(self.engine(), table, self.width(output), options, |rows, sums, results| {
+        let finish = |rows: Range<usize>, sums: &mut [f64], results: &mut [f64]| {
             let scores = if is_median { self.medians(sums) } else { sums };
             self.finish(
                 output,
@@ -112,7 +121,27 @@ impl Model {
                 scores,
                 results,
             );
-        })
+        };
+        let engine = self.engine();
+        // For a few plain rows, matching columns to the schema would take longer than the trees do.
+        if self.takes_plain_rows
+            && n_rows <= FEW_ROWS
+            && table.n_columns() == ensemble.inputs.len()
+            && table.read_row(0, &mut [])
+        {
+            let (mut sums, mut results, mut values) = (
+                engine.base.repeat(n_rows),
+                vec![0.0; n_rows * self.width(output)],
+                vec![0.0; table.n_columns()],
+            );
+            for (row, sums) in sums.chunks_mut(engine.base.len()).enumerate() {
+                table.read_row(row, &mut values);
+                engine.walker().add_row(|input| values[input], sums);
+            }
+            finish(0..n_rows, &mut sums, &mut results);
+            return Ok(results);
+        }
+        self.run(engine, table, self.width(output), options, finish)
     }
 
     /// Each row's leaf in each of some trees, row after row.

@@ -1,36 +1,32 @@
 //! One tree, compiled to find the leaves of a tile of rows in the way that suits its shape.
 
-use super::encode::{Bytes, Encoder, Question, TILE};
+use super::encode::{Bytes, Encoder, Question, TILE, WIDTH};
 use crate::model::{Node, Tree};
-use fearless_simd::{Select as _, i8x64, prelude::*};
+use crate::simd::inlined;
+use fearless_simd::{i8x64, prelude::*};
 use std::collections::BinaryHeap;
 
-/// Trees with up to this many splits put every question to every row.
-const MOST_SELECTS: usize = 191;
-/// Larger ones do so for this many of their busiest splits, and walk the rest.
+/// Trees with up to this many splits put every question to every row. With padding, their ends still fit a byte.
+pub const MOST_SELECTS: usize = 189;
+/// Larger ones do so for this many of their splits, and walk the rest.
 const TOP_SELECTS: usize = 127;
 /// A byte has room for the answers to this many questions.
 const MOST_BITS: usize = 8;
-/// The register that stays zero: the position of a leaf within itself.
-const LEAF: u8 = 0;
-pub const N_REGISTERS: usize = 256;
 
-/// Works out each row's position among the leaves below a split from that below each child.
-pub struct Select {
+/// Rows that have come as far as the end `from` move on to `to` if they answer right.
+/// Ends are numbered from left to right, and a split is asked before those below it.
+pub struct Jump {
     question: Question,
-    left: u8,
-    right: u8,
-    out: u8,
-    n_left_leaves: u8,
+    from: i8,
+    to: i8,
 }
 
-/// A split that is walked. Children with the top bit set are leaves.
-pub struct Fork {
-    question: Question,
-    children: [u32; 2],
+/// Three full levels of thresholds at the bottom of a tree, root first, which are asked in one go.
+pub struct Twig {
+    slots: [u32; 7],
+    above: [i8; 7],
+    from: i8,
 }
-
-const IS_LEAF: u32 = 1 << 31;
 
 /// How to give each row a byte that tells where in a tree it ends.
 pub enum Program {
@@ -38,13 +34,7 @@ pub enum Program {
     Slot(u32),
     /// A bit for each question, for symmetric trees and others that ask the same few again and again.
     Bits(Vec<Question>),
-    Selects(Vec<Select>),
-}
-
-/// The rest of a deep tree: where each byte leads, and the splits from there on.
-pub struct Descent {
-    starts: Vec<u32>,
-    forks: Vec<Fork>,
+    Splits(Vec<Jump>, Vec<Twig>),
 }
 
 /// The node that a program's every byte stands for, and the program.
@@ -77,53 +67,115 @@ pub fn compile(tree: &Tree, questions: &[Question]) -> (Program, Vec<Node>) {
 fn compile_selects(tree: &Tree, questions: &[Question]) -> (Program, Vec<Node>) {
     let mut is_selected = vec![questions.len() <= MOST_SELECTS; questions.len()];
     if questions.len() > MOST_SELECTS {
-        let (covers, mut busiest) = (tree.side_covers(), BinaryHeap::from([(0, 0)]));
+        // Taking the splits with the most levels below them leaves the shortest walks.
+        let heights = tree.fold_up(|_| 0, |[left, right]| 1 + left.max(right));
+        let (covers, mut tallest) = (tree.side_covers(), BinaryHeap::from([(0, 0, 0)]));
         for _ in 0..TOP_SELECTS {
-            let Some((_, at)) = busiest.pop() else { break };
+            let Some((_, _, at)) = tallest.pop() else { break };
             is_selected[at] = true;
-            for (child, cover) in tree.splits[at].children.into_iter().zip(covers[at]) {
+            for (side, child) in tree.splits[at].children.into_iter().enumerate() {
                 if let Node::Split(child) = child {
-                    busiest.push((cover.to_bits(), child as usize));
+                    tallest.push((heights[at][side], covers[at][side].to_bits(), child as usize));
                 }
             }
         }
     }
-    /// Gives the register with the result. Those below `free` are in use.
-    fn emit(
-        node: Node,
-        free: u8,
-        known: (&Tree, &[Question], &[bool]),
-        selects: &mut Vec<Select>,
-        ends: &mut Vec<Node>,
-    ) -> u8 {
-        let (tree, questions, is_selected) = known;
-        match node {
-            Node::Split(at) if is_selected[at as usize] => {
-                let ([left, right], first_end) = (tree.splits[at as usize].children, ends.len());
-                let left = emit(left, free, known, selects, ends);
-                let n_left_leaves = (ends.len() - first_end) as u8;
-                let right = emit(right, free + u8::from(left != LEAF), known, selects, ends);
-                selects.push(Select {
-                    question: questions[at as usize],
-                    left,
-                    right,
-                    out: free,
-                    n_left_leaves,
-                });
-                free
-            }
-            _ => {
-                ends.push(node);
-                LEAF
-            }
+    let mut compiler = Compiler {
+        tree,
+        questions,
+        is_selected,
+        jumps: Vec::new(),
+        twigs: Vec::new(),
+        ends: Vec::new(),
+    };
+    compiler.emit(tree.root());
+    (Program::Splits(compiler.jumps, compiler.twigs), compiler.ends)
+}
+
+struct Compiler<'a> {
+    tree: &'a Tree,
+    questions: &'a [Question],
+    is_selected: Vec<bool>,
+    jumps: Vec<Jump>,
+    twigs: Vec<Twig>,
+    ends: Vec<Node>,
+}
+
+impl Compiler<'_> {
+    fn selected(&self, node: Node) -> Option<(Question, [Node; 2])> {
+        let Node::Split(at) = node else { return None };
+        self.is_selected[at as usize]
+            .then(|| (self.questions[at as usize], self.tree.splits[at as usize].children))
+    }
+
+    fn emit(&mut self, node: Node) {
+        let Some((question, [left, right])) = self.selected(node) else {
+            return self.ends.push(node);
+        };
+        if self.emit_twig(node).is_none() {
+            let at = self.jumps.len();
+            self.jumps.push(Jump { question, from: self.ends.len() as i8, to: 0 });
+            self.emit(left);
+            self.jumps[at].to = self.ends.len() as i8;
+            self.emit(right);
         }
     }
-    let (mut selects, mut ends) = (Vec::new(), Vec::new());
-    emit(tree.root(), 1, (tree, questions, &is_selected), &mut selects, &mut ends);
-    (Program::Selects(selects), ends)
+
+    /// Emits a twig if the node has at most three levels below it, and fills most of them.
+    fn emit_twig(&mut self, node: Node) -> Option<()> {
+        // Where a branch ends early, both answers lead to the same end.
+        let (mut nodes, mut slots, mut above, mut n_splits) = (vec![node], [0; 7], [0; 7], 0);
+        for at in 0..7 {
+            let found = self.selected(nodes[at]);
+            nodes.extend(found.map_or([nodes[at]; 2], |(_, children)| children));
+            if let Some((question, _)) = found {
+                (slots[at], above[at], n_splits) =
+                    (question.slot, question.threshold()?, n_splits + 1);
+            }
+        }
+        (n_splits > 4 && nodes[7..].iter().all(|&end| self.selected(end).is_none())).then(|| {
+            self.twigs.push(Twig { slots, above, from: self.ends.len() as i8 });
+            self.ends.extend(&nodes[7..]);
+        })
+    }
+}
+
+impl Twig {
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, slots: &[Bytes], ends: &mut [i8]) {
+        let from = S::i8s::splat(simd, self.from);
+        let (mut columns, mut bounds) = ([&slots[0]; 7], [from; 7]);
+        for node in 0..7 {
+            (columns[node], bounds[node]) =
+                (&slots[self.slots[node] as usize], S::i8s::splat(simd, self.above[node]));
+        }
+        for (at, ends) in ends.chunks_exact_mut(S::i8s::LEN).enumerate() {
+            let ask = inlined(
+                #[inline(always)]
+                |node: usize| {
+                    S::i8s::from_slice(
+                        simd,
+                        &columns[node].0.as_flattened()[at * S::i8s::LEN..][..S::i8s::LEN],
+                    )
+                    .simd_gt(bounds[node])
+                },
+            );
+            let (root, left, right) = (ask(0), ask(1), ask(2));
+            let middle = root.select(right.to_vector(), left.to_vector());
+            let last = root.select(
+                right.select(ask(6).to_vector(), ask(5).to_vector()),
+                left.select(ask(4).to_vector(), ask(3).to_vector()),
+            );
+            // An answer is -1 for right.
+            let (end, within) =
+                (S::i8s::from_slice(simd, ends), (root.to_vector() & 4) - middle - middle - last);
+            (end + (within & end.simd_eq(from).to_vector())).store_slice(ends);
+        }
+    }
 }
 
 impl Program {
+    /// Writes the byte of each row in a tile's first `n_vectors`.
     #[inline(always)]
     pub fn run<S: Simd>(
         &self,
@@ -131,13 +183,12 @@ impl Program {
         encoder: &Encoder,
         slots: &[Bytes],
         n_vectors: usize,
-        registers: &mut [Bytes; N_REGISTERS],
         out: &mut Bytes,
     ) {
+        let mut ends = [i8x64::splat(simd, 0); TILE / WIDTH];
         match self {
-            Self::Slot(slot) => *out = slots[*slot as usize],
+            Self::Slot(slot) => return *out = slots[*slot as usize],
             Self::Bits(questions) => {
-                let mut bytes = [i8x64::splat(simd, 0); 4];
                 for &question in questions {
                     encoder.ask(
                         simd,
@@ -145,77 +196,33 @@ impl Program {
                         slots,
                         n_vectors,
                         #[inline(always)]
-                        |at, right| {
-                            bytes[at] = bytes[at] + bytes[at] - right.to_vector();
-                        },
+                        |at, right| ends[at] = ends[at] + ends[at] - right.to_vector(),
                     );
-                }
-                for (bytes, out) in bytes.iter().zip(&mut out.0) {
-                    bytes.store_array(out);
                 }
             }
-            Self::Selects(selects) => {
-                for select in selects {
-                    let (n_left_leaves, [left, right, out]) = (
-                        i8x64::splat(simd, select.n_left_leaves as i8),
-                        [select.left, select.right, select.out].map(usize::from),
-                    );
+            Self::Splits(jumps, _) => {
+                for jump in jumps {
+                    let (from, to) = (i8x64::splat(simd, jump.from), i8x64::splat(simd, jump.to));
                     encoder.ask(
                         simd,
-                        select.question,
+                        jump.question,
                         slots,
                         n_vectors,
                         #[inline(always)]
-                        |at, goes_right| {
-                            let (left, right) = (
-                                i8x64::load_array_ref(simd, &registers[left].0[at]),
-                                i8x64::load_array_ref(simd, &registers[right].0[at]),
-                            );
-                            goes_right
-                                .select(right + n_left_leaves, left)
-                                .store_array(&mut registers[out].0[at]);
+                        |at, right| {
+                            ends[at] = (right & ends[at].simd_eq(from)).select(to, ends[at]);
                         },
                     );
                 }
-                *out = registers[1];
             }
         }
-    }
-}
-
-impl Descent {
-    pub fn new(tree: &Tree, questions: &[Question], ends: &[Node]) -> Self {
-        let number = |node: Node| match node {
-            Node::Split(at) => at,
-            Node::Leaf(leaf) => leaf | IS_LEAF,
-        };
-        let forks = tree
-            .splits
-            .iter()
-            .zip(questions)
-            .map(|(split, &question)| Fork { question, children: split.children.map(number) });
-        Self { starts: ends.iter().copied().map(number).collect(), forks: forks.collect() }
-    }
-
-    /// Each row's leaf. All rows step together, so no step waits for the one before it.
-    #[inline(always)]
-    pub fn leaves(&self, encoder: &Encoder, slots: &[Bytes], bytes: &[i8]) -> [u32; TILE] {
-        let (mut nodes, mut walking, mut n_walking) = ([0; TILE], [0u8; TILE], 0);
-        for (row, &byte) in bytes.iter().enumerate().take(TILE) {
-            nodes[row] = self.starts[usize::from(byte as u8)];
-            walking[n_walking % TILE] = row as u8;
-            n_walking += usize::from(nodes[row] & IS_LEAF == 0);
+        for (ends, out) in ends.iter().zip(&mut out.0) {
+            ends.store_array(out);
         }
-        while n_walking > 0 {
-            for at in 0..std::mem::take(&mut n_walking).min(TILE) {
-                let row = usize::from(walking[at]);
-                let fork = &self.forks[nodes[row] as usize];
-                let byte = slots[fork.question.slot as usize].0.as_flattened()[row];
-                nodes[row] = fork.children[usize::from(encoder.goes_right(fork.question, byte))];
-                walking[n_walking % TILE] = row as u8;
-                n_walking += usize::from(nodes[row] & IS_LEAF == 0);
+        if let Self::Splits(_, twigs) = self {
+            for twig in twigs {
+                twig.run(simd, slots, &mut out.0.as_flattened_mut()[..n_vectors * WIDTH]);
             }
         }
-        nodes.map(|node| node & !IS_LEAF)
     }
 }

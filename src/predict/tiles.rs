@@ -1,7 +1,9 @@
 //! The engine for many rows: each tree's program runs on a tile of bytes, and its values are added.
 
+use super::descent::Descent;
 use super::encode::{Bytes, Encoder, Question, TILE, WIDTH};
-use super::program::{Descent, N_REGISTERS, Program, compile};
+use super::pieces::pieces;
+use super::program::{Program, compile};
 use crate::data::Source;
 use crate::model::{Input, Node, Tree};
 use crate::simd::vectorized;
@@ -32,7 +34,6 @@ pub struct Tiler {
 /// One thread's buffers.
 pub struct Workspace {
     slots: Vec<Bytes>,
-    registers: Box<[Bytes; N_REGISTERS]>,
     /// The scores of a tile, one output after another.
     pub scores: Vec<[f64; TILE]>,
 }
@@ -44,7 +45,8 @@ impl Tiler {
             Self { encoder: Encoder::new(trees), bundles: Vec::new(), values: Vec::new() };
         let mut steps: BTreeMap<(u32, usize, u32), Vec<f64>> = BTreeMap::new();
         let mut compiled = Vec::new();
-        for tree in trees {
+        for tree in trees.iter().flat_map(pieces) {
+            let tree = &*tree;
             let questions: Vec<Question> =
                 tree.splits.iter().map(|split| tiler.encoder.question(split)).collect();
             match questions[..] {
@@ -112,9 +114,11 @@ impl Tiler {
             .iter()
             .map(|end| if let Node::Leaf(leaf) = *end { Some(leaf) } else { None })
             .collect();
-        let descent = leaves.is_none().then(|| Descent::new(tree, questions, &ends));
-        let (leaves, start) =
-            (leaves.unwrap_or_else(|| (0..tree.n_leaves() as u32).collect()), self.values.len());
+        let (descent, leaves) = leaves.map(|leaves| (None, leaves)).unwrap_or_else(|| {
+            let (descent, leaves) = Descent::new(tree, questions, &ends);
+            (Some(descent), leaves)
+        });
+        let start = self.values.len();
         for output in 0..tree.width() {
             self.values.extend(leaves.iter().map(|&leaf| tree.leaf_values(leaf as usize)[output]));
         }
@@ -131,7 +135,6 @@ impl Tiler {
     pub fn workspace(&self, n_outputs: usize) -> Workspace {
         Workspace {
             slots: bytemuck::zeroed_vec(self.encoder.n_slots),
-            registers: bytemuck::zeroed_box(),
             scores: vec![[0.0; TILE]; n_outputs],
         }
     }
@@ -161,28 +164,22 @@ impl Tiler {
         &self,
         simd: S,
         n_rows: usize,
-        Workspace { slots, registers, scores }: &mut Workspace,
+        Workspace { slots, scores }: &mut Workspace,
     ) {
         let mut ends: [Bytes; BUNDLE] = bytemuck::Zeroable::zeroed();
         for bundle in &self.bundles {
             for (tree, ends) in bundle.iter().zip(&mut ends) {
-                tree.program.run(
-                    simd,
-                    &self.encoder,
-                    slots,
-                    n_rows.div_ceil(WIDTH),
-                    registers,
-                    ends,
-                );
+                tree.program.run(simd, &self.encoder, slots, n_rows.div_ceil(WIDTH), ends);
             }
             let ends: &[[u8; TILE]; BUNDLE] = bytemuck::cast_ref(&ends);
             if let [a, b, c, d] = &bundle[..] {
                 let tables =
                     [self.table(a, 0), self.table(b, 0), self.table(c, 0), self.table(d, 0)];
                 for (row, score) in scores[a.outputs.start][..n_rows].iter_mut().enumerate() {
-                    for (table, ends) in tables.iter().zip(ends) {
-                        *score += table[usize::from(ends[row])];
-                    }
+                    *score = tables
+                        .iter()
+                        .zip(ends)
+                        .fold(*score, |sum, (table, ends)| sum + table[usize::from(ends[row])]);
                 }
                 continue;
             }
@@ -192,8 +189,7 @@ impl Tiler {
                     .map(|scores| &mut scores[..n_rows])
                     .enumerate();
                 if let Some(descent) = &tree.descent {
-                    let leaves =
-                        descent.leaves(&self.encoder, slots, bytemuck::cast_slice(&ends[..n_rows]));
+                    let leaves = descent.walk(&self.encoder, slots, ends, n_rows);
                     for (output, scores) in outputs {
                         let values = &self.values[tree.start + output * tree.n_ends..];
                         scores

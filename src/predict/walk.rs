@@ -1,18 +1,23 @@
 //! The engine for a few rows: a branch-free walk down several trees at once, on the values themselves.
 
-use crate::data::{Rows, Source};
-use crate::model::{ByteSet, Input, Node, Rule, Tree};
+use crate::math::order_key;
+use crate::model::{ByteSet, Node, Rule, Tree};
 use std::collections::HashMap;
 
 /// The walks of this many trees overlap, which hides the wait for each node.
 const ABREAST: usize = 8;
 
+/// The three keys that are kept for each input.
+const MISSING_LOWEST: u32 = 0;
+const MISSING_HIGHEST: u32 = 1;
+const GROUP: u32 = 2;
+
 #[derive(Clone, Copy)]
 struct Step {
-    /// Infinite in a leaf, which leads to itself. NaN for a rule on groups, whose number is in the low bits.
-    threshold: f64,
-    /// Even for the value with missing as minus infinity, odd for it with missing as NaN.
-    value: u32,
+    /// Greater keys go right: none, in a leaf, which leads to itself. For groups, the number of a set.
+    above: u64,
+    /// Four times the input's place, plus which of its keys to take.
+    key: u32,
     /// The right child follows it.
     left: u32,
 }
@@ -60,28 +65,25 @@ impl Walker {
             let step = match node {
                 Node::Leaf(leaf) => {
                     self.values.extend(tree.leaf_values(leaf as usize));
-                    Step { threshold: f64::INFINITY, value: 0, left: self.steps.len() as u32 }
+                    Step { above: u64::MAX, key: 0, left: self.steps.len() as u32 }
                 }
                 Node::Split(at) => {
                     let (split, left) = (&tree.splits[at as usize], (first + nodes.len()) as u32);
                     nodes.extend(split.children.map(|child| (child, depth + 1)));
                     let place = *places.entry(split.input).or_insert_with(|| {
                         self.inputs.push(split.input as usize);
-                        2 * self.inputs.len() as u32
+                        4 * self.inputs.len() as u32
                     });
                     match &split.rule {
-                        &Rule::Threshold { threshold, missing_right } => {
-                            Step { threshold, value: place + u32::from(missing_right), left }
-                        }
+                        &Rule::Threshold { threshold, missing_right } => Step {
+                            above: order_key(threshold),
+                            key: place
+                                + if missing_right { MISSING_HIGHEST } else { MISSING_LOWEST },
+                            left,
+                        },
                         Rule::Groups(set) => {
                             self.sets.push(**set);
-                            Step {
-                                threshold: f64::from_bits(
-                                    f64::NAN.to_bits() | (self.sets.len() as u64 - 1),
-                                ),
-                                value: place,
-                                left,
-                            }
+                            Step { above: self.sets.len() as u64 - 1, key: place + GROUP, left }
                         }
                     }
                 }
@@ -91,51 +93,57 @@ impl Walker {
         nodes[nodes.len() - 1].1
     }
 
-    /// Adds every tree's values for one row to its scores.
-    pub fn add_row(&self, inputs: &[Input], sources: &[Source], row: usize, scores: &mut [f64]) {
-        let mut values = vec![[0.0; 2]; self.inputs.len() + 1];
-        for (&input, both) in self.inputs.iter().zip(&mut values[1..]) {
-            inputs[input].read(sources, Rows::Range(row..row + 1), &mut both[1..]);
-            both[0] = crate::math::at_least(both[1], f64::NEG_INFINITY);
-        }
+    /// Adds every tree's values to one row's scores, given its value for each input.
+    pub fn add_row(&self, value_of: impl Fn(usize) -> f64, scores: &mut [f64]) {
+        let mut keys = Vec::with_capacity(self.inputs.len() + 1);
+        keys.push([0; 4]);
+        keys.extend(self.inputs.iter().map(|&input| {
+            let value = value_of(input);
+            [
+                order_key(value),
+                order_key(value).wrapping_sub(u64::from(value.is_nan())),
+                if self.sets.is_empty() { 0 } else { value as u64 },
+                0,
+            ]
+        }));
         for group in &self.groups {
             let ends = if self.sets.is_empty() {
-                self.walk::<false>(group, values.as_flattened())
+                self.walk::<false>(group, keys.as_flattened())
             } else {
-                self.walk::<true>(group, values.as_flattened())
+                self.walk::<true>(group, keys.as_flattened())
             };
-            for (&end, &(first, width)) in ends.iter().zip(&group.outputs) {
-                let start = self.starts[end as usize] as usize;
-                if width == 1 {
-                    scores[first] += self.values[start];
-                } else {
-                    scores[first..][..width]
-                        .iter_mut()
-                        .zip(&self.values[start..])
-                        .for_each(|(score, value)| *score += value);
-                }
+            let starts = ends
+                .iter()
+                .zip(&group.outputs)
+                .map(|(&end, outputs)| (self.starts[end] as usize, outputs));
+            if let [score] = scores {
+                *score = starts.fold(*score, |sum, (start, _)| sum + self.values[start]);
+                continue;
+            }
+            for (start, &(first, width)) in starts {
+                scores[first..][..width]
+                    .iter_mut()
+                    .zip(&self.values[start..])
+                    .for_each(|(score, value)| *score += value);
             }
         }
     }
 
     #[inline(always)]
-    #[allow(clippy::neg_cmp_op_on_partial_ord, reason = "NaN must go right")]
-    fn walk<const HAS_SETS: bool>(&self, group: &Group, values: &[f64]) -> [u32; ABREAST] {
+    fn walk<const HAS_SETS: bool>(&self, group: &Group, keys: &[u64]) -> [usize; ABREAST] {
         const ALWAYS_WALKED: usize = 8;
-        let mut at = group.roots;
+        let (mut at, steps) = (group.roots.map(|root| root as usize), &self.steps[..]);
         for depth in 0..group.depth {
-            let before = at;
             for at in &mut at {
-                let step = self.steps[*at as usize];
-                let value = values[step.value as usize];
-                let right = if HAS_SETS && step.threshold.is_nan() {
-                    self.sets[step.threshold.to_bits() as u32 as usize].contains(value as u8)
+                let (step, key) = (&steps[*at], keys[steps[*at].key as usize]);
+                let right = if HAS_SETS && step.key % 4 == GROUP {
+                    self.sets[step.above as usize].contains(key as u8)
                 } else {
-                    !(value <= step.threshold)
+                    key > step.above
                 };
-                *at = step.left + u32::from(right);
+                *at = step.left as usize + usize::from(right);
             }
-            if depth >= ALWAYS_WALKED && before == at {
+            if depth >= ALWAYS_WALKED && at.iter().all(|&at| steps[at].left as usize == at) {
                 break;
             }
         }

@@ -4,7 +4,8 @@ use super::array::{Array, slice};
 use super::check_signals;
 use super::table::{PyTable, label_to_python};
 use crate::{Output, PredictOptions};
-use numpy::{PyArray1, PyArrayMethods};
+use numpy::ndarray::Array2;
+use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::path::PathBuf;
@@ -44,12 +45,12 @@ impl Model {
             self.0.width(output),
             output == Output::Value && !self.0.ensemble().classes.is_empty(),
         );
-        let (n_rows, vector) = (values.len() / width, PyArray1::from_vec(py, values));
-        Ok(if width == 1 && !is_probability {
-            vector.into_any()
-        } else {
-            vector.reshape([n_rows, width])?.into_any()
-        })
+        if width == 1 && !is_probability {
+            return Ok(PyArray1::from_vec(py, values).into_any());
+        }
+        let matrix =
+            Array2::from_shape_vec((values.len() / width, width), values).expect("whole rows");
+        Ok(PyArray2::from_owned_array(py, matrix).into_any())
     }
 }
 

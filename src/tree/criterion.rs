@@ -118,9 +118,9 @@ impl Formula for Bounded {
 
 /// Gini, entropy or error: minus the weighted impurity, up to a term that no split changes.
 #[derive(Clone, Copy)]
-pub struct Purity(pub Criterion);
+pub struct Purity<const IS_GINI: bool>(pub Criterion);
 
-impl Formula for Purity {
+impl<const IS_GINI: bool> Formula for Purity<IS_GINI> {
     #[inline(always)]
     fn weight<S: Simd>(self, sums: &[f64x4<S>]) -> f64x4<S> {
         let mut weight = sums[0];
@@ -135,16 +135,15 @@ impl Formula for Purity {
         let mut over = f64x4::splat(simd, 0.0);
         for &class in sums {
             over = match self.0 {
+                _ if IS_GINI => over + class * class,
                 Criterion::Entropy => {
                     let [a, b, c, d] = (class / weight).to_array();
                     over + class * f64x4::load_array(simd, [ln(a), ln(b), ln(c), ln(d)])
                 }
-                Criterion::Error => over.max(class),
-                _ => over + class * class,
+                _ => over.max(class),
             };
         }
-        let under =
-            if matches!(self.0, Criterion::Gini) { weight } else { f64x4::splat(simd, 1.0) };
+        let under = if IS_GINI { weight } else { f64x4::splat(simd, 1.0) };
         Score { over, under, value: None }
     }
 }
@@ -181,12 +180,15 @@ impl Terms<'_> {
                 self.with_pair(Ridge(newton.l2), trial)
             }
             Some(newton) => self.with_pair(newton, trial),
+            None if !matches!(self.criterion, Criterion::Gini) => {
+                self.with(Purity::<false>(self.criterion), self.stats, trial)
+            }
             None if matches!(self.stats.form, Form::Classes { n_classes: 2, .. })
                 && !self.stats.counted =>
             {
-                self.with(Purity(self.criterion), Pair::<2>, trial)
+                self.with(Purity::<true>(self.criterion), Pair::<2>, trial)
             }
-            None => self.with(Purity(self.criterion), self.stats, trial),
+            None => self.with(Purity::<true>(self.criterion), self.stats, trial),
         }
     }
 

@@ -3,29 +3,31 @@
 use crate::simd::vectorized;
 use fearless_simd::{prelude::*, u8x32, u32x8};
 
-/// Copies the left items to the front and the right ones, reversed, to the back.
-/// Gives the number on the left.
-#[inline(always)]
-pub fn partition<T: Copy>(
+/// Copies the left items and then the right ones, each in their order. Gives the number on the left.
+pub fn partition_stably<T: Copy>(
     from: &[T],
     to: &mut [T],
-    mut goes_right: impl FnMut(T) -> bool,
+    goes_right: impl Fn(&T) -> bool,
 ) -> usize {
-    let (to, mut n_left) = (&mut to[..from.len()], 0);
-    // Writing to both ends costs less than guessing a branch.
-    for (unplaced, &item) in (0..from.len()).rev().zip(from) {
-        to[n_left] = item;
-        to[n_left + unplaced] = item;
-        n_left += usize::from(!goes_right(item));
+    let (mut front, mut back, mut sides) = (0, from.len(), [false; SIDES]);
+    for items in from.chunks(SIDES) {
+        sides.iter_mut().zip(items).for_each(|(side, item)| *side = goes_right(item));
+        // Writing to both ends costs less than guessing a branch.
+        for (&item, side) in items.iter().zip(sides.iter().map(|&side| usize::from(side))) {
+            (to[front], to[back - 1]) = (item, item);
+            (front, back) = (front + 1 - side, back - side);
+        }
     }
-    n_left
+    to[front..].reverse();
+    front
 }
 
 /// The most rows whose sides are found at once.
 pub const SIDES: usize = 256;
 
-/// [`partition`] for row numbers, eight at a time. `find_sides` writes 1 for each row that goes right
-/// and 0 for the others. Done apart from the moves, its reads overlap freely.
+/// Copies the left rows to the front and the right ones, reversed, to the back, eight at a time.
+/// Gives the number on the left. `find_sides` writes 1 for each row that goes right and 0 for the
+/// others; done apart from the moves, its reads overlap freely.
 #[inline(always)]
 pub fn partition_rows(
     from: &[u32],
@@ -76,7 +78,7 @@ fn partition_vectors<S: Simd>(
     front
 }
 
-/// For each choice of which of eight rows go right, the order of their bytes that [`partition`] gives.
+/// For each choice of which of eight rows go right, the order of their bytes once they are parted.
 static ORDERS: [[u8; 32]; 256] = {
     let (mut orders, mut at) = ([[0; 32]; 256], 0usize);
     while at < 256 * 32 {
@@ -103,7 +105,8 @@ mod tests {
             let goes_right =
                 |row: u32| Key::new(3, Purpose::Rows).at(row as usize).uniform() < share;
             let (mut plain, mut fast) = (rows.clone(), rows.clone());
-            let n_left = partition(&rows, &mut plain, goes_right);
+            let n_left = partition_stably(&rows, &mut plain, |&row| goes_right(row));
+            plain[n_left..].reverse();
             for (_, level) in crate::simd::levels() {
                 let found = fearless_simd::dispatch!(level, simd => partition_vectors(simd, &rows, &mut fast, &each_row(|row| goes_right(row as u32))));
                 assert_eq!((found, &fast), (n_left, &plain));

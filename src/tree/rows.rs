@@ -99,6 +99,7 @@ impl Shard {
 pub struct Rows {
     shards: Vec<Shard>,
     shard_rows: usize,
+    sides: Vec<bool>,
     /// Each row's leaf in the latest tree.
     pub leaves: Vec<u32>,
 }
@@ -114,6 +115,7 @@ impl Rows {
         Self {
             shards: (0..n_rows).step_by(shard_rows).map(shard).collect(),
             shard_rows,
+            sides: Vec::new(),
             leaves: vec![0; n_rows],
         }
     }
@@ -163,17 +165,21 @@ impl Rows {
             .collect()
     }
 
-    /// Marks the rows of each pair of siblings with 0 or 1, in the place that will hold their leaves.
-    pub fn mark_sides(&mut self, siblings: &[[Span; 2]]) -> &[u32] {
+    /// Whether each row of these pairs of siblings is in the right one.
+    pub fn mark_sides(&mut self, siblings: &[[Span; 2]]) -> &[bool] {
+        self.sides.resize(self.leaves.len(), false);
         threads::map(
-            self.shards.iter().zip(self.leaves.chunks_mut(self.shard_rows)).enumerate(),
-            |(at, (shard, marks))| {
-                for (span, side) in siblings.iter().flat_map(|pair| pair.iter().zip(0..)) {
-                    shard.end(span.buffer, span.ranges[at].clone(), None, [side; 2], marks);
+            self.shards.iter().zip(self.sides.chunks_mut(self.shard_rows)).enumerate(),
+            |(at, (shard, sides))| {
+                for (span, side) in siblings.iter().flat_map(|pair| pair.iter().zip([false, true]))
+                {
+                    shard.buffers[span.buffer][span.ranges[at].clone()]
+                        .iter()
+                        .for_each(|&row| sides[row as usize - shard.first_row] = side);
                 }
             },
         );
-        &self.leaves
+        &self.sides
     }
 
     /// Notes every ending's leaves, and gives the training weight in each leaf.

@@ -3,7 +3,7 @@
 use super::constraints::Candidates;
 use super::criterion::{Criterion, Terms};
 use super::histogram::{Histogram, Pool};
-use super::lists::BestInStrip;
+use super::list_scan::BestInStrip;
 use super::split::{Choice, best_in_panel};
 use super::{Bud, Grower, Job, Policy};
 use crate::threads;
@@ -226,6 +226,7 @@ impl<'a> Grower<'a> {
                 let (terms, entries) =
                     (&self.terms(job, bud), self.lists.entries(&bud.entries, strip));
                 terms.try_out(BestInStrip {
+                    values: self.lists.values(job.stats),
                     listings,
                     entries,
                     scales,

@@ -90,31 +90,6 @@ impl Stats<'_> {
             sums[1]
         }
     }
-
-    #[inline(always)]
-    pub fn add_row(&self, row: usize, sums: &mut [i64]) {
-        let pair = match self.form {
-            Form::Packed { words, packing } | Form::Runs { words, packing, .. } => {
-                let [gradient, hessian, _] = packing.unpack(words[row]);
-                [gradient, hessian]
-            }
-            Form::Wide { gradients, hessians } => [gradients[row], hessians[row]],
-            // Without an index that depends on the row, two or three sums stay in registers.
-            Form::Classes { classes, weights, .. } if sums.len() <= 3 => {
-                for (class, sum) in sums.iter_mut().enumerate() {
-                    *sum += weights[row] * i64::from(usize::from(classes[row]) == class);
-                }
-                [0, 0]
-            }
-            Form::Classes { classes, weights, .. } => {
-                sums[usize::from(classes[row])] += weights[row];
-                [0, 0]
-            }
-        };
-        sums[0] += pair[0];
-        sums[1] += pair[1];
-        sums[sums.len() - 1] += i64::from(self.counted);
-    }
 }
 
 /// Adds `sign` times `other` to `sums`.

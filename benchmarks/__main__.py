@@ -1,0 +1,32 @@
+"""Runs the races that are named, or all, and prints Markdown tables."""
+
+import argparse
+import warnings
+from importlib.metadata import version
+
+from benchmarks import adaboost, fit, inputs, predict
+
+RACES = {
+    "adaboost": adaboost.against_gradient_boosters,
+    "sklearn": adaboost.against_sklearn,
+    "adaboost-accuracy": adaboost.accuracy,
+    "letter": adaboost.letter,
+    "fit": fit.run,
+    "threads": fit.threads,
+    "frames": inputs.frames,
+    "text-and-sparse": inputs.text_and_sparse,
+    "predict": predict.run,
+}
+LIBRARIES = "rboost hessboost bonsai-gbt xgboost-cpu lightgbm catboost scikit-learn-intelex scikit-learn"
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("races", nargs="*", choices=list(RACES))
+parser.add_argument("--data", help="a folder of Parquet files with an index.json")
+parser.add_argument("--fashion", help="a folder with the four files of Fashion-MNIST")
+parser.add_argument("--only", default="", help="a pattern that the workloads' names must contain")
+options = parser.parse_args()
+
+warnings.simplefilter("ignore")
+print(", ".join(f"{name} {version(name)}" for name in LIBRARIES.split()))
+for race in options.races or RACES:
+    RACES[race](options)
