@@ -4,7 +4,7 @@ import argparse
 import warnings
 from importlib.metadata import version
 
-from benchmarks import adaboost, fit, inputs, predict
+from benchmarks import adaboost, defaults, fit, inputs, predict
 
 RACES = {
     "adaboost": adaboost.against_gradient_boosters,
@@ -16,8 +16,9 @@ RACES = {
     "frames": inputs.frames,
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,
+    "defaults": defaults.run,
 }
-LIBRARIES = "rboost hessboost bonsai-gbt xgboost-cpu lightgbm catboost scikit-learn-intelex scikit-learn"
+LIBRARIES = "rboost hessboost bonsai-gbt xgboost-cpu lightgbm catboost chimeraboost scikit-learn-intelex scikit-learn"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("races", nargs="*", choices=list(RACES))

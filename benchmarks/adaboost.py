@@ -12,7 +12,15 @@ from benchmarks import fit, peers, timing, workloads
 
 
 def against_gradient_boosters(options):
-    table = timing.Table("AdaBoost against gradient boosters, 200 rounds", "workload", "rboost", "fastest peer", "speed-up", "test error", "peer's")
+    table = timing.Table(
+        "AdaBoost against gradient boosters, 200 rounds",
+        "workload",
+        "rboost",
+        "fastest peer",
+        "speed-up",
+        "test error",
+        "peer's",
+    )
     for name, load in workloads.catalogue(options, tasks=("binary",)).items():
         work = load()
         for depth in (1, 3):
@@ -36,15 +44,31 @@ def _pairs(task):
 
 
 def against_sklearn(options):
-    table = timing.Table("Against scikit-learn, default rounds", "workload", "rboost", "scikit-learn", "speed-up", "exact splits", "rounds of scikit-learn timed")
-    shapes = [(task, shape) for task in ("binary", "multiclass", "regression") for shape in ("2k x 20", "100k x 50")]
+    table = timing.Table(
+        "Against scikit-learn, default rounds",
+        "workload",
+        "rboost",
+        "scikit-learn",
+        "speed-up",
+        "exact splits",
+        "rounds of scikit-learn timed",
+    )
+    shapes = [
+        (task, shape)
+        for task in ("binary", "multiclass", "regression")
+        for shape in ("2k x 20", "100k x 50")
+    ]
     for task, shape in [*shapes, ("binary", "1M x 28")]:
         work = workloads.generated(task, *workloads.SHAPES[shape])
         for name, ours, theirs in _pairs(task):
             if len(work.y) > 100_000 and ours.max_depth > 1:
                 continue
             rounds = ours.n_estimators if len(work.y) < 100_000 else 1
-            models = {"rboost": ours, "exact": clone(ours).set_params(max_bins=None), "": theirs.set_params(n_estimators=rounds)}
+            models = {
+                "rboost": ours,
+                "exact": clone(ours).set_params(max_bins=None),
+                "": theirs.set_params(n_estimators=rounds),
+            }
             times = timing.race({key: partial(m.fit, work.X, work.y) for key, m in models.items()})
             times[""] *= ours.n_estimators / rounds
             exact = f"{times[''] / times.pop('exact'):,.0f}x"
@@ -52,14 +76,27 @@ def against_sklearn(options):
 
 
 def accuracy(options):
-    table = timing.Table("Accuracy against scikit-learn, 200 rounds of depth 3", "set", "error", "scikit-learn's", "its standard error", "log loss", "scikit-learn's")
+    table = timing.Table(
+        "Accuracy against scikit-learn, 200 rounds of depth 3",
+        "set",
+        "error",
+        "scikit-learn's",
+        "its standard error",
+        "log loss",
+        "scikit-learn's",
+    )
     for name, about in workloads.index(options.data).items():
         if about["task"] != "regression":
             work = workloads.real(options.data, name)
             # scikit-learn's AdaBoost refuses missing values, which here are only codes of categories.
             work.X, work.X_test = np.nan_to_num(work.X, nan=-1), np.nan_to_num(work.X_test, nan=-1)
             kinds = (rboost.AdaBoostClassifier, ensemble.AdaBoostClassifier)
-            models = [kind(DecisionTreeClassifier(max_depth=3), n_estimators=200, random_state=0).fit(work.X, work.y) for kind in kinds]
+            models = [
+                kind(DecisionTreeClassifier(max_depth=3), n_estimators=200, random_state=0).fit(
+                    work.X, work.y
+                )
+                for kind in kinds
+            ]
             errors = [work.error(model) for model in models]
             noise = np.sqrt(errors[1] * (1 - errors[1]) / len(work.y_test))
             table.row(name, *(f"{x:.3f}" for x in (*errors, noise, *map(work.loss, models))))
@@ -72,7 +109,9 @@ def letter(options):
     work = workloads.real(options.data, "letter")
 
     def samme(leaves, rounds):
-        return rboost.AdaBoostClassifier(n_estimators=rounds, max_depth=None, max_leaf_nodes=leaves, calibrate=False)
+        return rboost.AdaBoostClassifier(
+            n_estimators=rounds, max_depth=None, max_leaf_nodes=leaves, calibrate=False
+        )
 
     def held_out_accuracy(leaves):
         model = samme(leaves, 100).fit(work.X[:12_000], work.y[:12_000])
@@ -80,7 +119,9 @@ def letter(options):
 
     leaves = max((128, 256, 512, 1024), key=held_out_accuracy)
     scores = list(samme(leaves, 600).fit(work.X, work.y).staged_score(work.X_test, work.y_test))
-    table = timing.Table(f"SAMME on letter, {leaves} leaves", "rounds", "test error", "published", "standard error")
+    table = timing.Table(
+        f"SAMME on letter, {leaves} leaves", "rounds", "test error", "published", "standard error"
+    )
     for rounds, published in ((200, 0.026), (400, 0.024), (600, 0.023)):
         noise = np.sqrt(published * (1 - published) / len(work.y_test))
         table.row(rounds, f"{1 - scores[rounds - 1]:.2%}", f"{published:.1%}", f"{noise:.2%}")

@@ -22,13 +22,21 @@ def finalists(job, work):
         estimates[name] = timing.once(partial(model.fit, work.X, work.y))
         if short != job and estimates[name] < 2.5 * min(estimates.values()):
             # One round tells the set-up from the cost of each further one.
-            setup = timing.once(partial(peers.MAKERS[name](replace(job, trees=1)).fit, work.X, work.y))
-            estimates[name] = setup + (estimates[name] - setup) * (job.trees - 1) / (short.trees - 1)
+            setup = timing.once(
+                partial(peers.MAKERS[name](replace(job, trees=1)).fit, work.X, work.y)
+            )
+            estimates[name] = setup + (estimates[name] - setup) * (job.trees - 1) / (
+                short.trees - 1
+            )
         elif short != job:
             del estimates[name]
     fastest = sorted(estimates, key=estimates.get)[:2]
     margin = CLOSE if work.X.size > LARGE else np.inf
-    return {name: peers.MAKERS[name](job) for name in fastest if estimates[name] <= margin * estimates[fastest[0]]}
+    return {
+        name: peers.MAKERS[name](job)
+        for name in fastest
+        if estimates[name] <= margin * estimates[fastest[0]]
+    }
 
 
 def race(ours, job, work):
@@ -46,14 +54,25 @@ def jobs(name, work):
 
 
 def run(options):
-    table = timing.Table("Gradient boosting", "workload", "rboost", "fastest peer", "speed-up", "test loss", "XGBoost", "LightGBM")
+    table = timing.Table(
+        "Gradient boosting",
+        "workload",
+        "rboost",
+        "fastest peer",
+        "speed-up",
+        "test loss",
+        "XGBoost",
+        "LightGBM",
+    )
     for title, load in workloads.catalogue(options).items():
         work = load()
         for name, job in jobs(title, work):
             models, times = race(peers.ours(job), job, work)
             for peer in {"XGBoost", "LightGBM"} - models.keys():
                 models[peer] = peers.MAKERS[peer](job).fit(work.X, work.y)
-            losses = (f"{work.loss(models[name]):.5g}" for name in ("rboost", "XGBoost", "LightGBM"))
+            losses = (
+                f"{work.loss(models[name]):.5g}" for name in ("rboost", "XGBoost", "LightGBM")
+            )
             table.versus(name, times, *losses)
     table.summary()
 
@@ -63,6 +82,14 @@ def threads(options):
     for rows, features in ((200, 10), (500, 60), (2_000, 20), (10_000, 10), (1_000_000, 28)):
         work = workloads.generated("binary", rows, features)
         for name, job in jobs(f"{rows:,} x {features}", work):
-            calls = {n: partial(peers.ours(replace(job, threads=n)).fit, work.X, work.y) for n in (1, None)}
+            calls = {
+                n: partial(peers.ours(replace(job, threads=n)).fit, work.X, work.y)
+                for n in (1, None)
+            }
             times = timing.race(calls)
-            table.row(name, timing.seconds(times[1]), timing.seconds(times[None]), f"{times[1] / times[None]:.2f}x")
+            table.row(
+                name,
+                timing.seconds(times[1]),
+                timing.seconds(times[None]),
+                f"{times[1] / times[None]:.2f}x",
+            )

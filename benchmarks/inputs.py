@@ -12,18 +12,24 @@ from benchmarks import peers, timing, workloads
 
 
 def frames(options):
-    table = timing.Table("The same numbers in a frame", "workload", "array", "pandas", "Polars", "PyArrow")
+    table = timing.Table(
+        "The same numbers in a frame", "workload", "array", "pandas", "Polars", "PyArrow"
+    )
     for shape in ("2k x 20", "100k x 50", "20k x 500"):
         work = workloads.generated("binary", *workloads.SHAPES[shape])
         columns = {f"x{index}": column.copy() for index, column in enumerate(work.X.T)}
         forms = (work.X, pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns))
         model = peers.ours(peers.Job("binary"))
-        array, *others = timing.race({i: partial(model.fit, X, work.y) for i, X in enumerate(forms)}).values()
+        array, *others = timing.race(
+            {i: partial(model.fit, X, work.y) for i, X in enumerate(forms)}
+        ).values()
         table.row(shape, timing.seconds(array), *(f"{time / array:.2f}x" for time in others))
 
 
 def text_and_sparse(options):
-    table = timing.Table("Text columns and sparse input", "workload", "rboost", "fastest peer", "speed-up")
+    table = timing.Table(
+        "Text columns and sparse input", "workload", "rboost", "fastest peer", "speed-up"
+    )
     for name, about in workloads.index(options.data).items():
         if about["categorical"] > 1:
             work = workloads.real_frame(options.data, name)
@@ -42,5 +48,10 @@ def text_and_sparse(options):
     X = sparse.random_array((100_000, 50_000), density=0.001, format="csr", dtype="f4", rng=rng)
     y, job = (X @ rng.normal(size=X.shape[1]) > 0).astype(int), peers.Job("binary")
     # The peers take over a minute each, so this is one run and not three.
-    models = {"rboost": peers.ours(job)} | {n: peers.MAKERS[n](job) for n in ("LightGBM", "XGBoost")}
-    table.versus("sparse 100k x 50k, 0.1% stored", timing.race({n: partial(m.fit, X, y) for n, m in models.items()}, repeats=1))
+    models = {"rboost": peers.ours(job)} | {
+        n: peers.MAKERS[n](job) for n in ("LightGBM", "XGBoost")
+    }
+    table.versus(
+        "sparse 100k x 50k, 0.1% stored",
+        timing.race({n: partial(m.fit, X, y) for n, m in models.items()}, repeats=1),
+    )

@@ -18,10 +18,22 @@ def _predictors(job, work, symmetric=False):
     """CatBoost's own, symmetric trees are the rival for symmetric trees and for stumps."""
     ours = peers.ours(job).set_params(grow_policy="symmetric" if symmetric else "depthwise")
     # Where the others take several times as long as these, racing them only costs time.
-    names = ("hessboost", "bonsai", "XGBoost", "LightGBM") if job.trees <= 100 else ("hessboost", "XGBoost")
-    models = {"rboost": ours} | {name: peers.MAKERS[name](job) for name in names[: 4 * (not symmetric)]}
+    names = (
+        ("hessboost", "bonsai", "XGBoost", "LightGBM")
+        if job.trees <= 100
+        else ("hessboost", "XGBoost")
+    )
+    models = {"rboost": ours} | {
+        name: peers.MAKERS[name](job) for name in names[: 4 * (not symmetric)]
+    }
     if symmetric or job.depth == 1:
-        models["CatBoost"] = catboost.CatBoostClassifier(iterations=job.trees, depth=job.depth, learning_rate=peers.RATE, verbose=False, allow_writing_files=False)
+        models["CatBoost"] = catboost.CatBoostClassifier(
+            iterations=job.trees,
+            depth=job.depth,
+            learning_rate=peers.RATE,
+            verbose=False,
+            allow_writing_files=False,
+        )
     found = {name: model.fit(work.X, work.y).predict_proba for name, model in models.items()}
     if "XGBoost" in models:
         found["oneDAL"] = daal4py.mb.convert_model(models["XGBoost"].get_booster()).predict_proba
@@ -29,7 +41,11 @@ def _predictors(job, work, symmetric=False):
 
 
 def _race(predictors, X):
-    screened = {name: min(timing.once(partial(call, X)) for _ in range(2)) for name, call in predictors.items() if name != "rboost"}
+    screened = {
+        name: min(timing.once(partial(call, X)) for _ in range(2))
+        for name, call in predictors.items()
+        if name != "rboost"
+    }
     names = ["rboost", *sorted(screened, key=screened.get)[:2]]
     return timing.race({name: partial(predictors[name], X) for name in names})
 
@@ -43,13 +59,17 @@ def run(options):
         for trees in (100, 1000):
             for depth, symmetric in ((1, False), (6, False), (9, False), (6, True), (9, True)):
                 name = f"{task}, {trees} {'symmetric ' * symmetric}trees of depth {depth}"
-                predictors = _predictors(peers.Job(task, trees // n_classes, depth), work, symmetric)
+                predictors = _predictors(
+                    peers.Job(task, trees // n_classes, depth), work, symmetric
+                )
                 table.versus(name, _race(predictors, X))
                 if task == "binary" and depth == 6 and not symmetric:
                     kept[name] = predictors
     table.summary()
 
-    table = timing.Table("Small batches, frames and AdaBoost.R2", "call", "rboost", "fastest peer", "speed-up")
+    table = timing.Table(
+        "Small batches, frames and AdaBoost.R2", "call", "rboost", "fastest peer", "speed-up"
+    )
     for name, predictors in kept.items():
         for rows in (1, 10, 1000):
             table.versus(f"{name}, {rows} rows", _race(predictors, X[:rows]))
@@ -58,7 +78,10 @@ def run(options):
     work.X = pd.DataFrame(work.X).add_prefix("x")
     predictors = _predictors(peers.Job("binary"), work)
     for rows in (1, ROWS):
-        table.versus(f"100 trees of depth 6, a pandas frame of {rows:,} rows", _race(predictors, frame[:rows]))
+        table.versus(
+            f"100 trees of depth 6, a pandas frame of {rows:,} rows",
+            _race(predictors, frame[:rows]),
+        )
     work = workloads.generated("regression", 2_000, FEATURES)
     models = {"rboost": rboost.AdaBoostRegressor(), "scikit-learn": ensemble.AdaBoostRegressor()}
     predictors = {name: model.fit(work.X, work.y).predict for name, model in models.items()}

@@ -35,7 +35,11 @@ def race(calls, repeats=REPEATS):
 def seconds(value):
     for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
         if value >= size or unit == "us":
-            return f"{value / size:,.0f} {unit}" if value >= 100 * size else f"{value / size:.3g} {unit}"
+            return (
+                f"{value / size:,.0f} {unit}"
+                if value >= 100 * size
+                else f"{value / size:.3g} {unit}"
+            )
 
 
 class Table:

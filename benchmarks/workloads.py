@@ -40,7 +40,7 @@ class Workload:
         return log_loss(self.y_test, proba, labels=np.unique(self.y))
 
 
-def _split(task, X, y, n_train):
+def split(task, X, y, n_train):
     return Workload(task, X[:n_train], y[:n_train], X[n_train:], y[n_train:])
 
 
@@ -61,7 +61,7 @@ def generated(task, rows, features, missing=0.0, seed=0):
         y = signal() if task == "regression" else (signal() > 0).astype(np.int64)
     if missing:
         X[rng.random(X.shape, dtype=np.float32) < missing] = np.nan
-    return _split(task, X, y, rows)
+    return split(task, X, y, rows)
 
 
 def index(folder):
@@ -79,7 +79,7 @@ def real_frame(folder, name, seed=0):
     target = frame.pop("target")
     is_number = about["task"] == "regression"
     y = target.to_numpy(np.float64) if is_number else pd.factorize(target, sort=True)[0]
-    return _split(about["task"], frame, y, about.get("train_rows", len(frame) * 3 // 4))
+    return split(about["task"], frame, y, about.get("train_rows", len(frame) * 3 // 4))
 
 
 def real(folder, name):
@@ -89,7 +89,7 @@ def real(folder, name):
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         frame[column] = frame[column].astype("category").cat.codes.replace(-1, np.nan)
     X = np.ascontiguousarray(frame.to_numpy(np.float32, na_value=np.nan))
-    return _split(work.task, X, np.concatenate([work.y, work.y_test]), len(work.y))
+    return split(work.task, X, np.concatenate([work.y, work.y_test]), len(work.y))
 
 
 def fashion_mnist(folder):
@@ -99,7 +99,7 @@ def fashion_mnist(folder):
         return np.frombuffer(b"".join(parts), np.uint8)
 
     X = read("images-idx3", 16).reshape(-1, 784).astype(np.float32)
-    return _split("multiclass", X, read("labels-idx1", 8).astype(np.int64), 60_000)
+    return split("multiclass", X, read("labels-idx1", 8).astype(np.int64), 60_000)
 
 
 def catalogue(options, tasks=("binary", "regression", "multiclass")):

@@ -41,6 +41,8 @@ mod gradient;
 mod params;
 mod train;
 
+#[cfg(feature = "capi")]
+mod capi;
 #[cfg(feature = "python")]
 mod python;
 
@@ -53,6 +55,7 @@ pub use error::{Error, Result};
 pub use loss::CustomLoss;
 pub use params::{
     Algorithm, Amount, Auto, Booster, Impurity, LossName, OnChance, Params, Quantiles, Scoring,
+    Splitter,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use train::{FitOptions, fit, ndcg, sample_weights};

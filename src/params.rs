@@ -31,6 +31,8 @@ choices! {
     Impurity { Gini = "gini", Entropy = "entropy", Error = "error" }
     /// What AdaBoost does when a tree is no better than chance.
     OnChance { Stop = "stop", Restart = "restart" }
+    /// Whether a node searches each column for its best threshold, or draws one.
+    Splitter { Best = "best", Random = "random" }
     /// A loss. Each booster admits some of these.
     LossName {
         Linear = "linear",
@@ -221,6 +223,9 @@ params! {
     /// How many columns each node chooses among.
     max_features: Auto<Amount> = booster.pick(Is(Amount::Share(1.0)), Is(Amount::Share(1.0)), Auto::Auto),
         "\"auto\", \"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]" if max_features.given().is_none_or(Amount::is_sound);
+    /// Whether thresholds are searched for or drawn.
+    splitter: Auto<Splitter> = booster.pick(Is(Splitter::Best), Is(Splitter::Best), Auto::Auto),
+        "\"auto\", \"best\" or \"random\"";
     /// For each column, 1 if predictions must not fall as it rises, -1 if they must not rise, or 0.
     monotonic_cst: Option<Vec<i8>> = None,
         "None, or -1, 0 or 1 for each feature" if monotonic_cst.iter().flatten().all(|sign| (-1..=1).contains(sign));
@@ -345,6 +350,11 @@ impl Params {
             self.booster.losses().contains(&self.loss),
             "{}",
             Self::loss_complaint(self.booster, &serde_json::json!(self.loss))
+        );
+        let can_draw = self.max_bins.is_some() && self.grow_policy != Is(Policy::Symmetric);
+        ensure!(
+            can_draw || self.splitter != Is(Splitter::Random),
+            "splitter=\"random\" cannot be combined with max_bins=None or symmetric trees"
         );
         if self.grow_policy == Is(Policy::Symmetric) {
             ensure!(

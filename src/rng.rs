@@ -9,6 +9,7 @@ pub enum Purpose {
     Rows,
     Features,
     Restart,
+    Folds,
 }
 
 /// A point in a tree of independent streams: seed, then purpose, round, row and so on.

@@ -263,11 +263,20 @@ impl<'a> Trainer<'a> {
             |earlier| Ok(earlier.schema.clone()),
         )?;
         let plan = Plan::new(params, &schema, run.train.len(), n_classes)?;
-        let allow_lists = plan.limits.policy != Policy::Symmetric;
+        let allow_lists =
+            plan.limits.policy != Policy::Symmetric && !plan.limits.constraints.random_thresholds;
+        let statistics = params.booster.pick(
+            None,
+            None,
+            Some((n_classes, Key::new(params.random_state, Purpose::Folds))),
+        );
         let reader =
             self.reader(run.train, &schema, earlier.map_or(&[], |earlier| &earlier.inputs))?;
-        let bins =
-            Bins::learn(reader, &schema, Resolution { max_bins: params.max_bins, allow_lists })?;
+        let bins = Bins::learn(
+            reader,
+            &schema,
+            Resolution { max_bins: params.max_bins, allow_lists, statistics },
+        )?;
         let inputs = &bins.columns.reader.inputs;
 
         let mut booster = self.booster(&plan, &bins, earlier)?;

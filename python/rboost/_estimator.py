@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from rboost._progress import Callback, reporting
 from rboost._sklearn import BaseEstimator, NotFittedError
 from rboost._targets import Dataset, as_numbers, as_weights, factorize
 from rboost._typing import Array, Features, Path, Vector
+
+if TYPE_CHECKING:
+    import onnx
 
 _DEFAULT = defaults("AdaBoostClassifier")
 
@@ -66,10 +69,14 @@ class Estimator(BaseEstimator):
             raise ValueError(f"verbose must be an integer >= 0, not {verbose!r}")
         if warm_start and params["n_estimators"] == "auto":
             raise ValueError("warm_start needs an integer n_estimators")
-        if (validation.X is None or validation.y is None) and any(v is not None for v in validation):
+        if (validation.X is None or validation.y is None) and any(
+            v is not None for v in validation
+        ):
             raise ValueError("validation rows need both X_val and y_val")
 
-        data, held, annotations = self._datasets(train, None if validation.X is None else validation)
+        data, held, annotations = self._datasets(
+            train, None if validation.X is None else validation
+        )
         params, loss = self._settings(params)
         settings = for_rust(params | {"booster": self._booster}, data.table)
         earlier = self.model_._core if warm_start and self.__sklearn_is_fitted__() else None
@@ -183,6 +190,10 @@ class Estimator(BaseEstimator):
         Whatever goes wrong, an earlier file at `path` stays whole.
         """
         self._model._annotated(params=self._stored_params()).save(path)
+
+    def to_onnx(self) -> "onnx.ModelProto":
+        """The model at offset 0 as an ONNX graph. It needs the `onnx` package."""
+        return self._model.to_onnx()
 
     def _stored_params(self) -> dict[str, Any]:
         return {field.name: _stored.encode(getattr(self, field.name)) for field in fields(self)}

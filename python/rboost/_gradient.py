@@ -93,6 +93,7 @@ class _GradientBoosting(_Additive):
     min_split_gain: float = _DEFAULT["min_split_gain"]
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
     max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
+    splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]
     interaction_cst: Any = _DEFAULT["interaction_cst"]
     validation_fraction: float = _DEFAULT["validation_fraction"]
@@ -117,8 +118,10 @@ def _on_flat_arrays(function: LossFunction) -> Callable[[Array, Array, int], tup
         scores = by_row(scores, n_rows)
         result = function(by_row(targets, n_rows), scores)
         is_pair = isinstance(result, tuple | list) and len(result) == 2
-        if not is_pair or np.shape(result[0]) != scores.shape or (
-            np.shape(result[1]) not in (scores.shape, ())
+        if (
+            not is_pair
+            or np.shape(result[0]) != scores.shape
+            or (np.shape(result[1]) not in (scores.shape, ()))
         ):
             raise ValueError(
                 f"the loss function must return gradients and hessians of shape {scores.shape}"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from rboost import _core
 from rboost._features import Table, as_table, shape_of
 from rboost._targets import as_numbers
 from rboost._typing import Array, Features, Path, Vector
+
+if TYPE_CHECKING:
+    import onnx
 
 
 class Model:
@@ -42,6 +45,12 @@ class Model:
     def save(self, path: Path) -> None:
         """Write the model. Whatever goes wrong, an earlier file at `path` stays whole."""
         self._core.save(path)
+
+    def to_onnx(self) -> "onnx.ModelProto":
+        """The model at offset 0 as an ONNX graph. It needs the `onnx` package."""
+        from rboost.onnx import to_onnx
+
+        return to_onnx(self)
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         return type(self).from_bytes, (self.to_bytes(),)

@@ -27,7 +27,9 @@ class BaseEstimator:
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
         params = ((name, repr(value)) for name, value in self.get_params().items())
-        changed = (f"{name}={text}" for name, text in params if text != repr(defaults[name].default))
+        changed = (
+            f"{name}={text}" for name, text in params if text != repr(defaults[name].default)
+        )
         return f"{type(self).__name__}({', '.join(changed)})"
 
 

@@ -1,11 +1,12 @@
 //! From the caller's values to bins, in the layouts that the grower reads.
 
-mod categories;
 mod cuts;
 mod grid;
+mod inputs;
 mod panel;
 mod reader;
 mod scale;
+mod statistics;
 mod strip;
 
 pub use panel::{LANES, PANEL_INPUTS, Panel};
@@ -13,22 +14,24 @@ pub use reader::Reader;
 pub use scale::{Counts, Scale};
 pub use strip::{Entry, Listing, Strip};
 
-use crate::data::{FIRST_CATEGORY, Kind, Schema};
+use crate::data::Schema;
 use crate::error::Result;
 use crate::ladder::Ladder;
-use crate::model::Input;
+use crate::rng::Key;
 use crate::threads;
 
 /// A sparse input is listed if it stores fewer than one row in this many. Bytes are faster otherwise.
 const SPARSE_RATIO: usize = 16;
 
-/// How numbers are to be binned.
+/// How columns are to be binned.
 #[derive(Clone, Copy)]
 pub struct Resolution {
     /// `None` gives every distinct value a bin.
     pub max_bins: Option<usize>,
     /// Whether sparse inputs may be listed.
     pub allow_lists: bool,
+    /// If many categories are to go by their mean targets: the number of classes, and the key of the folds.
+    pub statistics: Option<(usize, Key)>,
 }
 
 /// A sample's inputs, with what is needed to send its rows down a tree.
@@ -87,7 +90,7 @@ impl<'a> Bins<'a> {
     /// Chooses inputs and scales for the reader's sample. Inputs that it already has keep their places.
     pub fn learn(mut reader: Reader<'a>, schema: &Schema, resolution: Resolution) -> Result<Self> {
         let counts = Counts::new(&reader);
-        let mut scales = add_inputs(&mut reader, schema, &counts);
+        let mut scales = inputs::add(&mut reader, schema, &counts, resolution);
         if let Some(max_bins) = resolution.max_bins {
             let mut numbers: Vec<_> = scales
                 .iter_mut()
@@ -137,46 +140,4 @@ impl<'a> Bins<'a> {
         inputs.sort_unstable();
         inputs
     }
-}
-
-/// Gives each column its input and returns every input's scale, which for numbers is yet to be filled.
-fn add_inputs(reader: &mut Reader, schema: &Schema, counts: &Counts) -> Vec<Scale> {
-    let wanted = threads::map(schema.features.iter().enumerate(), |(column, feature)| {
-        let input = |table| Input { column: column as u32, table };
-        match &feature.kind {
-            Kind::Empty => vec![],
-            Kind::Categories(categories) => {
-                let mut weights = vec![0; FIRST_CATEGORY + categories.len()];
-                reader
-                    .column(column)
-                    .iter()
-                    .enumerate()
-                    .for_each(|(row, &code)| weights[code as usize] += counts.get(row));
-                let table = categories::groups(
-                    &weights.iter().map(|&weight| weight as f64 / counts.unit).collect::<Vec<_>>(),
-                );
-                let n_groups = table.iter().copied().fold(0.0, f64::max) as usize + 1;
-                vec![(input(table), Scale::Groups(n_groups))]
-            }
-            _ => vec![(input(Vec::new()), Scale::Exact(Vec::new()))],
-        }
-    });
-    let mut scales = vec![Scale::Unused; reader.inputs.len()];
-    let mut earlier = vec![Vec::new(); schema.features.len()];
-    reader
-        .inputs
-        .iter()
-        .enumerate()
-        .for_each(|(at, input)| earlier[input.column as usize].push(at));
-    for (input, scale) in wanted.into_iter().flatten() {
-        if let Some(&at) =
-            earlier[input.column as usize].iter().find(|&&at| reader.inputs[at] == input)
-        {
-            scales[at] = scale;
-        } else {
-            reader.inputs.push(input);
-            scales.push(scale);
-        }
-    }
-    scales
 }

@@ -4,6 +4,7 @@ use crate::data::{Rows, Sample, Schema, Source, Values};
 use crate::error::Result;
 use crate::model::Input;
 use crate::threads::{self, Interrupt};
+use std::collections::HashMap;
 
 /// A tile is long, so that the work on one column finds its tables still in cache.
 const TILE_ROWS: usize = 8192;
@@ -15,6 +16,8 @@ const LEFT_OUT: u32 = u32::MAX;
 pub struct Reader<'a> {
     pub sample: &'a Sample<'a>,
     pub inputs: Vec<Input>,
+    /// For some inputs, the values that the rows take in place of those in the input's table.
+    pub stand_ins: HashMap<usize, Vec<f64>>,
     pub interrupt: &'a Interrupt<'a>,
     sources: Vec<Source<'a>>,
     /// Each table row's number in the sample, which only sparse columns need.
@@ -34,11 +37,21 @@ impl<'a> Reader<'a> {
             rows.iter().zip(0..).for_each(|(&row, number)| numbers[row as usize] = number);
             numbers
         });
-        Ok(Self { sample, inputs: Vec::new(), interrupt, sources, numbers })
+        Ok(Self {
+            sample,
+            inputs: Vec::new(),
+            stand_ins: HashMap::new(),
+            interrupt,
+            sources,
+            numbers,
+        })
     }
 
     /// Reads an input at these rows of the sample.
     pub fn read(&self, input: usize, rows: &[u32], out: &mut [f64]) {
+        if let Some(values) = self.stand_ins.get(&input) {
+            return out.iter_mut().zip(rows).for_each(|(out, &row)| *out = values[row as usize]);
+        }
         let in_table: Option<Vec<u32>> = self
             .sample
             .rows
@@ -105,8 +118,12 @@ impl<'a> Reader<'a> {
                     self.inputs[*input].read(&self.sources, rows.clone(), &mut values[run.clone()]);
                 }
             }
-            for ((_, job), values) in jobs.iter_mut().zip(tile.chunks(stride)) {
-                visit(job, start, &values[..length]);
+            for ((input, job), values) in jobs.iter_mut().zip(tile.chunks(stride)) {
+                visit(
+                    job,
+                    start,
+                    &self.stand_ins.get(input).map_or(values, |values| &values[start..])[..length],
+                );
             }
         }
         Ok(())

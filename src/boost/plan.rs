@@ -2,7 +2,7 @@
 
 use crate::data::{Kind, Schema};
 use crate::error::{Result, ensure};
-use crate::params::{Amount, Auto, Params};
+use crate::params::{Amount, Auto, Params, Splitter};
 use crate::tree::{Constraints, Limits, Penalties, Policy};
 use std::collections::BTreeMap;
 
@@ -112,5 +112,10 @@ fn constraints(params: &Params, schema: &Schema, n_classes: usize) -> Result<Con
         interactions.iter_mut().for_each(|group| group.sort_unstable());
     }
     let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);
-    Ok(Constraints { monotone, interactions, max_features: Some(max_features) })
+    Ok(Constraints {
+        monotone,
+        interactions,
+        max_features: Some(max_features),
+        random_thresholds: params.splitter == Auto::Is(Splitter::Random),
+    })
 }

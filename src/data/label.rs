@@ -57,6 +57,18 @@ impl Label {
     }
 }
 
+impl std::fmt::Display for Label {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Bool(flag) => flag.fmt(formatter),
+            Self::Int(number) => number.fmt(formatter),
+            Self::Float(number) => number.fmt(formatter),
+            Self::Text(text) => text.fmt(formatter),
+            Self::Bytes(bytes) => String::from_utf8_lossy(bytes).fmt(formatter),
+        }
+    }
+}
+
 impl From<&str> for Label {
     fn from(text: &str) -> Self {
         Self::Text(text.to_owned())

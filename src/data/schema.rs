@@ -66,7 +66,7 @@ impl Schema {
                 Meaning::Number if categorical.contains(&index) => {
                     Kind::Categories(categories(sample, values, meaning))
                 }
-                Meaning::Number => Kind::Number,
+                Meaning::Number | Meaning::Encoded => Kind::Number,
                 Meaning::Instant => Kind::Instant,
                 Meaning::Duration => Kind::Duration,
             };
@@ -155,6 +155,16 @@ impl Feature {
         if let Kind::Categories(categories) = &self.kind { categories } else { &[] }
     }
 
+    /// Whether its categories are text.
+    pub fn holds_text(&self) -> bool {
+        self.categories().last().is_some_and(|label| label.number().is_none())
+    }
+
+    /// A category's position among [`Feature::categories`], or -1 if training never saw it.
+    pub fn position_of(&self, category: &Label) -> f64 {
+        code(self.categories(), category) - FIRST_CATEGORY as f64
+    }
+
     pub(crate) fn title(&self, index: usize) -> String {
         self.name
             .as_ref()
@@ -175,6 +185,11 @@ impl Feature {
             | (Kind::Instant, Meaning::Instant)
             | (Kind::Duration, Meaning::Duration) => Ok(Decoder::Plain),
             (Kind::Empty, _) => Ok(self.all_missing()),
+            (Kind::Categories(known), Meaning::Encoded) if self.holds_text() => {
+                Ok(Decoder::Own(known.len()))
+            }
+            (Kind::Categories(known), Meaning::Encoded) => Ok(Decoder::Numbers(known)),
+            (_, Meaning::Encoded) => Ok(Decoder::Plain),
             (Kind::Number, Meaning::Categories(given)) if !has_text(given) => {
                 Ok(Decoder::Positions {
                     values: given.iter().filter_map(Label::number).collect(),
@@ -205,7 +220,7 @@ impl Feature {
                     Meaning::Categories(given) => content(given),
                     Meaning::Instant => "dates",
                     Meaning::Duration => "durations",
-                    Meaning::Number => "numbers",
+                    Meaning::Number | Meaning::Encoded => "numbers",
                 },
             )),
         }
@@ -269,6 +284,8 @@ enum Decoder<'a> {
     },
     /// The column holds numbers that are among these categories.
     Numbers(&'a [Label]),
+    /// The column holds positions among the feature's own categories, of which there are this many.
+    Own(usize),
 }
 
 /// A column matched to a feature. It reads as numbers, with NaN for missing, or as category codes.
@@ -282,6 +299,16 @@ impl Source<'_> {
         self.values.read(rows, out);
         match &self.decoder {
             Decoder::Plain => {}
+            &Decoder::Own(count) => {
+                for value in out {
+                    let known = if (0.0..count as f64).contains(value) {
+                        value.floor() + FIRST_CATEGORY as f64
+                    } else {
+                        UNSEEN
+                    };
+                    *value = if value.is_nan() { MISSING } else { known };
+                }
+            }
             Decoder::Constant(value) => out.fill(*value),
             Decoder::Positions { values, missing } => out
                 .iter_mut()

@@ -14,6 +14,9 @@ pub enum Meaning {
     Duration,
     /// Positions in this list of categories. Any other number is missing.
     Categories(Vec<Label>),
+    /// Whatever the model's column held, as numbers: times as seconds, and text as
+    /// [`Feature::position_of`](super::Feature::position_of) gives it.
+    Encoded,
 }
 
 /// One column of a data frame.

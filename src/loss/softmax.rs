@@ -4,7 +4,7 @@ use super::Loss;
 use crate::data::Sample;
 use crate::error::Result;
 use crate::math::{at_least, exp, ln};
-use crate::model::Link;
+use crate::model::{Combine, Link};
 use crate::predict::Scores;
 use crate::simd::vectorized;
 use crate::threads;
@@ -29,7 +29,23 @@ impl Loss for Softmax<'_> {
     }
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
-        Ok(self.sample.class_shares(self.n_classes).into_iter().map(ln).collect())
+        let (sample, shares) = (self.sample, self.sample.class_shares(self.n_classes));
+        let mut base: Vec<f64> = shares.iter().copied().map(ln).collect();
+        // Under an offset, iterative scaling brings each class's expected share to the observed one.
+        for _ in 0..if sample.offset.is_some() { 30 } else { 0 } {
+            let scores = Scores::new(&base, Combine::Sum, sample.len(), sample.offset.as_deref());
+            self.evaluate(&scores)?;
+            for (class, base) in base.iter_mut().enumerate() {
+                let chances = scores
+                    .output(class)
+                    .iter()
+                    .zip(&self.normalizers)
+                    .map(|(score, normalizer)| exp(score - normalizer));
+                *base += ln(shares[class])
+                    - ln(sample.weights.mean(&chances.collect::<Vec<_>>()).max(1e-15));
+            }
+        }
+        Ok(base)
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {

@@ -2,7 +2,8 @@
 
 use super::array::{Array, slice};
 use super::check_signals;
-use super::table::{PyTable, label_to_python};
+use super::table::{PyTable, labels_to_python};
+use crate::model::{Node, Rule, Split};
 use crate::{Output, PredictOptions};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
@@ -104,14 +105,7 @@ impl Model {
     /// Everything about the model but its trees and categories.
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (ensemble, about) = (self.0.ensemble(), PyDict::new(py));
-        about.set_item(
-            "classes",
-            ensemble
-                .classes
-                .iter()
-                .map(|label| label_to_python(py, label))
-                .collect::<PyResult<Vec<_>>>()?,
-        )?;
+        about.set_item("classes", labels_to_python(py, &ensemble.classes)?)?;
         about.set_item("n_features", ensemble.schema.features.len())?;
         about.set_item("feature_names", ensemble.schema.names())?;
         about.set_item("n_outputs", ensemble.n_outputs())?;
@@ -122,6 +116,57 @@ impl Model {
         about.set_item("history", &ensemble.record.history)?;
         about.set_item("stop_reason", serde_json::json!(ensemble.record.stop_reason).as_str())?;
         Ok(about)
+    }
+
+    /// The trees and what surrounds them as plain lists, for exports.
+    fn parts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (ensemble, parts) = (self.0.ensemble(), PyDict::new(py));
+        let split = |split: &Split| {
+            let children = split.children.map(|child| match child {
+                Node::Split(at) => (false, at),
+                Node::Leaf(leaf) => (true, leaf),
+            });
+            match &split.rule {
+                &Rule::Threshold { threshold, missing_right } => {
+                    (split.input, threshold, missing_right, None, children)
+                }
+                Rule::Groups(right) => (
+                    split.input,
+                    0.0,
+                    false,
+                    Some(
+                        (0..=255)
+                            .filter(|&group| right.contains(group))
+                            .map(u32::from)
+                            .collect::<Vec<_>>(),
+                    ),
+                    children,
+                ),
+            }
+        };
+        let trees = ensemble.trees.iter().map(|tree| {
+            (
+                tree.first_output,
+                tree.splits.iter().map(split).collect::<Vec<_>>(),
+                tree.values.chunks(tree.width()).collect::<Vec<_>>(),
+            )
+        });
+        let categories = ensemble
+            .schema
+            .features
+            .iter()
+            .map(|feature| labels_to_python(py, feature.categories()));
+        parts.set_item("trees", trees.collect::<Vec<_>>())?;
+        parts.set_item("categories", categories.collect::<PyResult<Vec<_>>>()?)?;
+        parts.set_item(
+            "inputs",
+            ensemble.inputs.iter().map(|input| (input.column, &input.table)).collect::<Vec<_>>(),
+        )?;
+        parts.set_item("base", &ensemble.base)?;
+        parts.set_item("round_weights", &ensemble.round_weights)?;
+        parts.set_item("combine", format!("{:?}", ensemble.combine))?;
+        parts.set_item("link", serde_json::json!(ensemble.link).to_string())?;
+        Ok(parts)
     }
 
     fn feature_importances<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {

@@ -25,14 +25,15 @@ impl<'py> FromPyObject<'_, 'py> for Label {
     }
 }
 
-pub fn label_to_python(py: Python, label: &Label) -> PyResult<Py<PyAny>> {
-    match label {
+pub fn labels_to_python(py: Python, labels: &[Label]) -> PyResult<Vec<Py<PyAny>>> {
+    let convert = |label: &Label| match label {
         Label::Bool(flag) => flag.into_py_any(py),
         Label::Int(number) => number.into_py_any(py),
         Label::Float(number) => number.into_py_any(py),
         Label::Text(text) => text.into_py_any(py),
         Label::Bytes(bytes) => bytes.into_py_any(py),
-    }
+    };
+    labels.iter().map(convert).collect()
 }
 
 #[derive(FromPyObject)]

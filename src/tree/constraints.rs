@@ -12,6 +12,8 @@ pub struct Constraints {
     pub interactions: Vec<Vec<usize>>,
     /// How many columns each node draws.
     pub max_features: Option<usize>,
+    /// Whether each node draws one threshold for each input, and does not search.
+    pub random_thresholds: bool,
 }
 
 /// The inputs that one node may split on.
@@ -19,6 +21,8 @@ pub struct Candidates<'a> {
     inputs: &'a [Input],
     monotone: &'a [i8],
     columns: Option<Vec<bool>>,
+    /// The key that thresholds are drawn with, if they are.
+    pub threshold_key: Option<Key>,
 }
 
 impl Candidates<'_> {
@@ -65,7 +69,12 @@ impl Constraints {
             }
             allowed
         });
-        Candidates { inputs, monotone: &self.monotone, columns }
+        Candidates {
+            inputs,
+            monotone: &self.monotone,
+            columns,
+            threshold_key: self.random_thresholds.then(|| key.at(usize::MAX / 2)),
+        }
     }
 
     pub fn direction(&self, input: &Input) -> i8 {

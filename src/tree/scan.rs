@@ -5,6 +5,7 @@ use super::histogram::BlockView;
 use super::stats::Form;
 use crate::binning::LANES;
 use crate::math::{ROUNDER, at_least, power_of_two};
+use crate::rng::Key;
 use crate::simd::inlined;
 use fearless_simd::{f64x4, i64x4, prelude::*, u64x4};
 
@@ -84,6 +85,49 @@ impl Trial for BestCuts<'_> {
         }
         found
     }
+}
+
+/// The score of one given split.
+pub struct OneCut<'a> {
+    pub left: &'a [i64],
+    pub direction: f64,
+}
+
+impl Trial for OneCut<'_> {
+    type Verdict = f64;
+
+    #[inline(always)]
+    fn run<S: Simd, F: Formula, H: Shape>(self, mut judge: Judge<S, F, H>) -> f64 {
+        judge.direction = f64x4::splat(judge.simd, self.direction);
+        let left = Judge::<S, F, H>::spread(judge.simd, judge.shape, self.left);
+        judge.score(left.as_ref())[0]
+    }
+}
+
+/// One cut in each lane, drawn evenly from those between the node's lowest and highest bins.
+pub fn random_cuts(sweep: Sweep, keys: impl Fn(usize) -> Key) -> [(f64, Position); LANES] {
+    let (view, stats) = (sweep.view, &sweep.terms.stats);
+    let cut = |lane: usize| {
+        let is_occupied = |bin: &usize| view.is_occupied(stats, lane, *bin);
+        let (lowest, highest) =
+            ((1..sweep.n_bins).find(is_occupied)?, (1..sweep.n_bins).rfind(is_occupied)?);
+        let last_left = lowest + keys(lane).below(highest - lowest);
+        let scored = |missing_left: bool| {
+            let left = view.total(stats, lane, usize::from(!missing_left)..=last_left);
+            (
+                sweep.terms.try_out(OneCut { left: &left, direction: sweep.directions[lane] }),
+                Position { last_left, missing_left },
+            )
+        };
+        let right = scored(false);
+        Some(is_occupied(&0).then(|| scored(true)).filter(|left| left.0 > right.0).unwrap_or(right))
+    };
+    std::array::from_fn(|lane| {
+        sweep.enabled[lane]
+            .then(|| cut(lane))
+            .flatten()
+            .unwrap_or((f64::NEG_INFINITY, Position::default()))
+    })
 }
 
 /// For each side of the missing values, each bin and each lane, a gain.

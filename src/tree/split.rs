@@ -6,7 +6,7 @@
 use super::constraints::Candidates;
 use super::criterion::{Criterion, Terms};
 use super::histogram::{BlockView, Histogram, Pool};
-use super::scan::{BestCuts, Position, Sweep};
+use super::scan::{BestCuts, Position, Sweep, random_cuts};
 use super::stats::Sums;
 use crate::binning::{LANES, Panel, Scale};
 use crate::math::argmax;
@@ -226,9 +226,11 @@ pub fn best_in_panel(
     let (mut best, mut winner) = ((f64::NEG_INFINITY, 0), None);
     for block in 0..panel.block_bins.len() {
         let lanes = Lanes::new(panel, block, scales, candidates, terms, histogram);
-        let cuts = lanes.with_sweep(pool, terms, histogram, |sweep| {
-            terms.try_out(BestCuts { sweep, to_beat: best.0 })
-        });
+        let cuts =
+            lanes.with_sweep(pool, terms, histogram, |sweep| match candidates.threshold_key {
+                Some(key) => random_cuts(sweep, |lane| key.at(lanes.inputs[lane])),
+                None => terms.try_out(BestCuts { sweep, to_beat: best.0 }),
+            });
         let mut best_lane = None;
         for (lane, &input) in lanes.inputs.iter().enumerate() {
             if beats((cuts[lane].0, input), best) {

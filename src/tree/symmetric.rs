@@ -1,16 +1,14 @@
 //! Symmetric trees: all nodes of a level take the one split that gains most over all of them.
 //! A node where it is forbidden or gains nothing stays whole, and may take a later level's.
 
-use super::criterion::{Formula, Judge, Shape, Trial};
 use super::histogram::{Histogram, Pool};
-use super::scan::{AddGains, GainTable, Position};
+use super::scan::{AddGains, GainTable, OneCut, Position};
 use super::search::HISTOGRAM_BUDGET;
 use super::split::{Choice, Lanes, beats};
 use super::{Bud, Grower, Job};
 use crate::binning::LANES;
 use crate::error::{Result, ensure};
 use crate::threads;
-use fearless_simd::{f64x4, prelude::*};
 
 /// What the levels of one tree share.
 pub struct Levels {
@@ -113,21 +111,4 @@ fn best_in_lane(table: &GainTable, lane: usize) -> (f64, Position) {
         }
     }
     best
-}
-
-/// The score of one given split.
-struct OneCut<'a> {
-    left: &'a [i64],
-    direction: f64,
-}
-
-impl Trial for OneCut<'_> {
-    type Verdict = f64;
-
-    #[inline(always)]
-    fn run<S: Simd, F: Formula, H: Shape>(self, mut judge: Judge<S, F, H>) -> f64 {
-        judge.direction = f64x4::splat(judge.simd, self.direction);
-        let left = Judge::<S, F, H>::spread(judge.simd, judge.shape, self.left);
-        judge.score(left.as_ref())[0]
-    }
 }

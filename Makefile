@@ -1,0 +1,41 @@
+PYTHON ?= python3
+# Several peers need Python 3.12 or newer.
+BENCH_PYTHON ?= python3.12
+BIN := .venv/bin
+SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+
+.PHONY: demo test lint wheel bench
+
+demo: .venv/built
+	$(BIN)/python examples/demo.py
+
+test: .venv/built
+	cargo test --features capi
+	$(BIN)/pytest -q
+
+lint: .venv/ready
+	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
+	PYO3_PYTHON=$(CURDIR)/$(BIN)/python cargo clippy --all-targets --all-features -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+wheel: .venv/ready
+	$(BIN)/maturin build --release --out dist
+
+bench: wheel
+	$(BENCH_PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -r benchmarks/requirements.txt dist/*.whl
+	.venv-bench/bin/pip install -q --force-reinstall --no-deps dist/*.whl
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q 'pip>=25.1'
+	$(BIN)/pip install -q --group dev
+	touch $@
+
+.venv/built: .venv/ready $(SOURCES)
+	VIRTUAL_ENV=$(CURDIR)/.venv $(BIN)/maturin develop --release
+	touch $@

@@ -1,0 +1,114 @@
+"""Test loss and fit time with every library at its default settings, from a data frame."""
+
+import re
+import statistics
+from functools import partial
+
+import catboost
+import chimeraboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import xgboost
+from sklearn import datasets
+
+import rboost
+from benchmarks import timing, workloads
+
+#: No one set may move a mean by more than these ratios.
+LIMITS = (0.8, 1.25)
+SMALL, SPLITS = 5_000, 5
+
+
+def _as_categories(frame, text):
+    return frame.astype(dict.fromkeys(text, "category"))
+
+
+def _as_strings(frame, text):
+    return frame.assign(**{name: frame[name].astype(object).fillna("missing") for name in text})
+
+
+def _contenders(task, text):
+    """Each library's model, how it needs its text columns, and any arguments of its fit."""
+    kind = "Regressor" if task == "regression" else "Classifier"
+    quiet = {"verbose": False, "allow_writing_files": False}
+    return {
+        "rboost": (getattr(rboost, f"GradientBoosting{kind}")(), lambda frame, _: frame, {}),
+        "CatBoost": (
+            getattr(catboost, f"CatBoost{kind}")(**quiet),
+            _as_strings,
+            {"cat_features": text},
+        ),
+        "chimeraboost": (
+            getattr(chimeraboost, f"ChimeraBoost{kind}")(),
+            _as_strings,
+            {"cat_features": text or None},
+        ),
+        "LightGBM": (getattr(lightgbm, f"LGBM{kind}")(verbose=-1), _as_categories, {}),
+        "XGBoost": (getattr(xgboost, f"XGB{kind}")(enable_categorical=True), _as_categories, {}),
+    }
+
+
+def measure(splits, names=None):
+    """Each library's mean test loss and mean fit time over the splits of one set."""
+    found = {}
+    for work in splits:
+        text = list(work.X.select_dtypes(exclude=["number", "bool"]))
+        for name, (model, prepare, arguments) in _contenders(work.task, text).items():
+            if names is None or name in names:
+                both = prepare(pd.concat([work.X, work.X_test]), text)
+                ready = workloads.split(work.task, both, np.r_[work.y, work.y_test], len(work.y))
+                time = timing.once(partial(model.fit, ready.X, ready.y, **arguments))
+                found.setdefault(name, []).append((ready.loss(model), time))
+    return {name: np.mean(results, axis=0) for name, results in found.items()}
+
+
+def tuning_sets(options):
+    for name, about in workloads.index(options.data).items():
+        n_splits = SPLITS if about["rows"] < SMALL and "train_rows" not in about else 1
+        if re.search(options.only, name):
+            yield name, [workloads.real_frame(options.data, name, seed) for seed in range(n_splits)]
+
+
+def other_sets():
+    """scikit-learn's own small sets, which had no part in choosing the defaults."""
+    tasks = {
+        "breast_cancer": "binary",
+        "digits": "multiclass",
+        "wine": "multiclass",
+        "diabetes": "regression",
+    }
+    for name, task in tasks.items():
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        orders = (np.random.default_rng(seed).permutation(len(y)) for seed in range(3))
+        frame = pd.DataFrame(X).add_prefix("x")
+        yield name, [workloads.split(task, frame.iloc[o], y[o], len(y) * 3 // 4) for o in orders]
+
+
+def warm_up():
+    """chimeraboost compiles its kernels on first use, which is no part of a fit."""
+    for task in ("binary", "multiclass", "regression"):
+        work = workloads.generated(task, 1500, 5)
+        for part in ("X", "X_test"):
+            frame = pd.DataFrame(getattr(work, part)).add_prefix("x")
+            setattr(work, part, frame.assign(text=np.where(frame["x0"] > 0, "a", "b")))
+        measure([work], ["chimeraboost"])
+
+
+def report(title, results):
+    names = ["rboost", "CatBoost", "chimeraboost", "LightGBM", "XGBoost"]
+    table, ratios = timing.Table(title, "set", *names), {name: [] for name in names}
+    for set_name, found in results:
+        table.row(set_name, *(f"{found[n][0]:.5g} in {timing.seconds(found[n][1])}" for n in names))
+        for name in names:
+            loss, time = np.divide(found[name], found["CatBoost"])
+            ratios[name].append((np.clip(loss, *LIMITS), time))
+    for row, what in enumerate(("loss", "fit time") if ratios["rboost"] else ()):
+        means = (statistics.geometric_mean(pair[row] for pair in ratios[name]) for name in names)
+        table.row(f"**{what}, against CatBoost**", *(f"{mean:.3f}" for mean in means))
+
+
+def run(options):
+    warm_up()
+    report("Default settings", ((name, measure(splits)) for name, splits in tuning_sets(options)))
+    report("Sets not used for tuning", ((name, measure(splits)) for name, splits in other_sets()))

@@ -1,0 +1,124 @@
+"""One model file gives the same predictions in Python, Rust, C and ONNX."""
+
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from helpers import ESTIMATORS, fit, mixed_frame, output, table
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_classifier
+
+import rboost
+
+ROOT = Path(__file__).parent.parent
+Regressor = partial(rboost.GradientBoostingRegressor, n_estimators=10)
+MODELS = ESTIMATORS | {
+    "poisson": partial(Regressor, loss="poisson"),
+    "quantiles": partial(Regressor, loss="quantile", quantile=[0.4, 0.5, 0.6]),
+    "symmetric": partial(Regressor, grow_policy="symmetric"),
+    "stumps": partial(Regressor, max_depth=1),
+}
+
+
+def run_onnx(model, inputs):
+    graph = model.to_onnx()
+    onnx.checker.check_model(graph, full_check=True)
+    return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
+
+
+def new_rows():
+    """With categories that training never saw, and dates as seconds."""
+    frame = mixed_frame(200, seed=1)[0].replace({"blue": "violet", "shop 7": "new shop"})
+    return frame, frame.assign(day=(frame["day"] - pd.Timestamp(0)).dt.total_seconds())
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("name", MODELS)
+def test_onnx_on_an_array(name, n_classes):
+    X, _ = table(800)
+    X[:, 1], X[::7, :2], X[::50, 2] = (X[:, 1] * 2).round(), np.nan, np.inf
+    y = (np.nan_to_num(X[:, 0] + X[:, 1] % 3 + X[:, 3]) // 1 % n_classes).astype(int)
+    for params in ({}, {"categorical_features": [1]}):
+        model = fit(MODELS[name](**params), X[:400], y[:400])
+        results = run_onnx(model, {"X": X})
+        assert_allclose(results[-1], output(model, X), atol=1e-6, rtol=0)
+        assert not is_classifier(model) or (results[0] == model.predict(X)).mean() > 0.99
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_onnx_on_a_frame(name):
+    (frame, y), (rows, numbers) = mixed_frame(), new_rows()
+    model = MODELS[name]()
+    fit(model, frame, np.where(y > 3, "high", "low") if is_classifier(model) else y.clip(0))
+    inputs = {
+        c: numbers[c].fillna("").to_numpy(object)
+        if c in ("colour", "shop")
+        else numbers[c].to_numpy()
+        for c in numbers
+    }
+    assert_allclose(run_onnx(model, inputs)[-1], output(model, rows), atol=1e-6, rtol=0)
+
+
+def test_onnx_of_a_model_without_trees(make):
+    with pytest.warns(UserWarning, match="prior"):
+        model = fit(make(), np.zeros((40, 2)), np.arange(40) // 30)
+    assert_allclose(run_onnx(model, {"X": np.ones((3, 2))})[-1], output(model, np.ones((3, 2))))
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The examples in Rust and in C."""
+    build = [
+        "cargo",
+        "build",
+        "--profile=test",
+        "--features=capi",
+        "--lib",
+        "--examples",
+        "--target-dir=target",
+    ]
+    subprocess.run(build, cwd=ROOT, check=True)
+    library, c_program = ROOT / "target/debug", tmp_path_factory.mktemp("c") / "predict"
+    flags = [
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Iinclude",
+        f"-L{library}",
+        f"-Wl,-rpath,{library}",
+        "-lrboost",
+    ]
+    subprocess.run(["cc", "examples/predict.c", *flags, "-o", c_program], cwd=ROOT, check=True)
+    return library / "examples/predict", c_program
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_rust_and_c_give_the_same_bits(programs, name, tmp_path):
+    (frame, y), (rows, numbers) = mixed_frame(), new_rows()
+    model = fit(MODELS[name](), frame, np.digitize(y, [2, 4]))
+    model.save(tmp_path / "model")
+    for values, expected in zip(
+        numbers[:25].itertuples(index=False), output(model, rows), strict=False
+    ):
+        arguments = ["" if pd.isna(value) else str(value) for value in values]
+        for program in programs:
+            lines = subprocess.check_output(
+                [program, tmp_path / "model", *arguments], text=True
+            ).splitlines()
+            assert_array_equal([float(line.split()[-1]) for line in lines], np.atleast_1d(expected))
+
+
+def test_c_reports_errors_by_status(programs, tmp_path):
+    (tmp_path / "junk").write_text("no model")
+    for arguments, status, message in (
+        ([], 1, "NULL"),
+        ([tmp_path / "junk"], 1, "not an rboost"),
+        ([tmp_path / "none"], 2, "No such"),
+    ):
+        done = subprocess.run([programs[1], *arguments], capture_output=True, text=True)
+        assert (done.returncode, message in done.stderr) == (status, True)
