@@ -18,7 +18,8 @@ RACES = {
     "predict": predict.run,
     "defaults": defaults.run,
 }
-LIBRARIES = "rboost hessboost bonsai-gbt xgboost-cpu lightgbm catboost chimeraboost scikit-learn-intelex scikit-learn"
+LIBRARIES = ["rboost", "hessboost", "bonsai-gbt", "xgboost-cpu", "lightgbm", "catboost"]
+LIBRARIES += ["chimeraboost", "scikit-learn-intelex", "scikit-learn"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("races", nargs="*", choices=list(RACES))
@@ -28,6 +29,6 @@ parser.add_argument("--only", default="", help="a pattern that the workloads' na
 options = parser.parse_args()
 
 warnings.simplefilter("ignore")
-print(", ".join(f"{name} {version(name)}" for name in LIBRARIES.split()))
+print(", ".join(f"{name} {version(name)}" for name in LIBRARIES))
 for race in options.races or RACES:
     RACES[race](options)

@@ -3,11 +3,11 @@
 from functools import partial
 
 import numpy as np
+import rboost
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeClassifier
 
-import rboost
 from benchmarks import fit, peers, timing, workloads
 
 
@@ -103,7 +103,7 @@ def accuracy(options):
 
 
 def letter(options):
-    """Zhu, Rosset, Zou and Hastie (2006), who chose the size of the trees by cross-validation."""
+    """Zhu, Rosset, Zou and Hastie (2006), who chose the tree size by cross-validation."""
     if "letter" not in workloads.index(options.data):
         return
     work = workloads.real(options.data, "letter")

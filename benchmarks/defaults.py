@@ -9,10 +9,10 @@ import chimeraboost
 import lightgbm
 import numpy as np
 import pandas as pd
+import rboost
 import xgboost
 from sklearn import datasets
 
-import rboost
 from benchmarks import timing, workloads
 
 #: No one set may move a mean by more than these ratios.

@@ -7,12 +7,11 @@ import bonsai
 import catboost
 import lightgbm
 import numpy as np
+import rboost
 import xgboost
 from daal4py.sklearn.ensemble import GBTDAALClassifier, GBTDAALRegressor
 from hessboost.sklearn import HessboostClassifier, HessboostRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-import rboost
 
 RATE, MIN_LEAF, L2, BINS = 0.1, 5, 1.0, 255
 

@@ -6,12 +6,12 @@ import catboost
 import daal4py
 import numpy as np
 import pandas as pd
+import rboost
 from sklearn import ensemble
 
-import rboost
 from benchmarks import peers, timing, workloads
 
-TRAINING_ROWS, ROWS, FEATURES = 20_000, 100_000, 28
+TRAINING_ROWS, ROWS, FEATURES = 10_000, 100_000, 28
 
 
 def _predictors(job, work, symmetric=False):

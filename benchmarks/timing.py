@@ -54,11 +54,11 @@ class Table:
     def row(self, *cells):
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
-    def versus(self, name, times, *more, counted=True):
+    def versus(self, name, times, *more):
         """A row of rboost's time, the fastest peer's, and their ratio."""
         rival = min(times.keys() - {"rboost"}, key=times.get)
         ratio = times[rival] / times["rboost"]
-        self.ratios += [ratio] * counted
+        self.ratios.append(ratio)
         speedup = f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2f}x"
         self.row(name, seconds(times["rboost"]), f"{rival} {seconds(times[rival])}", speedup, *more)
 

@@ -7,7 +7,7 @@ mod calibration;
 mod distribution;
 mod regression;
 
-pub use calibration::temperature;
+pub use calibration::Calibrator;
 pub use regression::Regressor;
 
 use crate::binning::Bins;

@@ -12,6 +12,7 @@ pub use validation::{Evaluate, Validation};
 
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
+use crate::threads::Interrupt;
 use std::time::Instant;
 
 /// What one round adds.
@@ -98,11 +99,13 @@ pub fn boost(
     earlier: Option<&Ensemble>,
     mut validation: Option<&mut Validation>,
     schedule: Schedule,
+    interrupt: &Interrupt,
 ) -> Result<()> {
     const MOST_ROUNDS: usize = 20_000;
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
     ensemble.record.history.insert("train_loss".into(), Vec::new());
     for round in 0..schedule.n_rounds.unwrap_or(MOST_ROUNDS) {
+        interrupt.check()?;
         let stage = match earlier.filter(|_| round < n_earlier) {
             Some(earlier) => replay(booster, earlier, round)?,
             None => booster.step(round)?,
@@ -115,7 +118,7 @@ pub fn boost(
                 "the fit diverged: its loss overflows; lower learning_rate"
             );
             if let Some(validation) = validation.as_deref_mut() {
-                figures.extend(validation.add(&stage)?);
+                figures.extend(validation.add(&stage, round + 1 >= n_earlier)?);
             }
             let progress = Progress {
                 round: round + 1,

@@ -75,7 +75,7 @@ impl Round for Gradient<'_> {
             trees.push(shared.fit_tree(&mut self.main, round, output, scores)?);
         }
         if round == 0
-            && trees.iter().all(|tree| tree.splits.is_empty())
+            && trees.iter().all(|tree| tree.splits.iter().all(|split| split.gain == 0.0))
             && !self.could_split_later()
         {
             return Ok(Stage::none(if self.is_constant() {
@@ -162,10 +162,11 @@ impl<'a> Gradient<'a> {
                 .all(|targets| targets.iter().all(|&target| target == targets[0]))
     }
 
-    /// Whether a round without a split may owe that to its draws.
+    /// Whether a round without a gain may owe that to its draws.
     fn could_split_later(&self) -> bool {
         let (plan, n_usable) = (self.shared.plan, self.shared.bins.usable_inputs().len());
         let draws = plan.subsample < 1.0
+            || plan.limits.constraints.random_thresholds
             || plan.limits.constraints.max_features.is_some_and(|count| count < n_usable);
         draws && n_usable > 0 && !self.is_constant()
     }

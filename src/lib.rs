@@ -39,6 +39,7 @@ mod adaboost;
 mod boost;
 mod gradient;
 mod params;
+mod relay;
 mod train;
 
 #[cfg(feature = "capi")]

@@ -186,7 +186,7 @@ params! {
         "\"auto\" or an integer >= 1" if *n_estimators != Is(0);
     /// The factor on each tree.
     learning_rate: Auto<f64> = booster.pick(Is(1.0), Is(1.0), Auto::Auto),
-        "\"auto\" or a number in (0, 1e6]" if learning_rate.given().is_none_or(|rate| rate > 0.0 && rate <= 1e6);
+        "\"auto\" or a number in [1e-12, 1e6]" if learning_rate.given().is_none_or(|rate| (1e-12..=1e6).contains(&rate));
     /// The loss. AdaBoost's classifier has no choice.
     loss: LossName = booster.losses()[0];
 
@@ -212,8 +212,8 @@ params! {
     min_split_gain: f64 = 0.0,
         "a number >= 0" if is_penalty(*min_split_gain);
     /// The L2 penalty on leaf values.
-    l2_regularization: f64 = booster.pick(0.0, 0.0, 1.0),
-        "a number >= 0" if is_penalty(*l2_regularization);
+    l2_regularization: Auto<f64> = booster.pick(Is(0.0), Is(0.0), Auto::Auto),
+        "\"auto\" or a number >= 0" if l2_regularization.given().is_none_or(is_penalty);
     /// The L1 penalty on leaf values.
     l1_regularization: f64 = 0.0,
         "a number >= 0" if is_penalty(*l1_regularization);

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, ensure, invalid};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
@@ -125,48 +125,73 @@ fn build_pool(size: usize) -> Result<ThreadPool> {
         .map_err(|error| invalid!("n_jobs: cannot start {size} threads: {error}"))
 }
 
-/// Runs a long job on a pool of its own, while the calling thread watches for an interrupt.
-/// In a shared pool, work stealing could park one fit under another.
-pub fn run_alone<R: Send>(
+/// Runs a long job on a pool of its own; in a shared one, work stealing could park one fit under another.
+/// The calling thread meanwhile watches for an interrupt and answers the job's questions.
+pub fn run_alone<Q: Send, A: Send, R: Send>(
     size: usize,
     interrupt: &Interrupt,
-    job: impl FnOnce() -> Result<R> + Send,
+    answer: impl Fn(Q) -> Result<A>,
+    job: impl FnOnce(&(dyn Fn(Q) -> Result<A> + Sync)) -> Result<R> + Send,
 ) -> Result<R> {
-    if size == 1 {
-        return job();
-    }
-    let ((sender, receiver), is_done) = (mpsc::channel(), AtomicBool::new(false));
-    let job = Mutex::new(Some((job, sender)));
-    let outcome = build_pool(size)?.in_place_scope(|scope| {
+    let (sender, questions) = mpsc::channel::<(Q, mpsc::Sender<Result<A>>)>();
+    let (job, outcome, mut interrupted) =
+        (Mutex::new(Some((job, sender))), Mutex::new(None), Ok(()));
+    let (all_here, is_done) = (Barrier::new(size), AtomicBool::new(false));
+    build_pool(size)?.in_place_scope(|scope| {
         scope.spawn_broadcast(|_, _| {
+            // A thread that took a task first could start this wait inside it, and never finish the task.
+            all_here.wait();
             let taken = job.lock().expect("nothing panics with the lock").take();
-            if let Some((job, sender)) = taken {
-                return drop(sender.send(job()));
-            }
-            while !is_done.load(Ordering::Relaxed) {
-                stay_awake(|| is_done.load(Ordering::Relaxed));
-                std::thread::sleep(SPIN_TIME);
-            }
+            let Some((job, sender)) = taken else {
+                while !is_done.load(Ordering::Relaxed) {
+                    stay_awake(|| is_done.load(Ordering::Relaxed));
+                    std::thread::sleep(SPIN_TIME);
+                }
+                return;
+            };
+            let ask = |question| {
+                let (reply, replies) = mpsc::channel();
+                let replied =
+                    sender.send((question, reply)).ok().and_then(|()| replies.recv().ok());
+                replied.unwrap_or_else(|| Err(interrupted_error()))
+            };
+            let result = job(&ask);
+            *outcome.lock().expect("nothing panics with the lock") = Some(result);
         });
-        let mut interrupted = Ok(());
+        // The job holds the only sender, so this ends when the job does.
+        let (questions, _on_exit) = (questions, SetOnDrop(&is_done));
         loop {
-            match receiver.recv_timeout(POLL_INTERVAL) {
-                Err(mpsc::RecvTimeoutError::Timeout) => {
-                    interrupted = interrupted.and_then(|()| interrupt.check())
-                }
-                finished => {
-                    is_done.store(true, Ordering::Relaxed);
-                    return finished.map(|result| interrupted.and(result));
-                }
+            match questions.recv_timeout(POLL_INTERVAL) {
+                Ok((question, reply)) => drop(reply.send(answer(question))),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            }
+            if interrupted.is_ok() {
+                interrupted = interrupt.check();
             }
         }
     });
-    outcome.expect("the scope resumes a job's panic")
+    interrupted.and(outcome.into_inner().ok().flatten().expect("the scope resumes a job's panic"))
+}
+
+/// Lets the idle threads go, even if the caller's own code panics.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+fn interrupted_error() -> Error {
+    Error::Caller("interrupted".into())
 }
 
 /// Runs a short job on the pool that all predictions of this process share.
 pub fn run_shared<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
-    static POOLS: Mutex<Vec<((u32, usize), Arc<ThreadPool>)>> = Mutex::new(Vec::new());
+    /// The process and the size, and the pool.
+    type Entry = ((u32, usize), Arc<ThreadPool>);
+    static POOLS: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
     // Waiting for the lock could hang in a child that was forked while another thread held it.
     let (true, Ok(mut pools)) = (size > 1, POOLS.try_lock()) else { return Ok(job()) };
     let key = (std::process::id(), size);
@@ -198,7 +223,7 @@ impl<'a> Interrupt<'a> {
 
     pub fn check(&self) -> Result<()> {
         if self.raised.load(Ordering::Relaxed) {
-            return Err(Error::Caller("interrupted".into()));
+            return Err(interrupted_error());
         }
         if std::thread::current().id() != self.caller {
             return Ok(());

@@ -1,10 +1,9 @@
 //! A whole fit: check the request, hold rows out, bin, boost, and calibrate.
 
-use crate::adaboost::{self, Classifier, Regressor};
+use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{Bins, Columns, Reader, Resolution};
 use crate::boost::{
-    Callback, Evaluate, Outline, Plan, Round, Schedule, Stage, Validation, boost, error_rate,
-    split_off,
+    Callback, Evaluate, Outline, Plan, Round, Schedule, Stage, Validation, boost, split_off,
 };
 use crate::data::{Dataset, Label, Sample, Schema};
 use crate::error::{Result, ensure, invalid};
@@ -13,6 +12,7 @@ use crate::loss::{CustomLoss, Loss, Pointwise, Queries, Squared};
 use crate::model::{Ensemble, Link, Record};
 use crate::params::{Auto, Booster, Params};
 use crate::predict::Model;
+use crate::relay;
 use crate::rng::{Key, Purpose};
 use crate::threads::{self, Interrupt};
 use crate::tree::Policy;
@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 const PARALLEL_VALUES: usize = 1 << 12;
 /// Histograms take memory for each pair of a feature and a class.
 const MAX_CLASS_FEATURES: usize = 1 << 21;
+/// Each row has a score for each class.
+const MAX_SCORES: usize = 1 << 31;
 /// The rounds of `n_estimators="auto"` when there is nothing to stop on.
 const UNWATCHED_ROUNDS: usize = 100;
 /// AdaBoost's side fit needs this many rows, and past the second number takes only a tenth of them.
@@ -49,8 +51,16 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     let is_small =
         data.table.n_values().saturating_mul(data.classes.len().max(2) - 1) < PARALLEL_VALUES;
     let n_threads = if is_small { 1 } else { threads::resolve(params.n_jobs)? };
-    let trainer = Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start };
-    Model::new(threads::run_alone(n_threads, &interrupt, || trainer.fit(data))?)
+    Model::new(relay::run(
+        n_threads,
+        &interrupt,
+        (options.callback, options.loss),
+        |(callback, loss)| {
+            let options = FitOptions { callback, loss, ..options };
+            Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start }
+                .fit(data)
+        },
+    )?)
 }
 
 /// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
@@ -72,9 +82,10 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
         interrupt: &interrupt,
         start: Instant::now(),
     };
+    params.check()?;
     let sample = trainer.sample(data, "")?;
     let bins = Bins::unbinned(trainer.reader(&sample, &ensemble.schema, &ensemble.inputs)?)?;
-    let plan = Plan::new(&params, &ensemble.schema, sample.len(), ensemble.classes.len())?;
+    let plan = Plan::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
     let replay = |booster: &mut dyn Round| {
         (0..n_rounds)
             .try_for_each(|round| booster.replay(round, Stage::of(ensemble, round)).map(drop))
@@ -169,7 +180,7 @@ impl<'a> Trainer<'a> {
 
         if calibrates && ensemble.n_rounds() > 0 {
             let temperature = match validation {
-                Some(validation) => adaboost::temperature(validation, &scores),
+                Some(validation) => Calibrator::new(validation).fit(&scores).0,
                 None => self.temperature_without_validation(&ensemble, &all)?,
             };
             ensemble.link = if self.classes.len() == 2 {
@@ -194,6 +205,10 @@ impl<'a> Trainer<'a> {
             "a classifier needs classes, and no other booster takes them"
         );
         let sample = data.sample(suffix)?;
+        ensure!(
+            sample.len() * n_classes <= MAX_SCORES,
+            "rows times classes is over the limit of {MAX_SCORES}"
+        );
         let most_targets = if matches!(
             booster,
             Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor
@@ -262,7 +277,7 @@ impl<'a> Trainer<'a> {
             || Schema::learn(run.train, params.categorical_features.as_deref().unwrap_or_default()),
             |earlier| Ok(earlier.schema.clone()),
         )?;
-        let plan = Plan::new(params, &schema, run.train.len(), n_classes)?;
+        let plan = Plan::new(params, &schema, run.train, n_classes)?;
         let allow_lists =
             plan.limits.policy != Policy::Symmetric && !plan.limits.constraints.random_thresholds;
         let statistics = params.booster.pick(
@@ -311,7 +326,14 @@ impl<'a> Trainer<'a> {
                 ..Record::default()
             },
         };
-        boost(&mut *booster, &mut ensemble, earlier, validation.as_mut(), run.schedule)?;
+        boost(
+            &mut *booster,
+            &mut ensemble,
+            earlier,
+            validation.as_mut(),
+            run.schedule,
+            self.interrupt,
+        )?;
         Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
     }
 
@@ -345,9 +367,12 @@ impl<'a> Trainer<'a> {
     /// The loss that validation rows report.
     fn loss<'b>(&'b self, sample: &'b Sample<'b>) -> Result<Evaluate<'b>> {
         let mut loss: Box<dyn Loss> = match self.params.booster {
+            // The error rate stands still for many rounds on unbalanced classes, while the ranking improves.
             Booster::AdaBoostClassifier => {
-                return Ok(Box::new(|scores| Ok(error_rate(sample, scores))));
+                let mut calibrator = Calibrator::new(sample);
+                return Ok(Box::new(move |scores| Ok(calibrator.fit(&scores.values).1)));
             }
+
             Booster::AdaBoostRegressor => Box::new(Pointwise::new(Squared, sample)?),
             _ => loss_on(sample, self.params, self.classes.len(), self.options.loss)?,
         };
@@ -364,6 +389,9 @@ impl<'a> Trainer<'a> {
             earlier.classes == self.classes,
             "warm_start needs the same classes in y as before"
         );
+        let same_columns = Params::from_json(&earlier.record.params)?.categorical_features
+            == self.params.categorical_features;
+        ensure!(same_columns, "warm_start needs the same categorical_features as before");
         let same_link =
             earlier.link == outline.link || self.params.booster == Booster::AdaBoostClassifier;
         let same_form = same_link
@@ -401,7 +429,7 @@ impl<'a> Trainer<'a> {
             })?;
             if side.n_rounds() > 0 {
                 let say = |ensemble: &Ensemble| ensemble.round_weights.iter().sum::<f64>();
-                return Ok(adaboost::temperature(held, &scores) * say(&side) / say(main));
+                return Ok(Calibrator::new(held).fit(&scores).0 * say(&side) / say(main));
             }
         }
         let columns = Bins::unbinned(self.reader(all, &main.schema, &main.inputs)?)?.columns;
@@ -410,6 +438,6 @@ impl<'a> Trainer<'a> {
             crate::predict::Scores::new(&main.base, main.combine, all.len(), None),
         );
         main.trees.iter().for_each(|tree| scores.add(tree, 1.0, rows.route(&columns, tree)));
-        Ok(adaboost::temperature(all, &scores.values))
+        Ok(Calibrator::new(all).fit(&scores.values).0)
     }
 }

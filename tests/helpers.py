@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
-
 import rboost
+from sklearn.base import is_classifier
 
 CLASSIFIERS = {
     "samme": partial(rboost.AdaBoostClassifier, n_estimators=20, max_depth=2),

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from helpers import table
 from numpy.testing import assert_allclose, assert_array_equal
+from rboost import AdaBoostClassifier, AdaBoostRegressor, BoostingTreeRegressor
 from sklearn import datasets, ensemble
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
-
-from rboost import AdaBoostClassifier, AdaBoostRegressor, BoostingTreeRegressor
 
 
 def classes(n_classes, n_rows=1500):
@@ -50,7 +49,8 @@ def test_exact_splits_match_sklearn_round_by_round(n_classes, tree):
         list(ours.staged_decision_function(X)), list(theirs.staged_decision_function(X)), atol=1e-8
     )
     assert_array_equal(list(ours.staged_predict(X)), list(theirs.staged_predict(X)))
-    assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=5e-3)
+    # Features that part a small node alike tie, and scikit-learn picks among them at random.
+    assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.01)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -214,7 +214,7 @@ def test_weights_and_margins_point_at_flipped_labels():
 
 
 def test_estimator_is_read_for_its_settings_in_a_grid_search():
-    X, y = classes(2, 400)
+    X, y = classes(2, 2000)
     search = GridSearchCV(
         AdaBoostClassifier(DecisionTreeClassifier(), n_estimators=5),
         {"estimator__max_depth": [1, 3]},
@@ -263,7 +263,7 @@ def test_settings_that_cannot_be_honoured_are_refused(params, message):
 )
 @pytest.mark.parametrize("kind", ["SAMME", "SAMME.R", "R2"])
 def test_extreme_settings_stay_finite(kind, params):
-    X, y = classes(3, 300)
+    X, y = classes(3, 120)
     model = (
         AdaBoostRegressor(**params)
         if kind == "R2"
@@ -274,3 +274,12 @@ def test_extreme_settings_stay_finite(kind, params):
     results += [] if kind == "R2" else [model.predict_proba(X), model.margins(X, y)]
     assert all(np.isfinite(result).all() for result in results)
     assert_allclose(model.feature_importances_.sum(), 1)
+
+
+def test_early_stopping_on_unbalanced_classes_outlasts_a_flat_error_rate():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(3000, 5))
+        y = X.sum(axis=1) + 2 * rng.normal(size=3000) > 4
+        model = AdaBoostClassifier().fit(X[:500], y[:500], X_val=X[500:700], y_val=y[500:700])
+        assert roc_auc_score(y[700:], model.decision_function(X[700:])) > 0.7

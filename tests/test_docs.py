@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 import pytest
-
 import rboost
 
 ROOT = Path(__file__).parent.parent

@@ -9,11 +9,10 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import rboost
 from helpers import ESTIMATORS, fit, mixed_frame, output, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
-
-import rboost
 
 ROOT = Path(__file__).parent.parent
 Regressor = partial(rboost.GradientBoostingRegressor, n_estimators=10)

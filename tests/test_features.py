@@ -8,11 +8,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import rboost
 from helpers import fit, fitted_output, mixed_frame, output, separates, table
 from numpy.testing import assert_array_equal
 from scipy import sparse
-
-import rboost
 
 
 def unaligned(array):
@@ -357,3 +356,15 @@ def test_bad_shapes_are_refused_and_leave_the_fit_usable(make, X, message):
         with pytest.raises((TypeError, ValueError), match=message):
             call()
     assert_array_equal(output(model, good), before)
+
+
+def test_categories_never_lose_their_identity(make):
+    y = np.arange(60) % 3 // 2
+    with pytest.raises(ValueError, match="beyond 2"):
+        fit(make(categorical_features=[0]), (2**60 + y)[:, None], y)
+    times = pd.Series(pd.to_datetime(y, unit="h", utc=True))
+    model = fit(make(), times.astype("category").to_frame("at"), y)
+    assert separates(model, times.dt.tz_convert("Asia/Tokyo").astype("category").to_frame("at"), y)
+    text = pa.array(np.where(y, None, "a"))
+    model = fit(make(), pa.table({"x": text.dictionary_encode(null_encoding="encode")}), y)
+    assert separates(model, pa.table({"x": text}), y)

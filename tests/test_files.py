@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rboost
 from helpers import fit, mixed_frame, output, run_python, table
 from numpy.testing import assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeClassifier
-
-import rboost
 
 SAVED = Path(__file__).parent / "saved"
 

@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import rboost
 from helpers import fit, fitted_output, output, run_python, table
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
-
-import rboost
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
@@ -200,3 +199,15 @@ def test_a_default_fit_prints_and_writes_nothing(make, capfd, tmp_path, monkeypa
     fit(make.func(), *table())
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.iterdir())
+
+
+def test_user_code_runs_on_the_calling_thread():
+    seen = set()
+
+    def loss(y, raw):
+        seen.add(threading.get_ident())
+        return raw - y, 1.0
+
+    model = rboost.GradientBoostingRegressor(loss=loss, n_estimators=3, n_jobs=2)
+    model.fit(*table(20_000), callbacks=[lambda _: seen.add(threading.get_ident())])
+    assert seen == {threading.get_ident()}

@@ -1,4 +1,4 @@
-"""Seeded random fits: no panic, no value that is not finite, and one model however it is computed."""
+"""Seeded random fits: no panic, only finite values, and one model however it is computed."""
 
 import hashlib
 import os
@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rboost
 from helpers import fit, output, run_python
 from numpy.testing import assert_array_equal
-from scipy import sparse
-
-import rboost
 from rboost import _core
+from scipy import sparse
 
 
 def random_case(seed, n_rows=None):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rboost
 import sklearn
 from helpers import mixed_frame, run_python, table
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,8 +13,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-
-import rboost
 
 
 def expected_failures(estimator):

@@ -5,12 +5,11 @@ import time
 
 import numpy as np
 import pytest
+import rboost
 from helpers import fit, mixed_frame, output, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
-
-import rboost
 
 
 def stages(model, X):
@@ -126,7 +125,7 @@ def test_max_time_ends_the_fit(make):
 
 def test_verbose_shows_the_round_and_the_loss(make, capsys):
     model = fit(make(verbose=1, n_estimators=3), *table())
-    assert f"3/3" in (shown := capsys.readouterr().err)
+    assert "3/3" in (shown := capsys.readouterr().err)
     assert f"train_loss={model.history_['train_loss'][-1]:.5g}" in shown
 
 
@@ -147,5 +146,7 @@ def test_warm_start_on_other_rows_keeps_the_earlier_trees(make):
     before = model.predict(X)
     fit(model.set_params(n_estimators=6), other_X, (other_y > 3) * 1)
     assert_allclose(list(model.staged_predict(X))[2], before)
+    misleading = {"X_val": X, "y_val": (y <= 3) * 1}
+    assert fit(model.set_params(n_estimators=9), X, (y > 3) * 1, **misleading).n_estimators_ >= 6
     with pytest.raises(ValueError, match="warm_start"):
         fit(model.set_params(n_estimators=2), X, (y > 3) * 1)

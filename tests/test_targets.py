@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import rboost
 from helpers import PLAIN, fit, fitted_output, mixed_frame, output, separates, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
-
-import rboost
 
 
 def unsampled(make, **params):
@@ -113,6 +112,7 @@ def test_the_scale_of_the_target_does_not_matter(make_regressor, change, rate):
 def test_a_group_a_million_times_smaller_is_learned(weights):
     X, _ = table(4000)
     X[:, 3] = small = np.arange(4000) % 2 == 0
+    X[:, 1] = X[:, 1].round().clip(-1, 1)
     y = np.where(small, X[:, 0], 1e6 * (5 + X[:, 1]))
     settings = {
         "learning_rate": 0.3,
@@ -126,7 +126,7 @@ def test_a_group_a_million_times_smaller_is_learned(weights):
         HistGradientBoostingRegressor(**settings),
     )
     ours, theirs = (model.fit(X, y, weights).score(X[small], y[small]) for model in models)
-    assert ours > min(theirs, 0.99) - 0.01
+    assert ours > theirs - 0.01 > 0.9
 
 
 @pytest.mark.parametrize(

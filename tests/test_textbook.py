@@ -1,12 +1,11 @@
-"""Published results: Li Hang's Statistical Learning Methods, and The Elements of Statistical Learning."""
+"""Results in Li Hang's Statistical Learning Methods and The Elements of Statistical Learning."""
 
 import numpy as np
 import pytest
 from helpers import table
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import make_classification, make_hastie_10_2
-
 from rboost import AdaBoostClassifier, BoostingTreeRegressor
+from sklearn.datasets import make_classification, make_hastie_10_2
 
 
 @pytest.mark.parametrize("max_bins", [255, None])

@@ -132,7 +132,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
 
     def predict_log_proba(self, X: Features) -> Array:
         """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))  # type: ignore[no-any-return]
+        return np.asarray(np.log(self.predict_proba(X)))
 
     def decision_function(self, X: Features) -> Array:
         """The votes on scikit-learn's scale: one number for two classes, else one for each."""

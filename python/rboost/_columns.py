@@ -105,8 +105,18 @@ def from_objects(values: list[Any], title: str) -> Column:
 
 
 def from_codes(codes: Array, categories: list[Any]) -> Column:
-    """Categories other than text and numbers, such as intervals, go by their text."""
-    if not set(map(type, categories)) <= {str, int, float, bool, bytes}:
-        plain = (value.item() if isinstance(value, np.number) else value for value in categories)
-        categories = [v if isinstance(v, str | int | float | bytes) else str(v) for v in plain]
+    """Categories that are times stay times. Others, such as intervals, go by their text."""
+    kinds = set(map(type, categories))
+    if not kinds <= {str, int, float, bool, bytes}:
+        if set(map(_meaning, kinds)) - {None} in ({"instant"}, {"duration"}):
+            times = from_objects([*categories, None], "a categorical column")
+            return times._replace(values=times.values[np.nan_to_num(codes, nan=-1).astype(np.intp)])
+        categories = [_as_category(value) for value in categories]
     return Column(codes, "categories", categories)
+
+
+def _as_category(value: Any) -> Any:
+    if is_missing(value):
+        return np.nan
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, str | int | float | bytes) else str(value)

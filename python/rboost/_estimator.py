@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from rboost import _core, _stored
-from rboost._features import Table, as_table, shape_of
+from rboost._features import Table, as_table
 from rboost._model import Model
 from rboost._params import defaults, for_rust
 from rboost._progress import Callback, reporting
@@ -86,7 +86,7 @@ class Estimator(BaseEstimator):
             annotations["has_names"] = False
         # The thread count is left out, so that one seed gives the same bytes on any machine.
         stored = self._stored_params() | {"n_jobs": None, "verbose": 0, "warm_start": False}
-        self.model_ = model._annotated(params=stored, **annotations)
+        self.model_: Model = model._annotated(params=stored, **annotations)
         if self.n_estimators_ == 0 and self.stop_reason_ == "no_weak_learner":
             message = "no tree does better than chance on these rows; the model predicts the prior"
             warnings.warn(message, UserWarning, stacklevel=3)
@@ -106,7 +106,7 @@ class Estimator(BaseEstimator):
         self, rows: Rows, suffix: str = "", encode: Callable[..., Array] | None = None
     ) -> Dataset:
         table = as_table(rows.X)
-        n_rows, offset, queries = shape_of(table)[0], None, None
+        n_rows, offset, queries = _core.shape_of(table)[0], None, None
         weights = as_weights(rows.sample_weight, f"sample_weight{suffix}", n_rows)
         if rows.offset is not None:
             offset = as_numbers(rows.offset, f"offset{suffix}", n_rows, columns="F")

@@ -43,14 +43,6 @@ def as_table(X: Features) -> Table:
     return _from_array(np.asanyarray(X))
 
 
-def shape_of(table: Table) -> tuple[int, int]:
-    if isinstance(table, Columns):
-        return len(table.columns[0].values) if table.columns else 0, len(table.columns)
-    if isinstance(table, Sparse):
-        return table.n_rows, len(table.starts) - 1
-    return table.shape[0], table.shape[1]
-
-
 def _check_dimensions(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
@@ -107,7 +99,7 @@ def _from_sparse(X: Any) -> Sparse:
         by_column = by_column.copy() if by_column is X else by_column
         by_column.sum_duplicates()
     starts, rows = (
-        np.require(indices, requirements="CA").view(f"u{indices.itemsize}")
+        np.require(indices, requirements=["C", "A"]).view(f"u{indices.itemsize}")
         for indices in (by_column.indptr, by_column.indices)
     )
     return Sparse(X.shape[0], starts, rows, native(by_column.data, "X"))

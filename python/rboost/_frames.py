@@ -23,7 +23,7 @@ def read_values(values: Any) -> Array:
     """A series, a frame or anything else that NumPy takes, as an array."""
     wrapped = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.Series | nw.DataFrame):
-        return wrapped.to_numpy()
+        return np.asarray(wrapped.to_numpy())
     return np.asanyarray(values)
 
 
@@ -40,7 +40,7 @@ def _column(series: "nw.Series[Any]") -> Column:
 
 def _holds_objects(series: "nw.Series[Any]") -> bool:
     """Whether this is one of pandas's object columns, which count as text by their first values."""
-    return series.implementation.is_pandas_like() and series.to_native().dtype == object
+    return series.implementation.is_pandas_like() and bool(series.to_native().dtype == object)
 
 
 def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Any]]:

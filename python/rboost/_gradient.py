@@ -88,7 +88,7 @@ class _GradientBoosting(_Additive):
     max_depth: int | Literal["auto"] | None = _DEFAULT["max_depth"]
     max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
     min_samples_leaf: int | float = _DEFAULT["min_samples_leaf"]
-    l2_regularization: float = _DEFAULT["l2_regularization"]
+    l2_regularization: float | Literal["auto"] = _DEFAULT["l2_regularization"]
     l1_regularization: float = _DEFAULT["l1_regularization"]
     min_split_gain: float = _DEFAULT["min_split_gain"]
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
@@ -158,7 +158,7 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
 
     def predict_log_proba(self, X: Features, *, offset: Vector = None) -> Array:
         """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X, offset=offset))  # type: ignore[no-any-return]
+        return np.asarray(np.log(self.predict_proba(X, offset=offset)))
 
     def decision_function(self, X: Features, *, offset: Vector = None) -> Array:
         """The raw scores: one number for two classes, else one for each."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rboost import _core
-from rboost._features import Table, as_table, shape_of
+from rboost._features import Table, as_table
 from rboost._targets import as_numbers
 from rboost._typing import Array, Features, Path, Vector
 
@@ -143,4 +143,4 @@ class Model:
 
 
 def _as_offset(offset: Vector, table: Table) -> Array:
-    return as_numbers(offset, "offset", shape_of(table)[0], columns="C")
+    return as_numbers(offset, "offset", _core.shape_of(table)[0], columns="C")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rboost import _core
-from rboost._features import Columns, Table, shape_of
+from rboost._features import Columns, Table
 
 
 def defaults(booster: str) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def defaults(booster: str) -> dict[str, Any]:
 def for_rust(params: dict[str, Any], table: Table) -> str:
     """JSON, with columns by position and the seed as a number."""
     names = table.names if isinstance(table, Columns) else None
-    columns = _ColumnFinder(names, shape_of(table)[1])
+    columns = _ColumnFinder(names, _core.shape_of(table)[1])
     translators = {
         "random_state": _seed,
         "categorical_features": columns.categorical,

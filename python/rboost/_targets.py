@@ -56,7 +56,7 @@ def as_numbers(values: Vector, name: str, n_rows: int, columns: str | None = Non
     column = from_array(array.ravel("F" if columns == "F" else "C"), name)
     if column.meaning != "number":
         raise TypeError(f"{name} must hold numbers, not text or dates")
-    return np.require(column.values, np.float64, "CA")
+    return np.require(column.values, np.float64, ["C", "A"])
 
 
 def as_weights(values: Vector, name: str, n_rows: int) -> Array | None:
@@ -118,7 +118,8 @@ def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Arr
 
 def labels_of(classes: Array) -> list[Any]:
     """The classes as plain values, from which their dtype restores them."""
-    return (classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes).tolist()  # type: ignore[no-any-return]
+    plain = {"M": np.int64, "m": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype)
+    return list(classes.astype(plain).tolist())
 
 
 def class_factors(class_weight: Any, classes: Array, data: Dataset) -> Array:
@@ -126,7 +127,7 @@ def class_factors(class_weight: Any, classes: Array, data: Dataset) -> Array:
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(data.targets.astype(np.intp), data.weights, len(classes))
         with np.errstate(all="ignore"):
-            return np.abs(totals.mean() / totals)  # type: ignore[no-any-return]
+            return np.asarray(np.abs(totals.mean() / totals))
     if not isinstance(class_weight, Mapping):
         raise TypeError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')
     labels = classes.tolist()

@@ -9,7 +9,7 @@ _SAME_NAMES = (
     "min_samples_split",
     "min_weight_fraction_leaf",
 )
-_CRITERIA = {
+_CRITERIA: dict[str, dict[str, str | None]] = {
     "DecisionTreeClassifier": {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"},
     # Friedman's criterion ranks splits just as squared error does.
     "DecisionTreeRegressor": {"squared_error": None, "friedman_mse": None},
@@ -49,6 +49,6 @@ def tree_settings(estimator: Any, wanted: str) -> dict[str, Any]:
     settings["min_split_gain"] = given["min_impurity_decrease"]
     if given["max_features"] is not None:
         settings["max_features"] = given["max_features"]
-    if criterion := _CRITERIA[wanted][given["criterion"]]:  # type: ignore[index]
+    if criterion := _CRITERIA[wanted][given["criterion"]]:
         settings["criterion"] = criterion
     return settings

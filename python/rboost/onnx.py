@@ -149,7 +149,9 @@ def _raw_scores(graph: _Graph, parts: dict[str, Any], values: str) -> Any:
 
 def _sums(graph: _Graph, values: str, trees: list[Any], n_outputs: int) -> Any:
     """A TreeEnsemble, whose leaves add to one output each: a tree with more is repeated."""
-    roots, nodes, leaves, members = [], [], [], []
+    nodes: list[tuple[Any, ...]] = []
+    leaves: list[tuple[int, float]] = []
+    roots, members = [], []
     # The operator needs a tree, and every tree a split.
     for first_output, splits, leaf_values in trees or [(0, [], [[0.0]])]:
         for output, column in enumerate(zip(*leaf_values, strict=True), first_output):

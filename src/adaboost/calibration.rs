@@ -1,46 +1,99 @@
 //! One temperature that turns summed votes into honest probabilities.
 
 use crate::data::Sample;
-use crate::math::{at_least, exp};
+use crate::math::{at_least, exp, ln};
+use crate::simd::vectorized;
+use crate::sum::Sum;
+use crate::threads;
 
-/// The positive factor on the scores (one output after another) with the least log loss.
+const RUN: usize = 256;
+
+/// Finds the positive factor on a sample's scores that has the least log loss.
 /// Labels are smoothed by one row's worth, so that it stays finite when all rows are right.
-pub fn temperature(sample: &Sample, scores: &[f64]) -> f64 {
-    let n_rows = sample.len();
-    // A single output is the second of two classes, against a first that stays at zero.
-    let (implicit, n_outputs) = (usize::from(scores.len() == n_rows), scores.len() / n_rows);
-    let score = |row: usize, class: usize| {
-        class.checked_sub(implicit).map_or(0.0, |output| scores[output * n_rows + row])
-    };
-    let of_row = |row: usize| (0..n_outputs + implicit).map(move |class| score(row, class));
-    let mean = |term: &(dyn Fn(usize) -> f64 + Sync)| {
-        sample.average(|rows, terms| rows.zip(terms).for_each(|(row, slot)| *slot = term(row)))
-    };
-    let smoothing =
-        1.0 / (1.0 + if sample.weights.repeats { sample.weights.total } else { n_rows as f64 });
-    let observed = mean(&|row| {
-        (1.0 - smoothing) * score(row, sample.targets[row] as usize)
-            + smoothing * of_row(row).sum::<f64>() / (n_outputs + implicit) as f64
-    });
-    // The loss is convex, and its slope is the score that the probabilities expect less the one observed.
-    let slope = |log_factor: f64| {
-        let factor = exp(log_factor);
-        let expected = mean(&|row| {
-            let top = of_row(row).fold(f64::MIN, at_least);
-            let chances = of_row(row).map(|score| (exp(factor * (score - top)), score));
-            let (total, weighted) = chances
-                .fold((0.0, 0.0), |(total, weighted), (chance, score)| {
-                    (total + chance, weighted + chance * score)
-                });
-            weighted / total
-        });
-        expected - observed
-    };
-    let largest = scores.iter().fold(1e-100, |top, score| score.abs().max(top));
-    let (mut low, mut high) = (-5.0 - crate::math::ln(largest), 9.0 - crate::math::ln(largest));
-    while high - low > 4e-3 {
-        let middle = (low + high) / 2.0;
-        *(if slope(middle) < 0.0 { &mut low } else { &mut high }) = middle;
+pub struct Calibrator<'a> {
+    sample: &'a Sample<'a>,
+    /// The logarithm of the latest factor times the largest score. It changes little from round to round.
+    reach: f64,
+}
+
+impl<'a> Calibrator<'a> {
+    pub fn new(sample: &'a Sample<'a>) -> Self {
+        Self { sample, reach: 1.0 }
     }
-    exp((low + high) / 2.0)
+
+    /// The factor for these scores (one output after another), and its loss.
+    pub fn fit(&mut self, scores: &[f64]) -> (f64, f64) {
+        let largest = scores.iter().fold(1e-100, |top, score| at_least(score.abs(), top));
+        let (mut low, mut high) = (-5.0, 9.0);
+        loop {
+            let factor = exp(self.reach) / largest;
+            let [loss, slope, curvature] = self.measure(scores, factor);
+            // The loss is convex, so Newton's steps need only be kept inside the bracket.
+            *(if slope < 0.0 { &mut low } else { &mut high }) = self.reach;
+            let step = ln((1.0 - slope / curvature.max(1e-300)).clamp(0.1, 10.0));
+            if step.abs() < 1e-2 || high - low < 1e-2 {
+                return (factor, loss);
+            }
+            self.reach = if (low..high).contains(&(self.reach + step)) {
+                self.reach + step
+            } else {
+                (low + high) / 2.0
+            };
+        }
+    }
+
+    /// The mean loss, and its derivatives for a relative change of the factor.
+    fn measure(&self, scores: &[f64], factor: f64) -> [f64; 3] {
+        let (sample, n_rows) = (self.sample, self.sample.len());
+        let smoothing =
+            1.0 / (1.0 + if sample.weights.repeats { sample.weights.total } else { n_rows as f64 });
+        let sums = threads::map_if(scores.len() > 4 * RUN, (0..n_rows).step_by(RUN), |start| {
+            let rows = start..n_rows.min(start + RUN);
+            // A single output is the second of two classes, against a first that stays at zero.
+            let implicit = (scores.len() == n_rows).then_some(&[0.0; RUN][..rows.len()]);
+            let classes: Vec<&[f64]> = implicit
+                .into_iter()
+                .chain(scores.chunks(n_rows).map(|scores| &scores[rows.clone()]))
+                .collect();
+            let terms =
+                vectorized!(terms(&classes, &sample.targets[rows.clone()], factor, smoothing));
+            terms.map(|mut terms| {
+                sample.weights.apply(start, &mut terms[..rows.len()]);
+                Sum::of(&terms[..rows.len()])
+            })
+        });
+        [0, 1, 2].map(|part| {
+            sums.iter().map(|sums| sums[part]).sum::<Sum>().value() / sample.weights.total
+        })
+    }
+}
+
+/// Each row's loss, the score that its probabilities expect less the one observed, and their variance.
+#[inline(always)]
+fn terms(classes: &[&[f64]], targets: &[f64], factor: f64, smoothing: f64) -> [[f64; RUN]; 3] {
+    let (mut tops, mut observed) = ([f64::MIN; RUN], [0.0; RUN]);
+    let [mut totals, mut means, mut squares] = [[0.0; RUN]; 3];
+    for scores in classes {
+        tops.iter_mut().zip(*scores).for_each(|(top, &score)| *top = at_least(score, *top));
+    }
+    for (class, scores) in classes.iter().enumerate() {
+        for row in 0..scores.len().min(targets.len()).min(RUN) {
+            let score = factor * (scores[row] - tops[row]);
+            let share = f64::from(targets[row] == class as f64) * (1.0 - smoothing)
+                + smoothing / classes.len() as f64;
+            observed[row] += share * score;
+            totals[row] += exp(score);
+            means[row] += exp(score) * score;
+            squares[row] += exp(score) * score * score;
+        }
+    }
+    for row in 0..RUN {
+        let mean = means[row] / totals[row];
+        (totals[row], means[row], squares[row]) = (
+            ln(totals[row]) - observed[row],
+            mean - observed[row],
+            squares[row] / totals[row] - mean * mean,
+        );
+    }
+    [totals, means, squares]
 }

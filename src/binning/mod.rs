@@ -15,13 +15,15 @@ pub use scale::{Counts, Scale};
 pub use strip::{Entry, Listing, Strip};
 
 use crate::data::Schema;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::ladder::Ladder;
 use crate::rng::Key;
 use crate::threads;
 
 /// A sparse input is listed if it stores fewer than one row in this many. Bytes are faster otherwise.
 const SPARSE_RATIO: usize = 16;
+
+const MAX_FILLED_IN: usize = 1 << 31;
 
 /// How columns are to be binned.
 #[derive(Clone, Copy)]
@@ -54,7 +56,13 @@ impl<'a> Columns<'a> {
     /// Bins a sample by known scales.
     pub fn new(reader: Reader<'a>, scales: Vec<Scale>, allow_lists: bool) -> Result<Self> {
         let n_rows = reader.sample.len();
-        let mut bytes = vec![Vec::new(); scales.len()];
+        let (mut bytes, table) = (vec![Vec::new(); scales.len()], reader.sample.table);
+        ensure!(
+            allow_lists
+                || table.n_rows() * table.n_columns()
+                    <= MAX_FILLED_IN.max(SPARSE_RATIO * table.n_values()),
+            "symmetric trees and splitter=\"random\" need a byte for every row and column, and this sparse X is over the limit of {MAX_FILLED_IN}"
+        );
         let is_dense = |input| {
             !allow_lists
                 || reader.stored(input).is_none_or(|(rows, _)| rows.len() * SPARSE_RATIO >= n_rows)
@@ -130,11 +138,7 @@ impl<'a> Bins<'a> {
 
     /// The inputs that trees can split on, in order.
     pub fn usable_inputs(&self) -> Vec<usize> {
-        let listed = self
-            .strips
-            .iter()
-            .flat_map(|strip| &strip.listings)
-            .filter(|listing| listing.keys.len() > 1);
+        let listed = self.strips.iter().flat_map(|strip| &strip.listings);
         let mut inputs: Vec<usize> = listed.map(|listing| listing.input).collect();
         inputs.extend(self.panels.iter().flat_map(|panel| &panel.inputs));
         inputs.sort_unstable();

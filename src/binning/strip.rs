@@ -72,8 +72,17 @@ impl Strip {
         }
     }
 
-    /// Joins short strips into ones that are worth a task.
-    pub fn join(strips: Vec<Self>) -> Vec<Self> {
+    /// Whether the rows of a strip of one input are in more than one bin.
+    fn is_varied(&self) -> bool {
+        let ends = self.entries.first().zip(self.entries.last());
+        ends.is_some_and(|(first, last)| {
+            first.key != last.key || self.listings[0].absent_key.is_some()
+        })
+    }
+
+    /// Joins strips of one input each into ones that are worth a task, leaving out constant inputs.
+    pub fn join(mut strips: Vec<Self>) -> Vec<Self> {
+        strips.retain(Self::is_varied);
         let total: usize = strips.iter().map(|strip| strip.entries.len()).sum();
         let wanted = STRIP_ENTRIES.min(total / (2 * threads::count()) + 1);
         let mut joined: Vec<Self> = Vec::new();

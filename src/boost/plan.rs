@@ -1,8 +1,9 @@
 //! The parameters made definite for one data set. A setting that was given is never changed.
 
-use crate::data::{Kind, Schema};
+use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
-use crate::params::{Amount, Auto, Params, Splitter};
+use crate::math::{exp, ln};
+use crate::params::{Amount, Auto, LossName, Params, Splitter};
 use crate::tree::{Constraints, Limits, Penalties, Policy};
 use std::collections::BTreeMap;
 
@@ -20,7 +21,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(params: &Params, schema: &Schema, n_rows: usize, n_classes: usize) -> Result<Self> {
+    pub fn new(
+        params: &Params,
+        schema: &Schema,
+        sample: &Sample,
+        n_classes: usize,
+    ) -> Result<Self> {
         let (policy, max_depth, max_leaves) = shape(params);
         let or_unlimited = |limit: Option<u64>| {
             limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
@@ -29,16 +35,22 @@ impl Plan {
             policy,
             max_depth: or_unlimited(max_depth),
             max_leaves: or_unlimited(max_leaves),
-            min_samples_leaf: params.min_samples_leaf.of(n_rows),
-            min_samples_split: params.min_samples_split.of(n_rows),
+            min_samples_leaf: params.min_samples_leaf.of(sample.len()),
+            min_samples_split: params.min_samples_split.of(sample.len()),
             min_weight_fraction: params.min_weight_fraction_leaf,
             min_gain: params.min_split_gain,
             constraints: constraints(params, schema, n_classes)?,
         };
         Ok(Self {
-            learning_rate: params.learning_rate.given().unwrap_or(0.1),
+            learning_rate: params
+                .learning_rate
+                .given()
+                .unwrap_or(params.booster.pick(1.0, 1.0, 0.1)),
             subsample: params.subsample.given().unwrap_or(1.0),
-            penalties: Penalties { l1: params.l1_regularization, l2: params.l2_regularization },
+            penalties: Penalties {
+                l1: params.l1_regularization,
+                l2: params.l2_regularization.given().unwrap_or_else(|| usual_l2(params, sample)),
+            },
             limits,
             is_exact: params.max_bins.is_none(),
             seed: params.random_state,
@@ -50,8 +62,20 @@ impl Plan {
         BTreeMap::from([
             ("learning_rate".into(), self.learning_rate),
             ("subsample".into(), self.subsample),
+            ("l2_regularization".into(), self.penalties.l2),
         ])
     }
+}
+
+/// 1, but no more than ten typical rows' hessians where those are in the target's units.
+fn usual_l2(params: &Params, sample: &Sample) -> f64 {
+    let power = match params.loss {
+        LossName::Poisson => 1.0,
+        LossName::Tweedie => 2.0 - params.power,
+        _ => return 1.0,
+    };
+    let means = sample.targets.chunks(sample.len()).map(|targets| sample.weights.mean(targets));
+    (10.0 * exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0)))).min(1.0)
 }
 
 /// The policy, the depth and the number of leaves. A limit that is given leaves the other one open.

@@ -49,8 +49,13 @@ impl<'a> Validation<'a> {
         })
     }
 
-    /// Takes in a round, and gives the loss and any named score.
-    pub(super) fn add(&mut self, stage: &Stage) -> Result<Vec<(&'static str, f64)>> {
+    /// Takes in a round, and gives the loss and any named score. A warm start keeps its earlier rounds,
+    /// so none before the last of those `may_be_last`.
+    pub(super) fn add(
+        &mut self,
+        stage: &Stage,
+        may_be_last: bool,
+    ) -> Result<Vec<(&'static str, f64)>> {
         for tree in &stage.trees {
             self.scores.add(tree, stage.weight, self.rows.route(&self.columns, tree));
         }
@@ -58,7 +63,10 @@ impl<'a> Validation<'a> {
         let loss = (self.loss)(&self.scores)?;
         let named = self.metric.as_ref().map(|metric| metric.score(&self.scores));
         let score = named.unwrap_or(-loss);
-        if self.patience.is_some() && self.best.as_ref().is_none_or(|best| score > best.1) {
+        if may_be_last
+            && self.patience.is_some()
+            && self.best.as_ref().is_none_or(|best| score > best.1)
+        {
             self.best = Some((self.n_rounds, score, self.scores.values.clone()));
         }
         Ok([("validation_loss", loss)]

@@ -8,7 +8,6 @@ use crate::threads;
 use std::borrow::Cow;
 use std::ops::Range;
 
-const MAX_ROWS: usize = i32::MAX as usize;
 /// Squares of targets, times weights and rows, must stay finite.
 const MAX_MAGNITUDE: f64 = 1e100;
 
@@ -39,7 +38,6 @@ impl<'a> Dataset<'a> {
     /// Checks the rows and leaves out those of no weight. Errors add `suffix` to argument names.
     pub(crate) fn sample(&self, suffix: &str) -> Result<Sample<'_>> {
         let n_rows = self.table.n_rows();
-        ensure!(n_rows <= MAX_ROWS, "X{suffix} has {n_rows} rows; the limit is {MAX_ROWS}");
         let lengths = [
             ("y", Some(self.targets.len()), true),
             ("offset", self.offset.map(<[_]>::len), true),

@@ -6,7 +6,6 @@ use crate::threads;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
-const MAX_COLUMNS: usize = 1 << 24;
 const MAX_CATEGORIES: usize = 1 << 24;
 
 /// Categories are read as codes: this one for a missing value,
@@ -51,7 +50,6 @@ impl Schema {
     /// Describes the sample's columns. Those listed as `categorical` hold categories, whatever their type.
     pub(crate) fn learn(sample: &Sample, categorical: &[usize]) -> Result<Self> {
         let n_columns = sample.table.n_columns();
-        ensure!(n_columns <= MAX_COLUMNS, "X has {n_columns} features; the limit is {MAX_COLUMNS}");
         let unknown = categorical.iter().find(|&&column| column >= n_columns);
         ensure!(
             unknown.is_none(),
@@ -72,6 +70,12 @@ impl Schema {
             };
             let feature =
                 Feature { name: sample.table.names().map(|names| names[index].clone()), kind };
+            ensure!(
+                !matches!(meaning, Meaning::Number)
+                    || !feature.categories().iter().any(is_past_floats),
+                "{} has categories beyond 2^53, which numbers cannot tell apart; give it a categorical or text type",
+                feature.title(index)
+            );
             let count = feature.categories().len();
             ensure!(
                 count <= MAX_CATEGORIES,
@@ -196,6 +200,9 @@ impl Feature {
                     missing: f64::NAN,
                 })
             }
+            (Kind::Categories(known), Meaning::Number) if known.iter().any(is_past_floats) => {
+                Err(("categories beyond 2^53", "plain numbers"))
+            }
             (Kind::Categories(known), Meaning::Number) if has_numbers(known) => {
                 Ok(Decoder::Numbers(known))
             }
@@ -225,6 +232,11 @@ impl Feature {
             )),
         }
     }
+}
+
+/// Whether a category is one of the 64-bit integers that reading as floats would merge.
+fn is_past_floats(label: &Label) -> bool {
+    matches!(*label, Label::Int(number) if (1 << 53..=1 << 64).contains(&number.unsigned_abs()))
 }
 
 fn code(known: &[Label], label: &Label) -> f64 {

@@ -3,6 +3,9 @@
 use super::{Indices, Label, Number, Rows, Strided, Values};
 use crate::error::{Result, ensure};
 
+const MAX_ROWS: usize = i32::MAX as usize;
+const MAX_COLUMNS: usize = 1 << 24;
+
 /// What the numbers in a column stand for.
 #[derive(Clone)]
 pub enum Meaning {
@@ -103,6 +106,8 @@ impl<'a> Table<'a> {
     }
 
     fn new(n_rows: usize, n_columns: usize, layout: Layout<'a>) -> Result<Self> {
+        ensure!(n_rows <= MAX_ROWS, "X has {n_rows} rows; the limit is {MAX_ROWS}");
+        ensure!(n_columns <= MAX_COLUMNS, "X has {n_columns} features; the limit is {MAX_COLUMNS}");
         // The wording is scikit-learn's, whose estimator checks look for it.
         ensure!(
             n_columns > 0,

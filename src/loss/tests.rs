@@ -6,11 +6,12 @@ use crate::rng::{Key, Purpose};
 
 const ROWS: usize = 61;
 type Make = for<'a> fn(&'a Sample<'a>) -> Result<Box<dyn Loss + 'a>>;
+/// Turns a uniform draw into a target.
+type Target = fn(f64) -> f64;
 
 struct Case {
     make: Make,
-    /// Turns a uniform draw into a target.
-    target: fn(f64) -> f64,
+    target: Target,
     /// The reported loss over the function that is differentiated.
     reported: f64,
     outside_domain: Option<f64>,
@@ -23,10 +24,8 @@ fn cases() -> Vec<Case> {
         reported,
         outside_domain,
     };
-    let (real, positive): (fn(f64) -> f64, fn(f64) -> f64) =
-        (|u| 9.0 * u * u - 2.0, |u| 0.1 + 9.0 * u * u);
-    let (binary, count): (fn(f64) -> f64, fn(f64) -> f64) =
-        (|u| f64::from(u < 0.3), |u| (3.0 * u).floor());
+    let (real, positive): (Target, Target) = (|u| 9.0 * u * u - 2.0, |u| 0.1 + 9.0 * u * u);
+    let (binary, count): (Target, Target) = (|u| f64::from(u < 0.3), |u| (3.0 * u).floor());
     vec![
         case(|sample| Ok(Box::new(Pointwise::new(Squared, sample)?)), real, 2.0, None),
         case(|sample| Ok(Box::new(Pointwise::new(Logistic, sample)?)), binary, 1.0, None),

@@ -36,6 +36,8 @@ mod _core {
     use super::fit::{defaults, fit, ndcg, sample_weights};
     #[pymodule_export]
     use super::model::{Model, Stages};
+    #[pymodule_export]
+    use super::table::shape_of;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

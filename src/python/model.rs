@@ -108,7 +108,6 @@ impl Model {
         about.set_item("classes", labels_to_python(py, &ensemble.classes)?)?;
         about.set_item("n_features", ensemble.schema.features.len())?;
         about.set_item("feature_names", ensemble.schema.names())?;
-        about.set_item("n_outputs", ensemble.n_outputs())?;
         about.set_item("round_weights", &ensemble.round_weights)?;
         about.set_item("params", &ensemble.record.params)?;
         about.set_item("annotations", &ensemble.record.annotations)?;

@@ -1,4 +1,4 @@
-//! The forms in which `rboost._input` hands data over.
+//! The forms in which the Python package hands data over.
 
 use super::array::{Array, indices, slice, strided};
 use crate::{Column, Dataset, Label, Meaning, Table};
@@ -78,6 +78,12 @@ impl PyTable<'_> {
             }
         })
     }
+}
+
+/// A table's rows and columns, or an error if it is empty, unsound or past the limits.
+#[pyfunction]
+pub fn shape_of(table: PyTable) -> PyResult<(usize, usize)> {
+    table.view().map(|table| (table.n_rows(), table.n_columns()))
 }
 
 impl PyColumn<'_> {

@@ -28,7 +28,9 @@ pub struct Candidates<'a> {
 impl Candidates<'_> {
     #[inline]
     pub fn allows(&self, input: usize) -> bool {
-        self.columns.as_ref().is_none_or(|allowed| allowed[self.inputs[input].column as usize])
+        self.columns
+            .as_ref()
+            .is_none_or(|allowed| allowed.get(self.inputs[input].column as usize) == Some(&true))
     }
 
     #[inline]
@@ -63,7 +65,7 @@ impl Constraints {
                 self.interactions.is_empty() || groups.iter().any(|group| holds(group, column))
             };
             let mut pool: Vec<usize> = usable.iter().copied().filter(may_join).collect();
-            let mut allowed = vec![false; inputs.len()];
+            let mut allowed = vec![false; usable.last().map_or(0, |last| last + 1)];
             for draw in 0..self.max_features.unwrap_or(usize::MAX).min(pool.len()) {
                 allowed[pool.swap_remove(key.at(draw).below(pool.len()))] = true;
             }

@@ -341,6 +341,6 @@ pub struct Bar<S: Simd>(f64x4<S>);
 impl<S: Simd> Bar<S> {
     #[inline(always)]
     pub fn below(simd: S, score: f64) -> Self {
-        Self(f64x4::splat(simd, score - 1e-12 * score.abs()))
+        Self(f64x4::splat(simd, score - 1e-12 * score.abs() - 1e-100))
     }
 }

@@ -63,18 +63,20 @@ impl<'a> Grower<'a> {
             && bud.rows.len() >= self.limits.min_samples_split.max(2 * self.limits.min_samples_leaf)
     }
 
-    /// Gives a node its split if that gains enough. Like CART, classification trees accept a gain of zero.
+    /// Gives a node its split if that gains enough. Like CART, classification trees accept a gain of
+    /// zero. Other trees do so at a root with levels below it, where XOR starts.
     pub(super) fn adopt(&self, job: &Job, bud: &mut Bud, choice: Option<Choice>) {
         let whole = self.terms(job, bud).whole_score();
-        let least = if matches!(job.criterion, Criterion::Newton { .. }) {
-            8.0 * f64::EPSILON * whole.abs()
-        } else {
-            f64::MIN
+        let rounding = 8.0 * f64::EPSILON * whole.abs();
+        let gain = choice.as_ref().map_or(f64::NEG_INFINITY, |choice| choice.score - whole);
+        let is_worthwhile = match job.criterion {
+            Criterion::Newton { .. } => {
+                gain > rounding || (gain >= 0.0 && bud.place.is_none() && self.limits.max_depth > 1)
+            }
+            _ => gain.is_finite(),
         };
-        bud.gain =
-            choice.as_ref().map_or(0.0, |choice| (choice.score - whole).max(0.0) * job.gain_unit);
-        bud.choice = choice
-            .filter(|choice| choice.score - whole > least && bud.gain >= self.limits.min_gain);
+        bud.gain = if gain > rounding { gain * job.gain_unit } else { 0.0 };
+        bud.choice = choice.filter(|_| is_worthwhile && bud.gain >= self.limits.min_gain);
     }
 
     /// Finds each node's best split. For symmetric trees, it only builds their histograms.
