@@ -24,7 +24,7 @@ def read_values(values: Any) -> Array:
     wrapped = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(wrapped, nw.Series | nw.DataFrame):
         return np.asarray(wrapped.to_numpy())
-    return np.asanyarray(values)
+    return np.asarray(values)
 
 
 def _column(series: "nw.Series[Any]") -> Column:

@@ -1,4 +1,4 @@
-"""Export to ONNX. It needs the `onnx` package; `docs/embedding.md` describes the graph."""
+"""Export to ONNX. It needs the `onnx` package; `docs/serving.md` describes the graph."""
 
 import json
 from typing import Any
