@@ -1,5 +1,6 @@
 """Fits from frames, text columns and sparse matrices."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -47,11 +48,15 @@ def text_and_sparse(options):
     rng = np.random.default_rng(0)
     X = sparse.random_array((100_000, 50_000), density=0.001, format="csr", dtype="f4", rng=rng)
     y, job = (X @ rng.normal(size=X.shape[1]) > 0).astype(int), peers.Job("binary")
-    # The peers take over a minute each, so this is one run and not three.
-    models = {"rboost": peers.ours(job)} | {
-        n: peers.MAKERS[n](job) for n in ("LightGBM", "XGBoost")
+
+    def fit_time(make, trees):
+        return timing.once(partial(make(replace(job, trees=trees)).fit, X, y))
+
+    # The peers take minutes, so this is one run, and XGBoost's time is projected from 6 rounds.
+    first, sixth = (fit_time(peers.MAKERS["XGBoost"], trees) for trees in (1, 6))
+    times = {
+        "rboost": fit_time(peers.ours, job.trees),
+        "LightGBM": fit_time(peers.MAKERS["LightGBM"], job.trees),
+        "XGBoost": first + (sixth - first) / 5 * (job.trees - 1),
     }
-    table.versus(
-        "sparse 100k x 50k, 0.1% stored",
-        timing.race({n: partial(m.fit, X, y) for n, m in models.items()}, repeats=1),
-    )
+    table.versus("sparse 100k x 50k, 0.1% stored", times)

@@ -1,14 +1,18 @@
 //! A whole fit: check the request, hold rows out, bin, boost, and calibrate.
 
+mod checks;
+mod inspect;
+mod side_fit;
+
+pub use inspect::{ndcg, sample_weights};
+
 use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{Bins, Columns, Reader, Resolution};
-use crate::boost::{
-    Callback, Evaluate, Outline, Plan, Round, Schedule, Stage, Validation, boost, split_off,
-};
+use crate::boost::{Callback, Evaluate, Plan, Round, Schedule, Validation, boost, split_off};
 use crate::data::{Dataset, Label, Sample, Schema};
 use crate::error::{Result, ensure, invalid};
 use crate::gradient::{Gradient, loss_on};
-use crate::loss::{CustomLoss, Loss, Pointwise, Queries, Squared};
+use crate::loss::{CustomLoss, Loss, Pointwise, Squared};
 use crate::model::{Ensemble, Link, Record};
 use crate::params::{Auto, Booster, Params};
 use crate::predict::Model;
@@ -22,12 +26,8 @@ use std::time::{Duration, Instant};
 const PARALLEL_VALUES: usize = 1 << 12;
 /// Histograms take memory for each pair of a feature and a class.
 const MAX_CLASS_FEATURES: usize = 1 << 21;
-/// Each row has a score for each class.
-const MAX_SCORES: usize = 1 << 31;
 /// The rounds of `n_estimators="auto"` when there is nothing to stop on.
 const UNWATCHED_ROUNDS: usize = 100;
-/// AdaBoost's side fit needs this many rows, and past the second number takes only a tenth of them.
-const SIDE_FIT_ROWS: [usize; 2] = [100, 20_000];
 
 /// Everything about a fit other than its parameters and training rows.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +47,10 @@ pub struct FitOptions<'a> {
 /// Fits a model.
 pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model> {
     params.check()?;
+    ensure!(
+        params.booster.pick(options.loss.is_none(), true, true),
+        "AdaBoost takes no loss function"
+    );
     let (start, interrupt) = (Instant::now(), Interrupt::new(options.poll.unwrap_or(&|| Ok(()))));
     let is_small =
         data.table.n_values().saturating_mul(data.classes.len().max(2) - 1) < PARALLEL_VALUES;
@@ -61,62 +65,6 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
                 .fit(data)
         },
     )?)
-}
-
-/// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
-pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
-    use crate::model::Combine;
-    let ensemble = model.ensemble();
-    ensure!(ensemble.combine != Combine::Sum, "only AdaBoost has sample weights");
-    ensure!(
-        n_rounds <= ensemble.n_rounds(),
-        "n_rounds is {n_rounds}, but the model has {} rounds",
-        ensemble.n_rounds()
-    );
-    let (params, interrupt) =
-        (Params::from_json(&ensemble.record.params)?, Interrupt::new(&|| Ok(())));
-    let trainer = Trainer {
-        params: &params,
-        classes: &ensemble.classes,
-        options: FitOptions::default(),
-        interrupt: &interrupt,
-        start: Instant::now(),
-    };
-    params.check()?;
-    let sample = trainer.sample(data, "")?;
-    let bins = Bins::unbinned(trainer.reader(&sample, &ensemble.schema, &ensemble.inputs)?)?;
-    let plan = Plan::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
-    let replay = |booster: &mut dyn Round| {
-        (0..n_rounds)
-            .try_for_each(|round| booster.replay(round, Stage::of(ensemble, round)).map(drop))
-    };
-    let shares = if ensemble.combine == Combine::Median {
-        let mut booster = Regressor::new(&params, &plan, &bins);
-        replay(&mut booster).map(|()| booster.row_weights())?
-    } else {
-        let mut booster = Classifier::new(&params, &plan, &bins, ensemble.classes.len());
-        replay(&mut booster).map(|()| booster.row_weights())?
-    };
-    let Some(rows) = &sample.rows else { return Ok(shares) };
-    let mut all = vec![0.0; data.table.n_rows()];
-    rows.iter().zip(shares).for_each(|(&row, share)| all[row as usize] = share);
-    Ok(all)
-}
-
-/// The mean NDCG at 10 of scores for the rows of a ranking set.
-pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
-    ensure!(
-        scores.len() == data.table.n_rows(),
-        "there are {} scores for {} rows",
-        scores.len(),
-        data.table.n_rows()
-    );
-    let sample = data.sample("")?;
-    let kept = sample
-        .rows
-        .as_ref()
-        .map(|rows| rows.iter().map(|&row| scores[row as usize]).collect::<Vec<_>>());
-    Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
 }
 
 #[derive(Clone, Copy)]
@@ -138,19 +86,14 @@ struct Run<'a> {
 
 impl<'a> Trainer<'a> {
     fn fit(&self, data: &Dataset) -> Result<Ensemble> {
-        let (params, all) = (self.params, self.sample(data, "")?);
-        let given = self.options.validation.map(|data| self.sample(data, "_val")).transpose()?;
-        let shape = |sample: &Sample| {
-            (sample.n_targets(), sample.offset.as_ref().map(|offset| offset.len() / sample.len()))
-        };
-        ensure!(
-            given.as_ref().is_none_or(|given| shape(given).0 == shape(&all).0),
-            "y_val and y differ in their number of columns"
-        );
-        ensure!(
-            given.as_ref().is_none_or(|given| shape(given).1 == shape(&all).1),
-            "offset and offset_val must both be given, with the same columns"
-        );
+        let (params, all) =
+            (self.params, checks::sample(data, self.params, self.classes.len(), "")?);
+        let given = self
+            .options
+            .validation
+            .map(|data| checks::sample(data, params, self.classes.len(), "_val"))
+            .transpose()?;
+        given.as_ref().map_or(Ok(()), |given| checks::alike(&all, given))?;
 
         let n_rounds =
             params.n_estimators.given().map(|count| count.try_into().unwrap_or(usize::MAX));
@@ -192,53 +135,6 @@ impl<'a> Trainer<'a> {
         Ok(ensemble)
     }
 
-    /// Checks rows against what the booster needs.
-    fn sample<'b>(&self, data: &'b Dataset<'b>, suffix: &str) -> Result<Sample<'b>> {
-        let (booster, n_classes, limit) =
-            (self.params.booster, self.classes.len(), Ensemble::MAX_OUTPUTS);
-        ensure!(
-            n_classes <= limit,
-            "y has {n_classes} classes; the limit is {limit}. A continuous target needs a regressor"
-        );
-        ensure!(
-            booster.is_classifier() == (n_classes > 0),
-            "a classifier needs classes, and no other booster takes them"
-        );
-        let sample = data.sample(suffix)?;
-        ensure!(
-            sample.len() * n_classes <= MAX_SCORES,
-            "rows times classes is over the limit of {MAX_SCORES}"
-        );
-        let most_targets = if matches!(
-            booster,
-            Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor
-        ) {
-            limit
-        } else {
-            1
-        };
-        ensure!(
-            sample.n_targets() <= most_targets,
-            "y{suffix} has {} values for each row of X{suffix}; the limit is {most_targets}",
-            sample.n_targets()
-        );
-        let is_class =
-            |&target: &f64| (target as usize) < n_classes && target == f64::from(target as u32);
-        ensure!(
-            n_classes == 0 || sample.targets.iter().all(is_class),
-            "y{suffix} holds a value that is not the position of a class"
-        );
-        ensure!(
-            sample.queries.is_some() == (booster == Booster::GradientBoostingRanker),
-            "a ranker needs qid{suffix}, and no other booster takes it"
-        );
-        ensure!(
-            booster.pick(sample.offset.is_none() && self.options.loss.is_none(), true, true),
-            "AdaBoost takes no offset and no loss function"
-        );
-        Ok(sample)
-    }
-
     fn split_off<'b>(
         &self,
         sample: &Sample<'b>,
@@ -255,17 +151,6 @@ impl<'a> Trainer<'a> {
 
     fn deadline(&self, share: f64) -> Option<Instant> {
         self.start.checked_add(Duration::try_from_secs_f64(self.params.max_time? * share).ok()?)
-    }
-
-    fn reader<'b>(
-        &'b self,
-        sample: &'b Sample<'b>,
-        schema: &'b Schema,
-        inputs: &[crate::model::Input],
-    ) -> Result<Reader<'b>> {
-        let mut reader = Reader::new(sample, schema, self.interrupt)?;
-        reader.inputs = inputs.to_vec();
-        Ok(reader)
     }
 
     /// Boosts once. Also gives the validation rows' scores.
@@ -285,8 +170,12 @@ impl<'a> Trainer<'a> {
             None,
             Some((n_classes, Key::new(params.random_state, Purpose::Folds))),
         );
-        let reader =
-            self.reader(run.train, &schema, earlier.map_or(&[], |earlier| &earlier.inputs))?;
+        let reader = Reader::new(
+            run.train,
+            &schema,
+            earlier.map_or(&[], |earlier| &earlier.inputs),
+            self.interrupt,
+        )?;
         let bins = Bins::learn(
             reader,
             &schema,
@@ -296,10 +185,12 @@ impl<'a> Trainer<'a> {
 
         let mut booster = self.booster(&plan, &bins, earlier)?;
         let outline = booster.outline();
-        earlier.map_or(Ok(()), |earlier| self.check_warm_start(earlier, &outline))?;
+        earlier.map_or(Ok(()), |earlier| {
+            checks::warm_start(earlier, params, self.classes, &outline)
+        })?;
         let watch = |sample| {
-            let reader =
-                self.reader(sample, &schema, inputs).map_err(|error| invalid!("X_val: {error}"))?;
+            let reader = Reader::new(sample, &schema, inputs, self.interrupt)
+                .map_err(|error| invalid!("X_val: {error}"))?;
             let patience =
                 run.stops_early.then(|| params.n_iter_no_change.try_into().unwrap_or(usize::MAX));
             Validation::new(
@@ -377,67 +268,5 @@ impl<'a> Trainer<'a> {
             _ => loss_on(sample, self.params, self.classes.len(), self.options.loss)?,
         };
         Ok(Box::new(move |scores| loss.evaluate(scores)))
-    }
-
-    fn check_warm_start(&self, earlier: &Ensemble, outline: &Outline) -> Result<()> {
-        let n_earlier = earlier.n_rounds() as u64;
-        ensure!(
-            self.params.n_estimators.given().is_some_and(|count| count >= n_earlier),
-            "warm_start needs an integer n_estimators of at least the {n_earlier} rounds already fitted"
-        );
-        ensure!(
-            earlier.classes == self.classes,
-            "warm_start needs the same classes in y as before"
-        );
-        let same_columns = Params::from_json(&earlier.record.params)?.categorical_features
-            == self.params.categorical_features;
-        ensure!(same_columns, "warm_start needs the same categorical_features as before");
-        let same_link =
-            earlier.link == outline.link || self.params.booster == Booster::AdaBoostClassifier;
-        let same_form = same_link
-            && earlier.combine == outline.combine
-            && earlier.n_outputs() == outline.base.len();
-        ensure!(
-            same_form,
-            "warm_start cannot go on after a change of loss, algorithm or the number of outputs"
-        );
-        Ok(())
-    }
-
-    /// Fits a side model without some rows and calibrates on those. The main model's trees stay as they are.
-    fn temperature_without_validation(&self, main: &Ensemble, all: &Sample) -> Result<f64> {
-        let wanted = SIDE_FIT_ROWS[1].max(all.len() / 10);
-        let fewer = (all.len() > wanted)
-            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.len() as f64, 1))
-            .flatten();
-        let split = (all.len() >= SIDE_FIT_ROWS[0])
-            .then(|| self.split_off(fewer.as_ref().map_or(all, |[kept, _]| kept), 0.2, 2))
-            .flatten();
-        if let Some([train, held]) = &split {
-            let params = Params { scoring: crate::params::Scoring::Loss, ..self.params.clone() };
-            let side_trainer = Trainer { params: &params, options: FitOptions::default(), ..*self };
-            let schedule = Schedule {
-                n_rounds: Some(main.n_rounds()),
-                deadline: self.deadline(1.0),
-                callback: None,
-            };
-            let (side, scores) = side_trainer.run(Run {
-                train,
-                validation: Some(held),
-                stops_early: false,
-                schedule,
-            })?;
-            if side.n_rounds() > 0 {
-                let say = |ensemble: &Ensemble| ensemble.round_weights.iter().sum::<f64>();
-                return Ok(Calibrator::new(held).fit(&scores).0 * say(&side) / say(main));
-            }
-        }
-        let columns = Bins::unbinned(self.reader(all, &main.schema, &main.inputs)?)?.columns;
-        let (mut rows, mut scores) = (
-            crate::tree::Rows::new(all.len()),
-            crate::predict::Scores::new(&main.base, main.combine, all.len(), None),
-        );
-        main.trees.iter().for_each(|tree| scores.add(tree, 1.0, rows.route(&columns, tree)));
-        Ok(Calibrator::new(all).fit(&scores.values).0)
     }
 }

@@ -6,6 +6,7 @@
 
 mod constraints;
 mod criterion;
+mod gradients;
 mod histogram;
 mod kernel;
 mod list_scan;
@@ -23,9 +24,10 @@ mod symmetric;
 
 pub use constraints::Constraints;
 pub use criterion::Criterion;
+pub use gradients::Gradients;
 pub use histogram::Histogram;
 pub use partition::partition_rows;
-pub use quantize::{Gradients, Penalties};
+pub use quantize::Penalties;
 pub use rows::Rows;
 pub use stats::{Form, Stats, Sums};
 

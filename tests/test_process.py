@@ -12,6 +12,7 @@ import pytest
 import rboost
 from helpers import fit, fitted_output, output, run_python, table
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 
 
@@ -211,3 +212,9 @@ def test_user_code_runs_on_the_calling_thread():
     model = rboost.GradientBoostingRegressor(loss=loss, n_estimators=3, n_jobs=2)
     model.fit(*table(20_000), callbacks=[lambda _: seen.add(threading.get_ident())])
     assert seen == {threading.get_ident()}
+
+
+def test_sparse_input_too_large_for_symmetric_trees_is_refused():
+    X = sparse.eye_array(100_000, format="csc")
+    with pytest.raises(ValueError, match="symmetric"):
+        rboost.GradientBoostingRegressor(grow_policy="symmetric").fit(X, np.arange(100_000))

@@ -152,8 +152,6 @@ def test_tiny_weights_learn_as_unit_weights(make):
 
 
 def test_one_enormous_weight_does_not_hide_the_split(make):
-    if make.func is rboost.AdaBoostRegressor:
-        pytest.skip("R2 draws rows by weight, so its first tree sees that row alone")
     X, _ = table(2000)
     y = (X[:, 1] > 0) * 1
     X[:, 1] += y

@@ -8,7 +8,8 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     let Ok(model) = Model::from_bytes(&bytes) else { return };
     let ensemble = model.ensemble();
-    let values = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -1.0, 0.0, 0.5, 1.0, 2.0, 7.0, 1e9].repeat(2);
+    let values =
+        [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -1.0, 0.0, 0.5, 1.0, 2.0, 7.0, 1e9].repeat(2);
     // One row is walked, and twenty take the vector engine.
     for n_rows in [1, 20] {
         let column = Column { values: values[..n_rows].into(), meaning: Meaning::Encoded };

@@ -28,6 +28,7 @@ impl<'a> Reader<'a> {
     pub fn new(
         sample: &'a Sample<'a>,
         schema: &'a Schema,
+        inputs: &[Input],
         interrupt: &'a Interrupt<'a>,
     ) -> Result<Self> {
         let sources = schema.bind(sample.table)?;
@@ -39,7 +40,7 @@ impl<'a> Reader<'a> {
         });
         Ok(Self {
             sample,
-            inputs: Vec::new(),
+            inputs: inputs.to_vec(),
             stand_ins: HashMap::new(),
             interrupt,
             sources,

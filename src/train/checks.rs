@@ -1,0 +1,98 @@
+//! What a booster needs of its rows, and of a fit that it is to go on from.
+
+use crate::boost::Outline;
+use crate::data::{Dataset, Label, Sample};
+use crate::error::{Result, ensure};
+use crate::model::Ensemble;
+use crate::params::{Booster, Params};
+
+/// Each row has a score for each class.
+const MAX_SCORES: usize = 1 << 31;
+
+/// Checks rows against what the booster needs.
+pub fn sample<'a>(
+    data: &'a Dataset<'a>,
+    params: &Params,
+    n_classes: usize,
+    suffix: &str,
+) -> Result<Sample<'a>> {
+    let (booster, limit) = (params.booster, Ensemble::MAX_OUTPUTS);
+    ensure!(
+        n_classes <= limit,
+        "y has {n_classes} classes; the limit is {limit}. A continuous target needs a regressor"
+    );
+    ensure!(
+        booster.is_classifier() == (n_classes > 0),
+        "a classifier needs classes, and no other booster takes them"
+    );
+    let sample = data.sample(suffix)?;
+    ensure!(
+        sample.len() * n_classes <= MAX_SCORES,
+        "rows times classes is over the limit of {MAX_SCORES}"
+    );
+    let most_targets =
+        if matches!(booster, Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor) {
+            limit
+        } else {
+            1
+        };
+    ensure!(
+        sample.n_targets() <= most_targets,
+        "y{suffix} has {} values for each row of X{suffix}; the limit is {most_targets}",
+        sample.n_targets()
+    );
+    let is_class =
+        |&target: &f64| (target as usize) < n_classes && target == f64::from(target as u32);
+    ensure!(
+        n_classes == 0 || sample.targets.iter().all(is_class),
+        "y{suffix} holds a value that is not the position of a class"
+    );
+    ensure!(
+        sample.queries.is_some() == (booster == Booster::GradientBoostingRanker),
+        "a ranker needs qid{suffix}, and no other booster takes it"
+    );
+    ensure!(booster.pick(sample.offset.is_none(), true, true), "AdaBoost takes no offset");
+    Ok(sample)
+}
+
+/// Checks that validation rows have the form of the training rows.
+pub fn alike(train: &Sample, validation: &Sample) -> Result<()> {
+    let n_offsets =
+        |sample: &Sample| sample.offset.as_ref().map(|offset| offset.len() / sample.len());
+    ensure!(
+        train.n_targets() == validation.n_targets(),
+        "y_val and y differ in their number of columns"
+    );
+    ensure!(
+        n_offsets(train) == n_offsets(validation),
+        "offset and offset_val must both be given, with the same columns"
+    );
+    Ok(())
+}
+
+/// Checks that a fit can go on from an earlier one.
+pub fn warm_start(
+    earlier: &Ensemble,
+    params: &Params,
+    classes: &[Label],
+    outline: &Outline,
+) -> Result<()> {
+    let n_earlier = earlier.n_rounds() as u64;
+    ensure!(
+        params.n_estimators.given().is_some_and(|count| count >= n_earlier),
+        "warm_start needs an integer n_estimators of at least the {n_earlier} rounds already fitted"
+    );
+    ensure!(earlier.classes == classes, "warm_start needs the same classes in y as before");
+    let same_columns = Params::from_json(&earlier.record.params)?.categorical_features
+        == params.categorical_features;
+    ensure!(same_columns, "warm_start needs the same categorical_features as before");
+    let same_link = earlier.link == outline.link || params.booster == Booster::AdaBoostClassifier;
+    let same_form = same_link
+        && earlier.combine == outline.combine
+        && earlier.n_outputs() == outline.base.len();
+    ensure!(
+        same_form,
+        "warm_start cannot go on after a change of loss, algorithm or the number of outputs"
+    );
+    Ok(())
+}

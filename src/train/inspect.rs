@@ -1,0 +1,62 @@
+//! Questions about a fitted model that need rows with their targets.
+
+use super::checks;
+use crate::adaboost::{Classifier, Regressor};
+use crate::binning::{Bins, Reader};
+use crate::boost::{Plan, Round, Stage};
+use crate::data::Dataset;
+use crate::error::{Result, ensure};
+use crate::loss::Queries;
+use crate::model::Combine;
+use crate::params::Params;
+use crate::predict::Model;
+use crate::threads::Interrupt;
+
+/// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
+pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
+    let ensemble = model.ensemble();
+    ensure!(ensemble.combine != Combine::Sum, "only AdaBoost has sample weights");
+    ensure!(
+        n_rounds <= ensemble.n_rounds(),
+        "n_rounds is {n_rounds}, but the model has {} rounds",
+        ensemble.n_rounds()
+    );
+    let (params, interrupt) =
+        (Params::from_json(&ensemble.record.params)?, Interrupt::new(&|| Ok(())));
+    params.check()?;
+    let sample = checks::sample(data, &params, ensemble.classes.len(), "")?;
+    let bins =
+        Bins::unbinned(Reader::new(&sample, &ensemble.schema, &ensemble.inputs, &interrupt)?)?;
+    let plan = Plan::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
+    let replay = |booster: &mut dyn Round| {
+        (0..n_rounds)
+            .try_for_each(|round| booster.replay(round, Stage::of(ensemble, round)).map(drop))
+    };
+    let shares = if ensemble.combine == Combine::Median {
+        let mut booster = Regressor::new(&params, &plan, &bins);
+        replay(&mut booster).map(|()| booster.row_weights())?
+    } else {
+        let mut booster = Classifier::new(&params, &plan, &bins, ensemble.classes.len());
+        replay(&mut booster).map(|()| booster.row_weights())?
+    };
+    let Some(rows) = &sample.rows else { return Ok(shares) };
+    let mut all = vec![0.0; data.table.n_rows()];
+    rows.iter().zip(shares).for_each(|(&row, share)| all[row as usize] = share);
+    Ok(all)
+}
+
+/// The mean NDCG at 10 of scores for the rows of a ranking set.
+pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
+    ensure!(
+        scores.len() == data.table.n_rows(),
+        "there are {} scores for {} rows",
+        scores.len(),
+        data.table.n_rows()
+    );
+    let sample = data.sample("")?;
+    let kept = sample
+        .rows
+        .as_ref()
+        .map(|rows| rows.iter().map(|&row| scores[row as usize]).collect::<Vec<_>>());
+    Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
+}
