@@ -88,7 +88,7 @@ def accuracy(options):
     for name, about in workloads.index(options.data).items():
         if about["task"] != "regression":
             work = workloads.real(options.data, name)
-            # scikit-learn's AdaBoost refuses missing values, which here are only codes of categories.
+            # scikit-learn's AdaBoost refuses missing values, which here are all in categories.
             work.X, work.X_test = np.nan_to_num(work.X, nan=-1), np.nan_to_num(work.X_test, nan=-1)
             kinds = (rboost.AdaBoostClassifier, ensemble.AdaBoostClassifier)
             models = [

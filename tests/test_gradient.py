@@ -348,7 +348,7 @@ def test_heavy_tails_and_skewed_weights_learn_as_with_float_sums(n_rows):
 def test_the_unit_of_a_positive_target_does_not_matter(loss):
     X, y = positive(500)
     scores = [Regressor(loss=loss).fit(X, y * unit).score(X, y * unit) for unit in (1, 1e-9, 1e9)]
-    assert_allclose(scores, scores[0], atol=0.03)
+    assert_allclose(scores, scores[0], atol=0.01)
 
 
 @pytest.mark.parametrize("make", [Regressor, rboost.BoostingTreeRegressor])

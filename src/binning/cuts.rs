@@ -20,9 +20,8 @@ pub fn choose(clusters: &[Cluster], max_bins: usize) -> Vec<f64> {
     }
     let even = bin_weight(clusters, max_bins);
     let mut forced = vec![false; clusters.len()];
-    for at in wide_gaps(clusters).take(max_bins / 16) {
-        forced[at] = true;
-    }
+    let gaps: Vec<usize> = wide_gaps(clusters).take(max_bins / 16).collect();
+    gaps.iter().for_each(|&at| forced[at] = true);
     let heavy = clusters
         .iter()
         .map(|cluster| if cluster.min == cluster.max { cluster.weight } else { 0.0 });
@@ -37,7 +36,9 @@ pub fn choose(clusters: &[Cluster], max_bins: usize) -> Vec<f64> {
     let (mut cuts, mut filled) = (Vec::new(), 0.0);
     for (at, &forced) in forced.iter().enumerate() {
         filled += weight(at);
-        let fair_share = weight_left / (max_bins - cuts.len()) as f64;
+        // The bin beyond a wide gap may hold next to nothing, so it is given no share.
+        let gaps_ahead = gaps.iter().filter(|&&gap| gap >= at).count();
+        let fair_share = weight_left / (max_bins - cuts.len() - gaps_ahead) as f64;
         if forced || (free_cuts > 0 && filled + weight(at + 1) / 2.0 >= fair_share) {
             cuts.push(cut_after(at));
             free_cuts -= usize::from(!forced);

@@ -67,7 +67,7 @@ impl Plan {
     }
 }
 
-/// 1, but no more than ten typical rows' hessians where those are in the target's units.
+/// 1, but no more than a typical row's hessian where that is in the target's units.
 fn usual_l2(params: &Params, sample: &Sample) -> f64 {
     let power = match params.loss {
         LossName::Poisson => 1.0,
@@ -75,7 +75,7 @@ fn usual_l2(params: &Params, sample: &Sample) -> f64 {
         _ => return 1.0,
     };
     let means = sample.targets.chunks(sample.len()).map(|targets| sample.weights.mean(targets));
-    (10.0 * exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0)))).min(1.0)
+    exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0))).min(1.0)
 }
 
 /// The policy, the depth and the number of leaves. A limit that is given leaves the other one open.
