@@ -327,7 +327,15 @@ impl Params {
                 None if name == "loss" => {
                     invalid!("{}", Self::loss_complaint(booster, &merged[name]))
                 }
-                None => invalid!("invalid {name}={}: {}", merged[name], error.inner()),
+                None => {
+                    let reason = error.inner().to_string();
+                    match reason.split_once("expected ") {
+                        Some((_, expected)) if !reason.starts_with("unknown field") => {
+                            invalid!("{}", Self::complaint(name, &merged[name], expected))
+                        }
+                        _ => invalid!("{name}: {reason}"),
+                    }
+                }
             }
         })
     }

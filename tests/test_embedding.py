@@ -55,9 +55,7 @@ def test_onnx_on_a_frame(name):
     model = MODELS[name]()
     fit(model, frame, np.where(y > 3, "high", "low") if is_classifier(model) else y.clip(0))
     inputs = {
-        c: numbers[c].fillna("").to_numpy(object)
-        if c in ("colour", "shop")
-        else numbers[c].to_numpy()
+        c: numbers[c].to_numpy(object) if c in ("colour", "shop") else numbers[c].to_numpy()
         for c in numbers
     }
     assert_allclose(run_onnx(model, inputs)[-1], output(model, rows), atol=1e-6, rtol=0)

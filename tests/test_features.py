@@ -368,3 +368,12 @@ def test_categories_never_lose_their_identity(make):
     text = pa.array(np.where(y, None, "a"))
     model = fit(make(), pa.table({"x": text.dictionary_encode(null_encoding="encode")}), y)
     assert separates(model, pa.table({"x": text}), y)
+
+
+def test_names_are_not_silently_dropped_by_a_model_without_any(make):
+    X, y = table()
+    model, frame = fit(make(), X, y), pd.DataFrame(X).add_prefix("x")
+    with pytest.warns(UserWarning, match="by position"):
+        model.predict(frame)
+    with pytest.raises(ValueError, match="takes no dicts"):
+        model.predict(frame.to_dict("records"))

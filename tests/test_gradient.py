@@ -116,6 +116,8 @@ def test_an_offset_acts_as_exposure():
     )
     assert_allclose(by_offset.predict(X), by_weight.predict(X), rtol=1e-6)
     assert_allclose(by_offset.predict(X, offset=np.log(exposure)), exposure * by_offset.predict(X))
+    assert_allclose(by_offset.predict(X, offset=np.log(2)), 2 * by_offset.predict(X))
+    assert by_offset.score(X, counts, offset=np.log(exposure)) > by_offset.score(X, counts) + 0.2
     with pytest.raises(ValueError, match="offset_val"):
         by_offset.fit(X, counts, offset=np.log(exposure), X_val=X, y_val=counts)
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from rboost import _core, _stored
-from rboost._features import Table, as_table
+from rboost._features import as_table
 from rboost._model import Model
 from rboost._params import defaults, for_rust
 from rboost._progress import Callback, reporting
 from rboost._sklearn import BaseEstimator, NotFittedError
-from rboost._targets import Dataset, as_numbers, as_weights, factorize
+from rboost._targets import Dataset, as_numbers, as_weights, factorize, for_each_row
 from rboost._typing import Array, Features, Path, Vector
 
 if TYPE_CHECKING:
@@ -109,7 +109,9 @@ class Estimator(BaseEstimator):
         n_rows, offset, queries = _core.shape_of(table)[0], None, None
         weights = as_weights(rows.sample_weight, f"sample_weight{suffix}", n_rows)
         if rows.offset is not None:
-            offset = as_numbers(rows.offset, f"offset{suffix}", n_rows, columns="F")
+            offset = as_numbers(
+                for_each_row(rows.offset, n_rows), f"offset{suffix}", n_rows, columns="F"
+            )
         if rows.qid is not None:
             queries = factorize(rows.qid, f"qid{suffix}", n_rows)[1].astype(np.int64)
         if encode:
@@ -180,7 +182,7 @@ class Estimator(BaseEstimator):
 
     def apply(self, X: Features) -> Array:
         """Each row's leaf in each tree: (rows, rounds), or (rows, rounds, trees in a round)."""
-        table: Table = as_table(X)
+        table = self._model._table(X)
         leaves, n_rounds = self._model._core.leaves(table, self.n_jobs), self.n_estimators_
         return leaves if leaves.shape[1] == n_rounds else leaves.reshape(len(leaves), n_rounds, -1)
 

@@ -47,7 +47,7 @@ def _check_dimensions(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must be 2-D, but has shape {shape}. Reshape your data: X.reshape(-1, 1) for "
-            "one feature, or X.reshape(1, -1) for one row"
+            "one feature, or X.reshape(1, -1) for one row (of a frame, X.iloc[[row]])"
         )
 
 

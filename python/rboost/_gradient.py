@@ -51,6 +51,12 @@ class _Additive(Estimator):
         """The sum of the trees, before the link."""
         return self._model._compute(X, "raw", offset, self.n_jobs)
 
+    def score(
+        self: Any, X: Features, y: Vector, sample_weight: Vector = None, *, offset: Vector = None
+    ) -> float:
+        """A classifier's accuracy, or a regressor's R² averaged over its outputs."""
+        return float(self._weighted_score(self.predict(X, offset=offset), y, sample_weight))
+
     def staged_predict(self, X: Features, *, offset: Vector = None) -> Iterator[Array]:
         """`predict` after each round."""
         return self._staged_predict(X, offset)
@@ -234,11 +240,17 @@ class GradientBoostingRanker(_GradientBoosting):
         return self._fit(Rows(X, y, sample_weight, offset, qid), validation, callbacks)
 
     def score(
-        self, X: Features, y: Vector, sample_weight: Vector = None, *, qid: Vector = None
+        self,
+        X: Features,
+        y: Vector,
+        sample_weight: Vector = None,
+        *,
+        qid: Vector = None,
+        offset: Vector = None,
     ) -> float:
         """The mean NDCG at 10."""
         data = self._dataset(Rows(X, y, sample_weight, qid=qid))
-        return _core.ndcg(data, self.predict(data.table))
+        return _core.ndcg(data, self.predict(data.table, offset=offset))
 
     def staged_score(
         self, X: Features, y: Vector, sample_weight: Vector = None, *, qid: Vector = None

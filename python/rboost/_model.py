@@ -1,15 +1,16 @@
 """A fitted model for serving. It needs nothing but NumPy."""
 
 import json
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from rboost import _core
-from rboost._features import Table, as_table
-from rboost._targets import as_numbers
+from rboost._features import Columns, Table, as_table
+from rboost._targets import as_numbers, for_each_row
 from rboost._typing import Array, Features, Path, Vector
 
 if TYPE_CHECKING:
@@ -125,15 +126,26 @@ class Model:
         assert self.classes is not None
         return self.classes.take(positions.astype(np.intp))
 
-    def _compute(self, X: Features, output: str, offset: Vector, n_jobs: int | None) -> Array:
+    def _table(self, X: Features) -> Table:
         table = as_table(X)
+        # A model without names goes by position, which X's names may be hiding.
+        if type(table) is Columns and table.names and self._about["feature_names"] is None:
+            if isinstance(X, Mapping | list | tuple):
+                raise ValueError("this model was fitted without column names, so it takes no dicts")
+            if table.names != [str(position) for position in range(len(table.names))]:
+                message = "X has feature names, but the model has none and goes by position"
+                warnings.warn(message, UserWarning, stacklevel=4)
+        return table
+
+    def _compute(self, X: Features, output: str, offset: Vector, n_jobs: int | None) -> Array:
+        table = self._table(X)
         offset = None if offset is None else _as_offset(offset, table)
         return self._core.compute(table, output, offset, n_jobs)
 
     def _stages(
         self, X: Features, output: str, offset: Vector, n_jobs: int | None
     ) -> Iterator[Array]:
-        table, stages = as_table(X), _core.Stages(self._core)
+        table, stages = self._table(X), _core.Stages(self._core)
         offset = None if offset is None else _as_offset(offset, table)
         if not self.n_rounds:
             # A model without trees has one stage, its prior, so that the last stage always exists.
@@ -143,4 +155,5 @@ class Model:
 
 
 def _as_offset(offset: Vector, table: Table) -> Array:
-    return as_numbers(offset, "offset", _core.shape_of(table)[0], columns="C")
+    n_rows = _core.shape_of(table)[0]
+    return as_numbers(for_each_row(offset, n_rows), "offset", n_rows, columns="C")

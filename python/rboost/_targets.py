@@ -59,10 +59,15 @@ def as_numbers(values: Vector, name: str, n_rows: int, columns: str | None = Non
     return np.require(column.values, np.float64, ["C", "A"])
 
 
+def for_each_row(values: Vector, n_rows: int) -> Vector:
+    """A single number stands for all rows."""
+    return np.full(n_rows, values) if np.isscalar(values) else values
+
+
 def as_weights(values: Vector, name: str, n_rows: int) -> Array | None:
     if values is None:
         return None
-    return as_numbers(np.full(n_rows, values) if np.isscalar(values) else values, name, n_rows)
+    return as_numbers(for_each_row(values, n_rows), name, n_rows)
 
 
 def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:

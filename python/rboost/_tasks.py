@@ -21,27 +21,24 @@ from rboost._targets import (
 from rboost._typing import Array, Features, Vector
 
 
-def _sound_weights(sample_weight: Vector, n_rows: int) -> Array | None:
-    weights = as_weights(sample_weight, "sample_weight", n_rows)
-    if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-        raise ValueError("sample_weight must be finite, not negative, and not all zero")
-    return weights
-
-
 class _Scored:
     """Comes before scikit-learn's mixins, so that scores are the same with it and without."""
 
     def score(self: Any, X: Features, y: Vector, sample_weight: Vector = None) -> float:
         """A classifier's accuracy, or a regressor's R² averaged over its outputs."""
-        predicted = self.predict(X)
-        return float(self._score(predicted, y, _sound_weights(sample_weight, len(predicted))))
+        return float(self._weighted_score(self.predict(X), y, sample_weight))
 
     def staged_score(
         self: Any, X: Features, y: Vector, sample_weight: Vector = None
     ) -> Iterator[float]:
         """`score` after each round."""
-        for predicted in self.staged_predict(X):
-            yield self._score(predicted, y, _sound_weights(sample_weight, len(predicted)))
+        return (self._weighted_score(stage, y, sample_weight) for stage in self.staged_predict(X))
+
+    def _weighted_score(self: Any, predicted: Array, y: Vector, sample_weight: Vector) -> float:
+        weights = as_weights(sample_weight, "sample_weight", len(predicted))
+        if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise ValueError("sample_weight must be finite, not negative, and not all zero")
+        return float(self._score(predicted, y, weights))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -29,7 +29,7 @@ def tree_settings(estimator: Any, wanted: str) -> dict[str, Any]:
     """The tree's settings under rboost's names."""
     if tree_name(estimator) != wanted:
         raise TypeError(
-            f"estimator must be None or a scikit-learn {wanted}, not {type(estimator).__name__}: "
+            f"estimator must be None or a scikit-learn {wanted}, not {estimator!r}: "
             "rboost boosts its own trees, and reads the estimator only for their settings"
         )
     given = estimator.get_params()
@@ -37,8 +37,7 @@ def tree_settings(estimator: Any, wanted: str) -> dict[str, Any]:
         if name not in _SUPPORTED and value is not None and value != _FIXED.get(name):
             raise ValueError(
                 f"estimator has {name}={value!r}, which rboost cannot honour; the supported "
-                f"settings are {', '.join(_SUPPORTED)}. Give class_weight and "
-                "categorical_features to AdaBoost itself"
+                f"settings are {', '.join(_SUPPORTED)}"
             )
     if given["criterion"] not in _CRITERIA[wanted]:
         raise ValueError(

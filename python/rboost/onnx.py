@@ -13,6 +13,8 @@ _OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
 _IR_VERSION = 10
 #: Category codes: missing, unseen, and then the categories.
 _MISSING, _UNSEEN, _FIRST = 0, 1, 2
+#: The empty string, and what onnxruntime makes of the missing values in an object array.
+_MISSING_TEXTS = ("", "None", "nan", "<NA>")
 _AT_MOST, _MEMBER = 0, 6
 
 
@@ -108,10 +110,10 @@ def _read_inputs(graph: _Graph, parts: dict[str, Any], names: list[str]) -> tupl
 
 
 def _codes(graph: _Graph, column: str, labels: list[Any], is_text: bool) -> Any:
-    """ONNX has no missing text, so the empty string stands for it unless it is a category."""
+    """ONNX has no missing text, so some strings stand for it unless they are categories."""
     known = {label: _FIRST + at for at, label in enumerate(labels)}
     if is_text:
-        texts = {"": _MISSING} | {
+        texts = dict.fromkeys(_MISSING_TEXTS, _MISSING) | {
             k.decode() if isinstance(k, bytes) else str(k): v for k, v in known.items()
         }
         return graph.add(
