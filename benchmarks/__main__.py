@@ -4,7 +4,7 @@ import argparse
 import warnings
 from importlib.metadata import version
 
-from benchmarks import adaboost, defaults, fit, inputs, predict
+from benchmarks import adaboost, defaults, fit, inputs, losses, predict
 
 RACES = {
     "adaboost": adaboost.against_gradient_boosters,
@@ -12,6 +12,7 @@ RACES = {
     "adaboost-accuracy": adaboost.accuracy,
     "letter": adaboost.letter,
     "fit": fit.run,
+    "losses": losses.run,
     "threads": fit.threads,
     "frames": inputs.frames,
     "text-and-sparse": inputs.text_and_sparse,

@@ -72,14 +72,14 @@ def run(options):
     )
     for name, predictors in kept.items():
         for rows in (1, 10, 1000):
-            table.versus(f"{name}, {rows} rows", _race(predictors, X[:rows]))
+            table.versus(f"{name}, batch of {rows:,}", _race(predictors, X[:rows]))
     frame = pd.DataFrame(X).add_prefix("x")
     work = workloads.generated("binary", TRAINING_ROWS, FEATURES)
     work.X = pd.DataFrame(work.X).add_prefix("x")
     predictors = _predictors(peers.Job("binary"), work)
     for rows in (1, ROWS):
         table.versus(
-            f"100 trees of depth 6, a pandas frame of {rows:,} rows",
+            f"100 trees of depth 6, pandas, batch of {rows:,}",
             _race(predictors, frame[:rows]),
         )
     work = workloads.generated("regression", 2_000, FEATURES)

@@ -59,8 +59,14 @@ class Table:
         rival = min(times.keys() - {"rboost"}, key=times.get)
         ratio = times[rival] / times["rboost"]
         self.ratios.append(ratio)
-        speedup = f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2f}x"
-        self.row(name, seconds(times["rboost"]), f"{rival} {seconds(times[rival])}", speedup, *more)
+        speedup = f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2f}x"
+        self.row(
+            name,
+            seconds(times["rboost"]),
+            f"{rival} {seconds(times[rival])}".strip(),
+            speedup,
+            *more,
+        )
 
     def summary(self):
         if self.ratios:

@@ -64,10 +64,10 @@ def generated(task, rows, features, missing=0.0, seed=0):
     return split(task, X, y, rows)
 
 
-def index(folder):
-    """Each set's entry in the folder's `index.json`, but for ranking sets."""
+def index(folder, ranking=False):
+    """Each set's entry in the folder's `index.json`: the ranking sets, or the others."""
     sets = json.loads((Path(folder) / "index.json").read_text()) if folder else {}
-    return {name: about for name, about in sets.items() if about["task"] != "ranking"}
+    return {name: about for name, about in sets.items() if (about["task"] == "ranking") == ranking}
 
 
 def real_frame(folder, name, seed=0):

@@ -8,10 +8,13 @@ import numpy as np
 from rboost._columns import NATIVE, Column, from_array, from_objects, native
 from rboost._typing import Array, Features
 
+_FEW_ROWS = 1000
+
 
 class Columns(NamedTuple):
     names: list[str] | None
-    columns: list[Column]
+    #: Separate columns, or a matrix of plain numbers.
+    columns: list[Column] | Array
 
 
 class Sparse(NamedTuple):
@@ -29,18 +32,28 @@ def as_table(X: Features) -> Table:
         return X
     if isinstance(X, Columns | Sparse):
         return X
-    if hasattr(X, "tocsc"):
+    if hasattr(type(X), "tocsc"):
         return _from_sparse(X)
     if isinstance(X, Mapping):
         return _from_records([X])
     if isinstance(X, list | tuple):
         return _from_records(X) if X and isinstance(X[0], Mapping) else _from_lists(X)
+    if _is_small_numeric_frame(X):
+        return Columns(list(map(str, X.columns.tolist())), X.to_numpy())
     if not isinstance(X, np.ndarray):
         from rboost._frames import read_frame
 
         if frame := read_frame(X):
             return Columns([str(label) for label in frame[0]], frame[1])
     return _from_array(np.asanyarray(X))
+
+
+def _is_small_numeric_frame(X: Features) -> bool:
+    """Whether X is a pandas frame that is copied whole in less time than it gives up its columns."""
+    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS:
+        return False
+    dtypes = set(X.dtypes.tolist())
+    return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)
 
 
 def _check_dimensions(shape: tuple[int, ...]) -> None:

@@ -11,7 +11,7 @@ pub const MOST_SELECTS: usize = 189;
 /// Larger ones do so for this many of their splits, and walk the rest.
 const TOP_SELECTS: usize = 127;
 /// A byte has room for the answers to this many questions.
-const MOST_BITS: usize = 8;
+const BYTE_BITS: usize = 8;
 
 /// Rows that have come as far as the end `from` move on to `to` if they answer right.
 /// Ends are numbered from left to right, and a split is asked before those below it.
@@ -37,17 +37,24 @@ pub enum Program {
     Splits(Vec<Jump>, Vec<Twig>),
 }
 
-/// The node that a program's every byte stands for, and the program.
-pub fn compile(tree: &Tree, questions: &[Question]) -> (Program, Vec<Node>) {
+/// The few questions that a tree asks again and again, unless a table of all answers would be too large.
+pub fn repeated_questions(tree: &Tree, questions: &[Question]) -> Option<Vec<Question>> {
     let mut distinct = Vec::new();
     for question in questions {
-        if distinct.len() <= MOST_BITS && !distinct.contains(question) {
+        if distinct.len() <= 2 * BYTE_BITS && !distinct.contains(question) {
             distinct.push(*question);
         }
     }
-    if distinct.len() > MOST_BITS || 1 << distinct.len() > 8 * tree.n_leaves() {
-        return compile_selects(tree, questions);
-    }
+    (distinct.len() <= 2 * BYTE_BITS && 1 << distinct.len() <= 16 * tree.n_leaves())
+        .then_some(distinct)
+}
+
+/// A program, one for a higher byte if one byte is not enough, and the node that each result stands for.
+pub fn compile(tree: &Tree, questions: &[Question]) -> (Program, Option<Program>, Vec<Node>) {
+    let Some(distinct) = repeated_questions(tree, questions) else {
+        let (program, ends) = compile_selects(tree, questions);
+        return (program, None, ends);
+    };
     let leaf = |answers: usize| {
         let mut node = tree.root();
         while let Node::Split(at) = node {
@@ -61,7 +68,8 @@ pub fn compile(tree: &Tree, questions: &[Question]) -> (Program, Vec<Node>) {
         node
     };
     let ends = (0..1 << distinct.len()).map(leaf).collect();
-    (Program::Bits(distinct), ends)
+    let (high, low) = distinct.split_at(distinct.len().saturating_sub(BYTE_BITS));
+    (Program::Bits(low.to_vec()), (!high.is_empty()).then(|| Program::Bits(high.to_vec())), ends)
 }
 
 fn compile_selects(tree: &Tree, questions: &[Question]) -> (Program, Vec<Node>) {

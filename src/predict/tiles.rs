@@ -3,7 +3,7 @@
 use super::descent::Descent;
 use super::encode::{Bytes, Encoder, Question, TILE, WIDTH};
 use super::pieces::pieces;
-use super::program::{Program, compile};
+use super::program::{Program, compile, repeated_questions};
 use crate::data::Source;
 use crate::model::{Input, Node, Tree};
 use crate::simd::vectorized;
@@ -16,6 +16,7 @@ const BUNDLE: usize = 4;
 
 struct Compiled {
     program: Program,
+    high_byte: Option<Program>,
     descent: Option<Descent>,
     outputs: Range<usize>,
     /// Where the values start, and how many each output has.
@@ -45,10 +46,8 @@ impl Tiler {
             Self { encoder: Encoder::new(trees), bundles: Vec::new(), values: Vec::new() };
         let mut steps: BTreeMap<(u32, usize, u32), Vec<f64>> = BTreeMap::new();
         let mut compiled = Vec::new();
-        for tree in trees.iter().flat_map(pieces) {
-            let tree = &*tree;
-            let questions: Vec<Question> =
-                tree.splits.iter().map(|split| tiler.encoder.question(split)).collect();
+        for tree in trees {
+            let questions = tiler.questions(tree);
             match questions[..] {
                 [question] if fold_stumps => {
                     let sums = steps
@@ -56,13 +55,17 @@ impl Tiler {
                         .or_insert_with(|| vec![0.0; 256 * tree.width()]);
                     tiler.add_step(tree, question, sums);
                 }
-                _ => compiled.push(tiler.compile(tree, &questions)),
+                _ if repeated_questions(tree, &questions).is_some() => {
+                    compiled.push(tiler.compile(tree))
+                }
+                _ => compiled.extend(pieces(tree).iter().map(|piece| tiler.compile(piece))),
             }
         }
         for ((first, width, slot), sums) in steps {
             let outputs = first as usize..first as usize + width;
             compiled.push(Compiled {
                 program: Program::Slot(slot),
+                high_byte: None,
                 descent: None,
                 outputs,
                 start: tiler.values.len(),
@@ -75,7 +78,9 @@ impl Tiler {
         if compiled.iter().all(|tree| tree.outputs.len() == 1) {
             compiled.sort_by_key(|tree| tree.outputs.start);
         }
-        let is_plain = |tree: &Compiled| tree.descent.is_none() && tree.outputs.len() == 1;
+        let is_plain = |tree: &Compiled| {
+            tree.descent.is_none() && tree.high_byte.is_none() && tree.outputs.len() == 1
+        };
         for tree in compiled {
             match tiler.bundles.last_mut() {
                 Some(last)
@@ -108,8 +113,13 @@ impl Tiler {
         }
     }
 
-    fn compile(&mut self, tree: &Tree, questions: &[Question]) -> Compiled {
-        let (program, ends) = compile(tree, questions);
+    fn questions(&mut self, tree: &Tree) -> Vec<Question> {
+        tree.splits.iter().map(|split| self.encoder.question(split)).collect()
+    }
+
+    fn compile(&mut self, tree: &Tree) -> Compiled {
+        let questions = &self.questions(tree);
+        let (program, high_byte, ends) = compile(tree, questions);
         let leaves: Option<Vec<u32>> = ends
             .iter()
             .map(|end| if let Node::Leaf(leaf) = *end { Some(leaf) } else { None })
@@ -125,6 +135,7 @@ impl Tiler {
         let first = tree.first_output as usize;
         Compiled {
             program,
+            high_byte,
             descent,
             outputs: first..first + tree.width(),
             start,
@@ -188,13 +199,25 @@ impl Tiler {
                     .iter_mut()
                     .map(|scores| &mut scores[..n_rows])
                     .enumerate();
-                if let Some(descent) = &tree.descent {
-                    let leaves = descent.walk(&self.encoder, slots, ends, n_rows);
+                let mut leaves = tree
+                    .descent
+                    .as_ref()
+                    .map(|descent| descent.walk(&self.encoder, slots, ends, n_rows));
+                if let Some(program) = &tree.high_byte {
+                    let mut high: Bytes = bytemuck::Zeroable::zeroed();
+                    program.run(simd, &self.encoder, slots, n_rows.div_ceil(WIDTH), &mut high);
+                    for ((leaf, &high), &low) in
+                        leaves.insert([0; TILE]).iter_mut().zip(high.0.as_flattened()).zip(ends)
+                    {
+                        *leaf = u32::from(high as u8) << 8 | u32::from(low);
+                    }
+                }
+                if let Some(leaves) = &leaves {
                     for (output, scores) in outputs {
                         let values = &self.values[tree.start + output * tree.n_ends..];
                         scores
                             .iter_mut()
-                            .zip(&leaves)
+                            .zip(leaves)
                             .for_each(|(score, &leaf)| *score += values[leaf as usize]);
                     }
                 } else {

@@ -40,7 +40,7 @@ pub fn labels_to_python(py: Python, labels: &[Label]) -> PyResult<Vec<Py<PyAny>>
 pub struct PyColumn<'py>(Array<'py>, String, Vec<Label>);
 
 pub enum PyTable<'py> {
-    Matrix(Array<'py>),
+    Matrix(Option<Vec<String>>, Array<'py>),
     Columns(Option<Vec<String>>, Vec<PyColumn<'py>>),
     Sparse(usize, Array<'py>, Array<'py>, Array<'py>),
 }
@@ -50,9 +50,13 @@ impl<'py> FromPyObject<'_, 'py> for PyTable<'py> {
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         if let Ok(matrix) = value.cast() {
-            Ok(Self::Matrix(matrix.to_owned()))
+            Ok(Self::Matrix(None, matrix.to_owned()))
         } else if value.len()? == 2 {
-            value.extract().map(|(names, columns)| Self::Columns(names, columns))
+            let (names, columns): (_, Bound<PyAny>) = value.extract()?;
+            match columns.cast() {
+                Ok(matrix) => Ok(Self::Matrix(names, matrix.to_owned())),
+                Err(_) => Ok(Self::Columns(names, columns.extract()?)),
+            }
         } else {
             value
                 .extract()
@@ -63,19 +67,22 @@ impl<'py> FromPyObject<'_, 'py> for PyTable<'py> {
 
 impl PyTable<'_> {
     pub fn view(&self) -> PyResult<Table<'_>> {
-        Ok(match self {
-            Self::Matrix(matrix) => {
-                Table::from_matrix(strided(matrix, 2)?, matrix.strides()[1], matrix.shape()[1])?
+        let table = match self {
+            Self::Matrix(_, matrix) => {
+                Table::from_matrix(strided(matrix, 2)?, matrix.strides()[1], matrix.shape()[1])
             }
             Self::Sparse(n_rows, starts, rows, values) => {
-                Table::from_sparse(*n_rows, indices(starts)?, indices(rows)?, strided(values, 1)?)?
+                Table::from_sparse(*n_rows, indices(starts)?, indices(rows)?, strided(values, 1)?)
             }
-            Self::Columns(names, columns) => {
-                let table = Table::from_columns(
-                    columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?,
-                )?;
-                names.clone().into_iter().try_fold(table, Table::with_names)?
+            Self::Columns(_, columns) => {
+                Table::from_columns(columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?)
             }
+        }?;
+        Ok(match self {
+            Self::Matrix(Some(names), _) | Self::Columns(Some(names), _) => {
+                table.with_names(names.clone())?
+            }
+            _ => table,
         })
     }
 }

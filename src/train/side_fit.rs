@@ -14,7 +14,7 @@ use crate::tree::Rows;
 /// With fewer rows than this, none can be spared, and the training rows serve.
 const FEWEST_ROWS: usize = 100;
 /// Past this many rows, the side fit takes a tenth of them, and at least this many.
-const ENOUGH_ROWS: usize = 20_000;
+const ENOUGH_ROWS: usize = 10_000;
 
 impl Trainer<'_> {
     /// Fits a side model without some rows and calibrates on those. The main model's trees stay as they are.
