@@ -49,7 +49,7 @@ def as_table(X: Features) -> Table:
 
 
 def _is_small_numeric_frame(X: Features) -> bool:
-    """Whether X is a pandas frame that is copied whole in less time than it gives up its columns."""
+    """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
     if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS:
         return False
     dtypes = set(X.dtypes.tolist())
