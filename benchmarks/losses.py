@@ -6,9 +6,9 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import pandas as pd
+import rboost
 from sklearn import ensemble, metrics
 
-import rboost
 from benchmarks import peers, timing, workloads
 
 #: rboost's loss, LightGBM's objective, the set and the test metric.
