@@ -45,8 +45,7 @@ impl<'a> Calibrator<'a> {
     /// The mean loss, and its derivatives for a relative change of the factor.
     fn measure(&self, scores: &[f64], factor: f64) -> [f64; 3] {
         let (sample, n_rows) = (self.sample, self.sample.len());
-        let smoothing =
-            1.0 / (1.0 + if sample.weights.repeats { sample.weights.total } else { n_rows as f64 });
+        let smoothing = 1.0 / (1.0 + sample.weights.units(n_rows));
         let sums = threads::map_if(scores.len() > 4 * RUN, (0..n_rows).step_by(RUN), |start| {
             let rows = start..n_rows.min(start + RUN);
             // A single output is the second of two classes, against a first that stays at zero.

@@ -71,11 +71,7 @@ impl<'a> Distribution<'a> {
     }
 
     fn units(&self) -> f64 {
-        if self.sample.weights.repeats {
-            self.sample.weights.total
-        } else {
-            self.weights.len() as f64
-        }
+        self.sample.weights.units(self.weights.len())
     }
 
     pub fn of_mean_row(&self) -> f64 {

@@ -131,6 +131,11 @@ impl<'a> Weights<'a> {
         self.values.as_ref().map_or(1.0, |values| values[row])
     }
 
+    /// How many rows these weights of `n_rows` rows stand for: with repeats, each repeat is one.
+    pub fn units(&self, n_rows: usize) -> f64 {
+        if self.repeats { self.total } else { n_rows as f64 }
+    }
+
     /// The weighted mean, with the same bits in any order and for weights as for repeats.
     pub fn mean(&self, values: &[f64]) -> f64 {
         let factors =

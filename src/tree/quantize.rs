@@ -51,7 +51,7 @@ impl Gradients {
         is_exact: bool,
     ) -> impl Iterator<Item = Plan> {
         let n_rows = self.gradients.len();
-        let units = if weights.repeats { weights.total } else { n_rows as f64 };
+        let units = weights.units(n_rows);
         let hessians_are_whole = self.hessians.is_empty() && weights.repeats;
         let bits_for = |count: f64| (count as u64).ilog2() + 1;
         // Rounding can add a step for each unit of weight.
@@ -178,7 +178,7 @@ impl Gradients {
             },
         );
         let tally = tallies.into_iter().fold(Tally::default(), Tally::and);
-        let units = if weights.repeats { weights.total } else { n_rows as f64 };
+        let units = weights.units(n_rows);
         let suits = |packing: Packing| {
             packing.holds([tally.largest[0], tally.largest[1], 0])
                 && tally.lost as f64 <= MOST_LOST * units
