@@ -7,8 +7,8 @@ mod validation;
 
 pub use holdout::split_off;
 pub use metric::error_rate;
-pub use plan::Plan;
-pub use validation::{Evaluate, Validation};
+pub use plan::{Plan, usual_l2};
+pub use validation::{Evaluate, Patience, Validation};
 
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
@@ -88,8 +88,16 @@ pub type Callback<'a> = &'a (dyn Fn(Progress) -> Result<bool> + Sync);
 #[derive(Clone, Copy)]
 pub struct Schedule<'a> {
     pub n_rounds: Option<usize>,
+    /// The limit if no number is planned.
+    pub most_rounds: usize,
     pub deadline: Option<Instant>,
     pub callback: Option<Callback<'a>>,
+}
+
+impl Default for Schedule<'_> {
+    fn default() -> Self {
+        Self { n_rounds: None, most_rounds: 20_000, deadline: None, callback: None }
+    }
 }
 
 /// Adds rounds to an ensemble that has none, starting with those of an `earlier` one.
@@ -101,10 +109,9 @@ pub fn boost(
     schedule: Schedule,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    const MOST_ROUNDS: usize = 20_000;
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
     ensemble.record.history.insert("train_loss".into(), Vec::new());
-    for round in 0..schedule.n_rounds.unwrap_or(MOST_ROUNDS) {
+    for round in 0..schedule.n_rounds.unwrap_or(schedule.most_rounds) {
         interrupt.check()?;
         let stage = match earlier.filter(|_| round < n_earlier) {
             Some(earlier) => replay(booster, earlier, round)?,
@@ -124,7 +131,8 @@ pub fn boost(
                 round: round + 1,
                 n_rounds: schedule.n_rounds,
                 train_loss: figures[0].1,
-                validation_loss: figures.get(1).map(|figure| figure.1),
+                validation_loss: (figures.iter().chain(&stage.figures))
+                    .find_map(|&(name, figure)| (name == "validation_loss").then_some(figure)),
             };
             record(ensemble, stage, figures);
             if round >= n_earlier {

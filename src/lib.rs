@@ -55,8 +55,8 @@ pub use data::{
 pub use error::{Error, Result};
 pub use loss::CustomLoss;
 pub use params::{
-    Algorithm, Amount, Auto, Booster, Impurity, LossName, OnChance, Params, Quantiles, Scoring,
-    Splitter,
+    Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Params,
+    Quantiles, Scoring, Splitter,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use train::{FitOptions, fit, ndcg, sample_weights};

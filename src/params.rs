@@ -33,6 +33,8 @@ choices! {
     OnChance { Stop = "stop", Restart = "restart" }
     /// Whether a node searches each column for its best threshold, or draws one.
     Splitter { Best = "best", Random = "random" }
+    /// Whether each output gets trees of its own, under XGBoost's names.
+    MultiStrategy { OneOutputPerTree = "one_output_per_tree", MultiOutputTree = "multi_output_tree" }
     /// A loss. Each booster admits some of these.
     LossName {
         Linear = "linear",
@@ -79,6 +81,11 @@ impl<T: Copy> Auto<T> {
     /// The setting, if it was given.
     pub fn given(self) -> Option<T> {
         if let Self::Is(value) = self { Some(value) } else { None }
+    }
+
+    /// The setting if it was given, and else this value.
+    pub(crate) fn or(self, value: T) -> Self {
+        Self::Is(self.given().unwrap_or(value))
     }
 }
 
@@ -200,8 +207,8 @@ params! {
     max_leaf_nodes: Auto<Option<u64>> = booster.pick(Is(None), Is(None), Auto::Auto),
         "None or an integer >= 2" if !matches!(max_leaf_nodes, Is(Some(0 | 1)));
     /// The fewest rows in a leaf.
-    min_samples_leaf: Amount = Amount::Count(booster.pick(1, 1, 5)),
-        "an integer >= 1 or a share in (0, 1]" if min_samples_leaf.is_sound();
+    min_samples_leaf: Auto<Amount> = booster.pick(Is(Amount::Count(1)), Is(Amount::Count(1)), Auto::Auto),
+        "\"auto\", an integer >= 1 or a share in (0, 1]" if min_samples_leaf.given().is_none_or(Amount::is_sound);
     /// The fewest rows in a node that is split.
     min_samples_split: Amount = Amount::Count(2),
         "an integer >= 2 or a share in (0, 1]" if min_samples_split.is_sound();
@@ -226,6 +233,9 @@ params! {
     /// Whether thresholds are searched for or drawn.
     splitter: Auto<Splitter> = booster.pick(Is(Splitter::Best), Is(Splitter::Best), Auto::Auto),
         "\"auto\", \"best\" or \"random\"";
+    /// Whether a round has a tree for each output, or one whose leaves serve all.
+    multi_strategy: Auto<MultiStrategy> = Auto::Auto,
+        "\"auto\", \"one_output_per_tree\" or \"multi_output_tree\"";
     /// For each column, 1 if predictions must not fall as it rises, -1 if they must not rise, or 0.
     monotonic_cst: Option<Vec<i8>> = None,
         "None, or -1, 0 or 1 for each feature" if monotonic_cst.iter().flatten().all(|sign| (-1..=1).contains(sign));
@@ -264,8 +274,8 @@ params! {
     /// What early stopping watches.
     scoring: Scoring = Scoring::Loss;
     /// The share of the rows that is held out if early stopping has no validation rows.
-    validation_fraction: f64 = booster.pick(0.1, 0.1, 0.2),
-        "a number in (0, 1)" if is_share(*validation_fraction);
+    validation_fraction: Auto<f64> = booster.pick(Is(0.1), Is(0.1), Auto::Auto),
+        "\"auto\" or a number in (0, 1)" if validation_fraction.given().is_none_or(is_share);
     /// How many rounds without improvement end the fit.
     n_iter_no_change: u64 = 40,
         "an integer >= 1" if *n_iter_no_change > 0;
@@ -338,6 +348,11 @@ impl Params {
                 }
             }
         })
+    }
+
+    /// The parameters as a model records them: without the thread count, which changes no result.
+    pub(crate) fn to_json(&self) -> String {
+        serde_json::json!(Self { n_jobs: None, ..self.clone() }).to_string()
     }
 
     fn complaint(name: &str, value: &serde_json::Value, range: &str) -> String {

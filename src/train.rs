@@ -2,32 +2,33 @@
 
 mod checks;
 mod inspect;
+mod recipes;
+mod run;
 mod side_fit;
+mod trials;
 
 pub use inspect::{ndcg, sample_weights};
 
-use crate::adaboost::{Calibrator, Classifier, Regressor};
-use crate::binning::{Bins, Columns, Reader, Resolution};
-use crate::boost::{Callback, Evaluate, Plan, Round, Schedule, Validation, boost, split_off};
-use crate::data::{Dataset, Label, Sample, Schema};
-use crate::error::{Result, ensure, invalid};
-use crate::gradient::{Gradient, loss_on};
-use crate::loss::{CustomLoss, Loss, Pointwise, Squared};
-use crate::model::{Ensemble, Link, Record};
+use crate::adaboost::Calibrator;
+use crate::boost::{Callback, Patience, Schedule, split_off};
+use crate::data::{Dataset, Label, Sample};
+use crate::error::{Result, ensure};
+use crate::loss::CustomLoss;
+use crate::model::{Ensemble, Link};
 use crate::params::{Auto, Booster, Params};
 use crate::predict::Model;
 use crate::relay;
 use crate::rng::{Key, Purpose};
 use crate::threads::{self, Interrupt};
-use crate::tree::Policy;
+use run::Run;
 use std::time::{Duration, Instant};
 
 /// Fits on fewer values than this stay on the calling thread.
 const PARALLEL_VALUES: usize = 1 << 12;
-/// Histograms take memory for each pair of a feature and a class.
-const MAX_CLASS_FEATURES: usize = 1 << 21;
 /// The rounds of `n_estimators="auto"` when there is nothing to stop on.
 const UNWATCHED_ROUNDS: usize = 100;
+/// `validation_fraction="auto"` holds out this share of the rows, but at most this many.
+const HELD_OUT: (f64, f64) = (0.2, 25_000.0);
 
 /// Everything about a fit other than its parameters and training rows.
 #[derive(Clone, Copy, Default)]
@@ -76,55 +77,63 @@ struct Trainer<'a> {
     start: Instant,
 }
 
-/// One run of the stagewise loop.
-struct Run<'a> {
-    train: &'a Sample<'a>,
-    validation: Option<&'a Sample<'a>>,
-    stops_early: bool,
-    schedule: Schedule<'a>,
-}
-
-impl<'a> Trainer<'a> {
+impl Trainer<'_> {
     fn fit(&self, data: &Dataset) -> Result<Ensemble> {
-        let (params, all) =
-            (self.params, checks::sample(data, self.params, self.classes.len(), "")?);
+        let (params, n_classes) = (self.params, self.classes.len());
+        let all = checks::sample(data, params, n_classes, "")?;
         let given = self
             .options
             .validation
-            .map(|data| checks::sample(data, params, self.classes.len(), "_val"))
+            .map(|data| checks::sample(data, params, n_classes, "_val"))
             .transpose()?;
         given.as_ref().map_or(Ok(()), |given| checks::alike(&all, given))?;
+        let is_automatic = params.n_estimators == Auto::Auto && params.early_stopping == Auto::Auto;
+        if params.booster.pick(false, false, is_automatic) && self.options.earlier.is_none() {
+            self.fit_by_trials(&all, given.as_ref())
+        } else {
+            self.fit_once(&all, given.as_ref(), None)
+        }
+    }
 
+    /// One booster, on the rows that early stopping leaves it. `thrift` is a limit on the rounds, and
+    /// the least improvement that is worth going on for.
+    fn fit_once(
+        &self,
+        all: &Sample,
+        given: Option<&Sample>,
+        thrift: Option<(usize, f64)>,
+    ) -> Result<Ensemble> {
+        let params = self.params;
         let n_rounds =
             params.n_estimators.given().map(|count| count.try_into().unwrap_or(usize::MAX));
         let stops_early =
             params.early_stopping.given().unwrap_or(given.is_some() || n_rounds.is_none());
-        let held = (stops_early && given.is_none())
-            .then(|| self.split_off(&all, params.validation_fraction, 0))
-            .flatten();
-        let (train, validation) = held
-            .as_ref()
-            .map_or((&all, given.as_ref()), |[train, validation]| (train, Some(validation)));
+        let share = self.held_share(all);
+        let held =
+            (stops_early && given.is_none()).then(|| self.split_off(all, share, (0, 0))).flatten();
+        let (train, validation) =
+            held.as_ref().map_or((all, given), |[train, validation]| (train, Some(validation)));
         ensure!(
             validation.is_some() || params.early_stopping != Auto::Is(true),
-            "early_stopping=True holds out no row of these {} at validation_fraction={}",
-            all.len(),
-            params.validation_fraction
+            "early_stopping=True holds out no row of these {} at validation_fraction={share}",
+            all.len()
         );
-        let stops_early = stops_early && validation.is_some();
+        let (most_rounds, least_gain) = thrift.unwrap_or((Schedule::default().most_rounds, 0.0));
+        let patience = (stops_early && validation.is_some()).then(|| self.patience(least_gain));
         let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
-        let deadline = self.deadline(if calibrates && validation.is_none() { 0.55 } else { 1.0 });
         let schedule = Schedule {
-            n_rounds: n_rounds.or((!stops_early).then_some(UNWATCHED_ROUNDS)),
-            deadline,
+            n_rounds: n_rounds.or(patience.is_none().then_some(UNWATCHED_ROUNDS)),
+            most_rounds,
+            deadline: self.deadline(if calibrates && validation.is_none() { 0.55 } else { 1.0 }),
             callback: self.options.callback,
         };
-        let (mut ensemble, scores) = self.run(Run { train, validation, stops_early, schedule })?;
+        let (mut ensemble, scores) =
+            self.run(Run { train, validation, patience, schedule, blend: &[] })?;
 
         if calibrates && ensemble.n_rounds() > 0 {
             let temperature = match validation {
                 Some(validation) => Calibrator::new(validation).fit(&scores).0,
-                None => self.temperature_without_validation(&ensemble, &all)?,
+                None => self.temperature_without_validation(&ensemble, all)?,
             };
             ensemble.link = if self.classes.len() == 2 {
                 Link::Logistic(temperature)
@@ -135,138 +144,28 @@ impl<'a> Trainer<'a> {
         Ok(ensemble)
     }
 
+    fn held_share(&self, all: &Sample) -> f64 {
+        self.params
+            .validation_fraction
+            .given()
+            .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.len() as f64))
+    }
+
+    fn patience(&self, share: f64) -> Patience {
+        Patience { rounds: self.params.n_iter_no_change.try_into().unwrap_or(usize::MAX), share }
+    }
+
     fn split_off<'b>(
         &self,
         sample: &Sample<'b>,
         share: f64,
-        draw: usize,
+        (draw, fold): (usize, usize),
     ) -> Option<[Sample<'b>; 2]> {
-        split_off(
-            sample,
-            self.classes.len(),
-            share,
-            Key::new(self.params.random_state, Purpose::Holdout).at(draw),
-        )
+        let key = Key::new(self.params.random_state, Purpose::Holdout).at(draw);
+        split_off(sample, self.classes.len(), share, key, fold)
     }
 
     fn deadline(&self, share: f64) -> Option<Instant> {
         self.start.checked_add(Duration::try_from_secs_f64(self.params.max_time? * share).ok()?)
-    }
-
-    /// Boosts once. Also gives the validation rows' scores.
-    fn run(&self, run: Run) -> Result<(Ensemble, Vec<f64>)> {
-        let (params, n_classes) = (self.params, self.classes.len());
-        let earlier =
-            self.options.earlier.map(Model::ensemble).filter(|earlier| earlier.n_rounds() > 0);
-        let schema = earlier.map_or_else(
-            || Schema::learn(run.train, params.categorical_features.as_deref().unwrap_or_default()),
-            |earlier| Ok(earlier.schema.clone()),
-        )?;
-        let plan = Plan::new(params, &schema, run.train, n_classes)?;
-        let allow_lists =
-            plan.limits.policy != Policy::Symmetric && !plan.limits.constraints.random_thresholds;
-        let statistics = params.booster.pick(
-            None,
-            None,
-            Some((n_classes, Key::new(params.random_state, Purpose::Folds))),
-        );
-        let reader = Reader::new(
-            run.train,
-            &schema,
-            earlier.map_or(&[], |earlier| &earlier.inputs),
-            self.interrupt,
-        )?;
-        let bins = Bins::learn(
-            reader,
-            &schema,
-            Resolution { max_bins: params.max_bins, allow_lists, statistics },
-        )?;
-        let inputs = &bins.columns.reader.inputs;
-
-        let mut booster = self.booster(&plan, &bins, earlier)?;
-        let outline = booster.outline();
-        earlier.map_or(Ok(()), |earlier| {
-            checks::warm_start(earlier, params, self.classes, &outline)
-        })?;
-        let watch = |sample| {
-            let reader = Reader::new(sample, &schema, inputs, self.interrupt)
-                .map_err(|error| invalid!("X_val: {error}"))?;
-            let patience =
-                run.stops_early.then(|| params.n_iter_no_change.try_into().unwrap_or(usize::MAX));
-            Validation::new(
-                Columns::new(reader, bins.columns.scales.clone(), allow_lists)?,
-                &outline,
-                self.loss(sample)?,
-                params.scoring,
-                patience,
-            )
-        };
-        let mut validation = run.validation.map(watch).transpose()?;
-        let mut ensemble = Ensemble {
-            schema: schema.clone(),
-            classes: self.classes.to_vec(),
-            inputs: inputs.clone(),
-            base: outline.base.clone(),
-            trees: Vec::new(),
-            round_weights: Vec::new(),
-            combine: outline.combine,
-            link: outline.link,
-            record: Record {
-                params: serde_json::json!(Params { n_jobs: None, ..params.clone() }).to_string(),
-                chosen: plan.chosen(),
-                ..Record::default()
-            },
-        };
-        boost(
-            &mut *booster,
-            &mut ensemble,
-            earlier,
-            validation.as_mut(),
-            run.schedule,
-            self.interrupt,
-        )?;
-        Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
-    }
-
-    fn booster<'b>(
-        &'b self,
-        plan: &'b Plan,
-        bins: &'b Bins<'b>,
-        earlier: Option<&Ensemble>,
-    ) -> Result<Box<dyn Round + 'b>> {
-        let (params, n_classes) = (self.params, self.classes.len());
-        Ok(match params.booster {
-            Booster::AdaBoostClassifier => {
-                let n_features: usize = bins.panels.iter().map(|panel| panel.inputs.len()).sum();
-                ensure!(
-                    n_features * n_classes <= MAX_CLASS_FEATURES,
-                    "AdaBoost's limit on features times classes is {MAX_CLASS_FEATURES}"
-                );
-                Box::new(Classifier::new(params, plan, bins, n_classes))
-            }
-            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, plan, bins)),
-            _ => Box::new(Gradient::new(
-                params,
-                plan,
-                bins,
-                loss_on(bins.columns.reader.sample, params, n_classes, self.options.loss)?,
-                earlier,
-            )?),
-        })
-    }
-
-    /// The loss that validation rows report.
-    fn loss<'b>(&'b self, sample: &'b Sample<'b>) -> Result<Evaluate<'b>> {
-        let mut loss: Box<dyn Loss> = match self.params.booster {
-            // The error rate stands still for many rounds on unbalanced classes, while the ranking improves.
-            Booster::AdaBoostClassifier => {
-                let mut calibrator = Calibrator::new(sample);
-                return Ok(Box::new(move |scores| Ok(calibrator.fit(&scores.values).1)));
-            }
-
-            Booster::AdaBoostRegressor => Box::new(Pointwise::new(Squared, sample)?),
-            _ => loss_on(sample, self.params, self.classes.len(), self.options.loss)?,
-        };
-        Ok(Box::new(move |scores| loss.evaluate(scores)))
     }
 }

@@ -44,12 +44,12 @@ class Estimator(BaseEstimator):
     _multi_output: ClassVar[bool] = False
 
     max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
-    min_samples_leaf: int | float = _DEFAULT["min_samples_leaf"]
+    min_samples_leaf: int | float | Literal["auto"] = _DEFAULT["min_samples_leaf"]
     max_bins: int | None = _DEFAULT["max_bins"]
     categorical_features: Any = _DEFAULT["categorical_features"]
     early_stopping: bool | Literal["auto"] = _DEFAULT["early_stopping"]
     scoring: str = _DEFAULT["scoring"]
-    validation_fraction: float = _DEFAULT["validation_fraction"]
+    validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
     n_iter_no_change: int = _DEFAULT["n_iter_no_change"]
     max_time: float | None = _DEFAULT["max_time"]
     warm_start: bool = False

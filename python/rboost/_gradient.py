@@ -1,5 +1,6 @@
 """Gradient boosting, and the boosting tree that is its simplest case."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
@@ -93,21 +94,30 @@ class _GradientBoosting(_Additive):
     grow_policy: Literal["auto", "depthwise", "leafwise", "symmetric"] = _DEFAULT["grow_policy"]
     max_depth: int | Literal["auto"] | None = _DEFAULT["max_depth"]
     max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
-    min_samples_leaf: int | float = _DEFAULT["min_samples_leaf"]
+    min_samples_leaf: int | float | Literal["auto"] = _DEFAULT["min_samples_leaf"]
     l2_regularization: float | Literal["auto"] = _DEFAULT["l2_regularization"]
     l1_regularization: float = _DEFAULT["l1_regularization"]
     min_split_gain: float = _DEFAULT["min_split_gain"]
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
     max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
     splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
+    multi_strategy: Literal["auto", "one_output_per_tree", "multi_output_tree"] = _DEFAULT["multi_strategy"]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]
     interaction_cst: Any = _DEFAULT["interaction_cst"]
-    validation_fraction: float = _DEFAULT["validation_fraction"]
+    validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
 
     @property
     def learning_rate_(self) -> float:
         """The learning rate that was used."""
-        return float(self._model._about["chosen"]["learning_rate"])
+        return float(self.recipes_[0]["params"]["learning_rate"])
+
+    @property
+    def recipes_(self) -> list[dict[str, Any]]:
+        """What automatic settings came to: each recipe's `weight`, `validation_loss` and `params`.
+
+        The raw score is the weighted mean of the recipes'. With an integer `n_estimators` there is one.
+        """
+        return list(json.loads(self._model._about["recipes"]))
 
     def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
         function = params.pop("loss") if callable(params["loss"]) else None

@@ -176,7 +176,7 @@ impl<'a> Regressor<'a> {
             &self.sample.targets[..],
         );
 
-        self.gradients.fill(n_rows, false, weights, |rows, gradients, _| {
+        self.gradients.fill(weights, false, |rows, gradients, _| {
             gradients
                 .iter_mut()
                 .zip(&targets[rows])

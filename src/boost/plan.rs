@@ -3,12 +3,13 @@
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::math::{exp, ln};
-use crate::params::{Amount, Auto, LossName, Params, Splitter};
+use crate::params::{Amount, Auto, LossName, MultiStrategy, Params, Splitter};
 use crate::tree::{Constraints, Limits, Penalties, Policy};
-use std::collections::BTreeMap;
+use serde_json::{Value, json};
 
 const DEPTH: u64 = 6;
 const LEAVES: u64 = 31;
+const LEAF_ROWS: usize = 5;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -17,6 +18,8 @@ pub struct Plan {
     pub penalties: Penalties,
     pub limits: Limits,
     pub is_exact: bool,
+    /// Whether one tree serves all outputs.
+    pub shares_trees: bool,
     pub seed: u64,
 }
 
@@ -28,6 +31,7 @@ impl Plan {
         n_classes: usize,
     ) -> Result<Self> {
         let (policy, max_depth, max_leaves) = shape(params);
+        let n_rows = sample.len();
         let or_unlimited = |limit: Option<u64>| {
             limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
         };
@@ -35,12 +39,20 @@ impl Plan {
             policy,
             max_depth: or_unlimited(max_depth),
             max_leaves: or_unlimited(max_leaves),
-            min_samples_leaf: params.min_samples_leaf.of(sample.len()),
-            min_samples_split: params.min_samples_split.of(sample.len()),
+            min_samples_leaf: params
+                .min_samples_leaf
+                .given()
+                .map_or((1 + n_rows / 25).min(LEAF_ROWS), |amount| amount.of(n_rows)),
+            min_samples_split: params.min_samples_split.of(n_rows),
             min_weight_fraction: params.min_weight_fraction_leaf,
             min_gain: params.min_split_gain,
             constraints: constraints(params, schema, n_classes)?,
         };
+        let shares_trees = params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
+        ensure!(
+            !shares_trees || limits.constraints.monotone.is_empty(),
+            "monotonic_cst cannot be combined with multi_strategy=\"multi_output_tree\""
+        );
         Ok(Self {
             learning_rate: params
                 .learning_rate
@@ -53,22 +65,37 @@ impl Plan {
             },
             limits,
             is_exact: params.max_bins.is_none(),
+            shares_trees,
             seed: params.random_state,
         })
     }
 
-    /// The values of the settings that can be automatic.
-    pub fn chosen(&self) -> BTreeMap<String, f64> {
-        BTreeMap::from([
-            ("learning_rate".into(), self.learning_rate),
-            ("subsample".into(), self.subsample),
-            ("l2_regularization".into(), self.penalties.l2),
-        ])
+    /// Whether its trees can be grown on inputs that are stored as lists.
+    pub fn allows_lists(&self) -> bool {
+        self.limits.policy != Policy::Symmetric && !self.limits.constraints.random_thresholds
+    }
+
+    /// The values of the settings that can be automatic, under the parameters' names.
+    pub fn chosen(&self) -> Value {
+        let (limits, limited) =
+            (&self.limits, |limit: usize| (limit < usize::MAX).then_some(limit));
+        json!({
+            "learning_rate": self.learning_rate,
+            "grow_policy": limits.policy,
+            "max_depth": limited(limits.max_depth),
+            "max_leaf_nodes": limited(limits.max_leaves),
+            "min_samples_leaf": limits.min_samples_leaf,
+            "l2_regularization": self.penalties.l2,
+            "subsample": self.subsample,
+            "max_features": limits.constraints.max_features,
+            "splitter": if limits.constraints.random_thresholds { Splitter::Random } else { Splitter::Best },
+            "multi_strategy": if self.shares_trees { MultiStrategy::MultiOutputTree } else { MultiStrategy::OneOutputPerTree },
+        })
     }
 }
 
 /// 1, but no more than a typical row's hessian where that is in the target's units.
-fn usual_l2(params: &Params, sample: &Sample) -> f64 {
+pub fn usual_l2(params: &Params, sample: &Sample) -> f64 {
     let power = match params.loss {
         LossName::Poisson => 1.0,
         LossName::Tweedie => 2.0 - params.power,

@@ -11,6 +11,13 @@ use crate::tree::Rows;
 /// From a sample's scores to its loss.
 pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<f64> + Send + 'a>;
 
+/// Boosting stops after this many `rounds` in which the best score rose by no more than this `share` of itself.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub rounds: usize,
+    pub share: f64,
+}
+
 pub struct Validation<'a> {
     columns: Columns<'a>,
     rows: Rows,
@@ -18,8 +25,10 @@ pub struct Validation<'a> {
     loss: Evaluate<'a>,
     metric: Option<Metric<'a>>,
     /// `None` if the rows are only reported on.
-    patience: Option<usize>,
+    patience: Option<Patience>,
     n_rounds: usize,
+    /// The latest round that was a clear improvement, and its score.
+    milestone: Option<(usize, f64)>,
     /// The best round, its score and its rows' scores.
     best: Option<(usize, f64, Vec<f64>)>,
 }
@@ -30,7 +39,7 @@ impl<'a> Validation<'a> {
         outline: &Outline,
         mut loss: Evaluate<'a>,
         scoring: Scoring,
-        patience: Option<usize>,
+        patience: Option<Patience>,
     ) -> Result<Self> {
         let (sample, n_rows) = (columns.reader.sample, columns.n_rows());
         let scores = Scores::new(&outline.base, outline.combine, n_rows, sample.offset.as_deref());
@@ -45,6 +54,7 @@ impl<'a> Validation<'a> {
             metric,
             patience,
             n_rounds: 0,
+            milestone: None,
             best: None,
         })
     }
@@ -63,11 +73,13 @@ impl<'a> Validation<'a> {
         let loss = (self.loss)(&self.scores)?;
         let named = self.metric.as_ref().map(|metric| metric.score(&self.scores));
         let score = named.unwrap_or(-loss);
-        if may_be_last
-            && self.patience.is_some()
-            && self.best.as_ref().is_none_or(|best| score > best.1)
-        {
-            self.best = Some((self.n_rounds, score, self.scores.values.clone()));
+        if let Some(Patience { share, .. }) = self.patience.filter(|_| may_be_last) {
+            if self.best.as_ref().is_none_or(|best| score > best.1) {
+                self.best = Some((self.n_rounds, score, self.scores.values.clone()));
+            }
+            if self.milestone.is_none_or(|(_, before)| score > before + share * before.abs()) {
+                self.milestone = Some((self.n_rounds, score));
+            }
         }
         Ok([("validation_loss", loss)]
             .into_iter()
@@ -76,9 +88,9 @@ impl<'a> Validation<'a> {
     }
 
     pub(super) fn has_stalled(&self) -> bool {
-        self.best_round()
+        self.milestone
             .zip(self.patience)
-            .is_some_and(|(best, patience)| self.n_rounds - best >= patience)
+            .is_some_and(|((round, _), patience)| self.n_rounds - round >= patience.rounds)
     }
 
     pub(super) fn best_round(&self) -> Option<usize> {

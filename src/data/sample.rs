@@ -72,7 +72,12 @@ impl<'a> Dataset<'a> {
             table: &self.table,
             rows: None,
             targets: self.targets.into(),
-            weights: Weights { values: self.weights.map(Cow::from), repeats: false, total: 0.0 },
+            weights: Weights {
+                values: self.weights.map(Cow::from),
+                repeats: false,
+                total: 0.0,
+                n_rows,
+            },
             offset: self.offset.map(Cow::from),
             queries: self.queries.map(Cow::from),
         };
@@ -114,6 +119,7 @@ pub struct Weights<'a> {
     /// Whether they are small whole numbers. Sums then treat each exactly as repeats of its row.
     pub repeats: bool,
     pub total: f64,
+    n_rows: usize,
 }
 
 impl<'a> Weights<'a> {
@@ -123,7 +129,11 @@ impl<'a> Weights<'a> {
         let whole = values
             .as_ref()
             .is_none_or(|values| values.iter().all(|&weight| round(weight) == weight));
-        Self { values, repeats: whole && total <= 64.0 * n_rows as f64, total }
+        Self { values, repeats: whole && total <= 64.0 * n_rows as f64, total, n_rows }
+    }
+
+    pub fn len(&self) -> usize {
+        self.n_rows
     }
 
     #[inline(always)]

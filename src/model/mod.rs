@@ -70,8 +70,8 @@ pub struct Record {
     pub params: String,
     /// Whatever a front end keeps with the model. Python keeps JSON here.
     pub annotations: String,
-    /// The values that automatic settings took.
-    pub chosen: BTreeMap<String, f64>,
+    /// The recipes that were fitted or tried, with the values that automatic settings took, as a JSON list.
+    pub recipes: String,
     /// Figures with one entry for each round.
     pub history: BTreeMap<String, Vec<f64>>,
     /// The rounds before which AdaBoost drew new weights.

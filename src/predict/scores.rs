@@ -54,6 +54,20 @@ impl Scores {
         &self.values[output * self.n_rows..][..self.n_rows]
     }
 
+    pub fn outputs_mut(&mut self) -> impl Iterator<Item = &mut [f64]> {
+        self.values.chunks_mut(self.n_rows)
+    }
+
+    /// Becomes the weighted sum of other scores of the same rows.
+    pub fn mix<'a>(&mut self, parts: impl Iterator<Item = (f64, &'a [f64])>) {
+        self.values.fill(0.0);
+        for (weight, values) in parts {
+            vectorized!(
+                self.values.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value)
+            );
+        }
+    }
+
     /// Takes in a tree, given its round's weight and each row's leaf.
     pub fn add(&mut self, tree: &Tree, weight: f64, leaves: &[u32]) {
         let Some(Ballots { leaves: known, by_row, total }) = &mut self.ballots else {

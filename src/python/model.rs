@@ -111,7 +111,7 @@ impl Model {
         about.set_item("round_weights", &ensemble.round_weights)?;
         about.set_item("params", &ensemble.record.params)?;
         about.set_item("annotations", &ensemble.record.annotations)?;
-        about.set_item("chosen", &ensemble.record.chosen)?;
+        about.set_item("recipes", &ensemble.record.recipes)?;
         about.set_item("history", &ensemble.record.history)?;
         about.set_item("stop_reason", serde_json::json!(ensemble.record.stop_reason).as_str())?;
         Ok(about)

@@ -25,10 +25,10 @@ impl Trainer<'_> {
     ) -> Result<f64> {
         let wanted = ENOUGH_ROWS.max(all.len() / 10);
         let fewer = (all.len() > wanted)
-            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.len() as f64, 1))
+            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.len() as f64, (1, 0)))
             .flatten();
         let split = (all.len() >= FEWEST_ROWS)
-            .then(|| self.split_off(fewer.as_ref().map_or(all, |[kept, _]| kept), 0.2, 2))
+            .then(|| self.split_off(fewer.as_ref().map_or(all, |[kept, _]| kept), 0.2, (2, 0)))
             .flatten();
         if let Some([train, held]) = &split {
             let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
@@ -36,12 +36,13 @@ impl Trainer<'_> {
             let schedule = Schedule {
                 n_rounds: Some(main.n_rounds()),
                 deadline: self.deadline(1.0),
-                callback: None,
+                ..Schedule::default()
             };
             let (side, scores) = side_trainer.run(Run {
                 train,
                 validation: Some(held),
-                stops_early: false,
+                patience: None,
+                blend: &[],
                 schedule,
             })?;
             if side.n_rounds() > 0 {

@@ -47,11 +47,11 @@ impl Gradients {
     /// Has `derive` write the gradients and hessians of runs of rows. Without `has_hessians` they are all 1.
     pub fn fill(
         &mut self,
-        n_rows: usize,
-        has_hessians: bool,
         weights: &Weights,
+        has_hessians: bool,
         derive: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
     ) -> Result<()> {
+        let n_rows = weights.len();
         self.gradients.resize(n_rows, 0.0);
         self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
         let share = threads::share(n_rows);

@@ -1,0 +1,229 @@
+//! One tree of a round: splits from the loss's derivatives, then a step in each leaf.
+
+use crate::binning::Bins;
+use crate::boost::Plan;
+use crate::data::Sample;
+use crate::error::Result;
+use crate::loss::{LeafFit, Loss};
+use crate::model::{Link, Tree};
+use crate::predict::{Scores, add_values};
+use crate::rng::{Key, Purpose};
+use crate::simd::vectorized;
+use crate::threads;
+use crate::tree::{Gradients, Grower};
+
+/// Where scores are logarithms, no tree moves one further than this, however small the hessians.
+const MAX_LOG_STEP: f64 = 3.0;
+
+/// What the trees of a round have in common.
+pub struct Learner<'a> {
+    pub plan: &'a Plan,
+    pub bins: &'a Bins<'a>,
+    pub loss: Box<dyn Loss + 'a>,
+    pub bag: Option<Vec<bool>>,
+    /// Whether the scores start at zero, and so may be far from all targets.
+    pub from_zero: bool,
+    /// 0 unless each class has an output.
+    pub n_classes: f64,
+}
+
+/// The buffers for one tree at a time.
+pub struct Worker<'a> {
+    pub grower: Grower<'a>,
+    pub gradients: Gradients,
+}
+
+impl<'a> Learner<'a> {
+    pub fn sample(&self) -> &'a Sample<'a> {
+        self.bins.columns.reader.sample
+    }
+
+    pub fn worker(&self) -> Worker<'a> {
+        Worker {
+            grower: Grower::new(self.bins, &self.plan.limits),
+            gradients: Gradients::default(),
+        }
+    }
+
+    pub fn draw_bag(&mut self, round: usize) {
+        let (key, share, n_rows) = (
+            Key::new(self.plan.seed, Purpose::Rows).at(round),
+            self.plan.subsample,
+            self.sample().len(),
+        );
+        if share < 1.0 {
+            let (bag, shard_rows) =
+                (self.bag.get_or_insert_with(|| vec![false; n_rows]), threads::share(n_rows));
+            threads::map(bag.chunks_mut(shard_rows).enumerate(), |(shard, bag)| {
+                vectorized!(
+                    (shard * shard_rows..)
+                        .zip(bag)
+                        .for_each(|(row, in_bag)| *in_bag = key.at(row).uniform() < share)
+                );
+            });
+            // One row is always in, so that the bag is never empty.
+            bag[key.below(n_rows)] = true;
+        }
+    }
+
+    /// Fits one output's tree and adds it to that output's scores.
+    pub fn fit_tree(
+        &self,
+        worker: &mut Worker,
+        round: usize,
+        output: usize,
+        scores: &mut [f64],
+    ) -> Result<Tree> {
+        let shift = self.derive(&mut worker.gradients, output, scores)?;
+        let mut tree = self.grow(worker, self.key(round).at(output))?;
+        let leaves = &worker.grower.rows.leaves;
+        tree.values =
+            self.steps(&worker.gradients, shift, output, scores, (leaves, tree.n_leaves()));
+        tree.first_output = output as u32;
+        self.plan.limits.constraints.enforce(&self.bins.columns.reader.inputs, &mut tree);
+        add_values(scores, &tree, leaves);
+        Ok(tree)
+    }
+
+    /// Grows one tree for all outputs, on the derivatives along a direction that each round draws
+    /// anew: a sketch of one dimension (after Iosipoi and Vakhrushev, 2022).
+    pub fn grow_on_sketch(
+        &self,
+        worker: &mut Worker,
+        round: usize,
+        scores: &Scores,
+    ) -> Result<Tree> {
+        let (key, n_outputs) = (self.key(round), scores.n_outputs());
+        let mut direction: Vec<f64> =
+            (1..=n_outputs).map(|output| key.at(output).uniform()).collect();
+        // Raising every class's score alike changes nothing.
+        let centre =
+            if self.n_classes > 0.0 { direction.iter().sum::<f64>() / self.n_classes } else { 0.5 };
+        let length =
+            direction.iter().map(|part| (part - centre) * (part - centre)).sum::<f64>().sqrt();
+        direction.iter_mut().for_each(|part| *part = (*part - centre) / length);
+        worker.gradients.fill(
+            &self.sample().weights,
+            self.loss.has_hessians(),
+            |rows, gradients, hessians| {
+                let (mut slopes, mut curvatures) = (gradients.to_vec(), hessians.to_vec());
+                gradients.fill(0.0);
+                hessians.fill(0.0);
+                for (output, &part) in direction.iter().enumerate() {
+                    let scores = &scores.output(output)[rows.clone()];
+                    self.loss.derive(output, rows.clone(), scores, &mut slopes, &mut curvatures);
+                    vectorized!({
+                        gradients
+                            .iter_mut()
+                            .zip(&slopes)
+                            .for_each(|(sum, term)| *sum += part * term);
+                        hessians
+                            .iter_mut()
+                            .zip(&curvatures)
+                            .for_each(|(sum, term)| *sum += part * part * term);
+                    });
+                }
+            },
+        )?;
+        self.grow(worker, key.at(0))
+    }
+
+    fn key(&self, round: usize) -> Key {
+        Key::new(self.plan.seed, Purpose::Features).at(round)
+    }
+
+    /// Works out one output's derivatives. Gives what it took off every gradient.
+    pub fn derive(&self, gradients: &mut Gradients, output: usize, scores: &[f64]) -> Result<f64> {
+        let fill = |gradients: &mut Gradients, shift: Option<f64>| {
+            gradients.fill(
+                &self.sample().weights,
+                self.loss.has_hessians(),
+                |rows, gradients, hessians| {
+                    self.loss.derive(output, rows.clone(), &scores[rows], gradients, hessians);
+                    if let Some(shift) = shift {
+                        gradients.iter_mut().for_each(|gradient| *gradient -= shift);
+                    }
+                },
+            )
+        };
+        fill(gradients, None)?;
+        let shift = self.from_zero.then(|| gradients.common_part(&self.sample().weights)).flatten();
+        if shift.is_some() {
+            fill(gradients, shift)?;
+        }
+        Ok(shift.unwrap_or(0.0))
+    }
+
+    fn grow(&self, Worker { grower, gradients }: &mut Worker, key: Key) -> Result<Tree> {
+        let Plan { limits, is_exact, penalties, .. } = self.plan;
+        let job = gradients.job(
+            &self.sample().weights,
+            self.bag.as_deref(),
+            limits,
+            *is_exact,
+            *penalties,
+            key,
+        );
+        Ok(grower.grow(&job)?.0)
+    }
+
+    /// What each leaf is to add to one output, given each row's leaf.
+    pub fn steps(
+        &self,
+        gradients: &Gradients,
+        shift: f64,
+        output: usize,
+        scores: &[f64],
+        (leaves, n_leaves): (&[u32], usize),
+    ) -> Vec<f64> {
+        let steps = match self.loss.leaf_fit() {
+            Some(fit) => self.refit(fit, output, scores, leaves, n_leaves),
+            None => gradients
+                .leaf_sums(&self.sample().weights, self.bag.as_deref(), leaves, n_leaves)
+                .into_iter()
+                .map(|sums| self.plan.penalties.newton_step(sums))
+                .collect(),
+        };
+        let is_linear = matches!(self.loss.link(), Link::Identity | Link::Sorted)
+            && self.sample().queries.is_none();
+        let max_step = if is_linear { 1e200 } else { MAX_LOG_STEP };
+        // All classes step at once, each as if the others stood still. Friedman's factor allows for that.
+        let rate = self.plan.learning_rate
+            * if self.n_classes > 2.0 { 1.0 - 1.0 / self.n_classes } else { 1.0 };
+        steps.iter().map(|step| (rate * (step - shift)).clamp(-max_step, max_step)).collect()
+    }
+
+    /// Each leaf's best constant for the residuals of its rows in the bag.
+    fn refit(
+        &self,
+        fit: &dyn LeafFit,
+        output: usize,
+        scores: &[f64],
+        leaves: &[u32],
+        n_leaves: usize,
+    ) -> Vec<f64> {
+        let (sample, share) = (self.sample(), threads::share(leaves.len()));
+        let targets = sample.target(output);
+        let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
+            let mut residuals = vec![Vec::new(); n_leaves];
+            for (row, &leaf) in (shard * share..)
+                .zip(leaves)
+                .filter(|(row, _)| self.bag.as_ref().is_none_or(|bag| bag[*row]))
+            {
+                residuals[leaf as usize]
+                    .push((targets[row] - scores[row], sample.weights.get(row)));
+            }
+            residuals
+        });
+        threads::map(0..n_leaves, |leaf| {
+            fit.fit(
+                output,
+                &mut by_shard
+                    .iter()
+                    .map(|residuals| &residuals[leaf][..])
+                    .collect::<Vec<_>>()
+                    .concat(),
+            )
+        })
+    }
+}
