@@ -4,7 +4,7 @@ import argparse
 import warnings
 from importlib.metadata import version
 
-from benchmarks import adaboost, defaults, fit, inputs, losses, predict
+from benchmarks import adaboost, defaults, explain, fit, inputs, losses, predict
 
 RACES = {
     "adaboost": adaboost.against_gradient_boosters,
@@ -18,6 +18,9 @@ RACES = {
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,
     "defaults": defaults.run,
+    "ablation": defaults.ablation,
+    "shap": explain.run,
+    "progress": explain.progress,
 }
 LIBRARIES = ["rboost", "hessboost", "bonsai-gbt", "xgboost-cpu", "lightgbm", "catboost"]
 LIBRARIES += ["chimeraboost", "scikit-learn-intelex", "scikit-learn"]

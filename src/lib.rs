@@ -30,6 +30,7 @@ mod data;
 pub mod model;
 
 mod predict;
+mod shap;
 
 mod binning;
 mod loss;
@@ -59,5 +60,6 @@ pub use params::{
     Quantiles, Scoring, Splitter,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
+pub use shap::Explainer;
 pub use train::{FitOptions, fit, ndcg, sample_weights};
 pub use tree::Policy;

@@ -16,3 +16,13 @@ def make_classifier(request):
 @pytest.fixture(params=REGRESSORS)
 def make_regressor(request):
     return REGRESSORS[request.param]
+
+
+@pytest.fixture
+def figures():
+    """pyplot without a display, whose figures are closed afterwards."""
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    yield plt
+    plt.close("all")

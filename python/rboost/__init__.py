@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         GradientBoostingRegressor,
     )
     from rboost._progress import Progress
+    from rboost._steps import StepFunction
 
 __all__ = [
     "AdaBoostClassifier",
@@ -26,6 +27,7 @@ __all__ = [
     "GradientBoostingRegressor",
     "Model",
     "Progress",
+    "StepFunction",
     "__version__",
     "load",
 ]
@@ -33,8 +35,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # The estimators import scikit-learn, which a process that only serves a Model never needs.
+    if name in ("plot", "onnx", "dask"):
+        return import_module(f"rboost.{name}")
     if name in __all__:
-        for module in ("_estimator", "_adaboost", "_gradient", "_progress"):
+        for module in ("_estimator", "_adaboost", "_gradient", "_progress", "_steps"):
             if found := getattr(import_module(f"rboost.{module}"), name, None):
                 globals()[name] = found
                 return found

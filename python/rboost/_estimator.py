@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from rboost import _core, _stored
+from rboost._explain import Explainable
 from rboost._features import as_table
 from rboost._model import Model
 from rboost._params import defaults, for_rust
@@ -36,7 +37,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(BaseEstimator):
+class Estimator(Explainable, BaseEstimator):
     """The base of rboost's estimators. `docs/parameters.md` describes every parameter."""
 
     #: The booster's name in Rust. A user's subclass inherits it.

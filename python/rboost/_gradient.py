@@ -101,7 +101,9 @@ class _GradientBoosting(_Additive):
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
     max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
     splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
-    multi_strategy: Literal["auto", "one_output_per_tree", "multi_output_tree"] = _DEFAULT["multi_strategy"]
+    multi_strategy: Literal["auto", "one_output_per_tree", "multi_output_tree"] = _DEFAULT[
+        "multi_strategy"
+    ]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]
     interaction_cst: Any = _DEFAULT["interaction_cst"]
     validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
@@ -115,7 +117,7 @@ class _GradientBoosting(_Additive):
     def recipes_(self) -> list[dict[str, Any]]:
         """What automatic settings came to: each recipe's `weight`, `validation_loss` and `params`.
 
-        The raw score is the weighted mean of the recipes'. With an integer `n_estimators` there is one.
+        The raw score is the recipes' weighted mean. With an integer `n_estimators` there is one.
         """
         return list(json.loads(self._model._about["recipes"]))
 

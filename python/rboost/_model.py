@@ -79,6 +79,24 @@ class Model:
         """The scores before the link."""
         return self._compute(X, "raw", offset, n_jobs)
 
+    def shap_values(self, X: Features, *, n_jobs: int | None = None) -> Array:
+        """Each column's part in each row's score: (rows, features), or (rows, features, outputs).
+
+        With `expected_value` they add up to a classifier's `decision_function`, and to any other
+        model's `predict_raw`. Columns are in the order of training.
+        """
+        return self._shap(X, False, n_jobs)
+
+    def shap_interaction_values(self, X: Features, *, n_jobs: int | None = None) -> Array:
+        """`shap_values`, each spread over a second axis of features."""
+        return self._shap(X, True, n_jobs)
+
+    @property
+    def expected_value(self) -> float | Array:
+        """The score from which SHAP values start: one number, or one for each output."""
+        values = self._explainer.expected_values()
+        return values[0] if len(values) == 1 else np.array(values)
+
     @cached_property
     def classes(self) -> Array | None:
         """A classifier's labels, in the order of its probabilities."""
@@ -103,6 +121,16 @@ class Model:
         return names and list(names)
 
     @property
+    def feature_kinds(self) -> list[str]:
+        """What each column held: "number", "instant", "duration", "categories" or "empty"."""
+        return list(self._about["kinds"])
+
+    @property
+    def categories(self) -> list[list[Any]]:
+        """Each column's categories in training; none for a column of another kind."""
+        return self._core.categories()
+
+    @property
     def n_rounds(self) -> int:
         """The number of boosting rounds."""
         return len(self._about["round_weights"])
@@ -118,6 +146,21 @@ class Model:
             return dict(json.loads(self._about["annotations"]))
         except (ValueError, TypeError, RecursionError):
             return {}
+
+    @cached_property
+    def _explainer(self) -> _core.Explainer:
+        return _core.Explainer(self._core)
+
+    @property
+    def _titles(self) -> list[str]:
+        """The columns' names, or scikit-learn's stand-ins for them."""
+        return self.feature_names or [f"x{column}" for column in range(self.n_features)]
+
+    def _shap(self, X: Features, paired: bool, n_jobs: int | None) -> Array:
+        table = self._table(X)
+        values = self._explainer.values(table, paired, n_jobs)
+        values = values.reshape(_core.shape_of(table)[0], *[self.n_features] * (1 + paired), -1)
+        return values[..., 0] if values.shape[-1] == 1 else values
 
     def _annotated(self, **entries: Any) -> "Model":
         return Model(self._core.annotated(json.dumps(self._annotations | entries)))

@@ -47,7 +47,7 @@ def _tensor(value: Any, dtype: Any = None) -> TensorProto:
 
 def to_onnx(model: Model) -> onnx.ModelProto:
     """The model at offset 0. Its last output is the probabilities or the predictions."""
-    parts = model._core.parts()
+    parts = model._core.parts() | {"categories": model.categories}
     names, prefix = model.feature_names or [], "rboost_"
     while any(name.startswith(prefix) for name in names):
         prefix += "_"

@@ -55,6 +55,10 @@ impl Panel {
         }
     }
 
+    pub fn block_inputs(&self, block: usize) -> &[usize] {
+        self.inputs.chunks(LANES).nth(block).unwrap_or_default()
+    }
+
     /// The rows' bins, a block in each word.
     pub fn words(&self) -> &[u64] {
         bytemuck::cast_slice(&self.lines)

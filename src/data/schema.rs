@@ -114,6 +114,18 @@ impl Schema {
         Ok(sources)
     }
 
+    /// A table as the model reads it, column after column. A missing category is 0, an unseen one 1,
+    /// and the others count on from there.
+    pub fn read(&self, table: &Table) -> Result<Vec<f64>> {
+        let (sources, n_rows) = (self.bind(table)?, table.n_rows());
+        let mut values = vec![0.0; n_rows * sources.len()];
+        sources
+            .iter()
+            .zip(values.chunks_mut(n_rows))
+            .for_each(|(source, out)| source.read(Rows::Range(0..n_rows), out));
+        Ok(values)
+    }
+
     fn positions_by_name(&self, table: &Table) -> Result<Option<Vec<usize>>> {
         let Some((found, expected)) = table.names().and_then(|found| Some((found, self.names()?)))
         else {

@@ -60,7 +60,8 @@ impl Round for Blend<'_> {
     fn step(&mut self, _: usize) -> Result<Stage> {
         let (member, mut stage) = loop {
             let unfinished = self.members.iter_mut().filter(|member| member.progress() < 1.0);
-            let Some(member) = unfinished.min_by(|a, b| a.progress().total_cmp(&b.progress())) else {
+            let Some(member) = unfinished.min_by(|a, b| a.progress().total_cmp(&b.progress()))
+            else {
                 return Ok(Stage::none(StopReason::NoWeakLearner));
             };
             let stage = member.booster.step(member.n_done)?;

@@ -157,6 +157,15 @@ impl Ensemble {
             .sum()
     }
 
+    /// How many splits ask about each column.
+    pub fn split_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.schema.features.len()];
+        for split in self.trees.iter().flat_map(|tree| &tree.splits) {
+            counts[self.inputs[split.input as usize].column as usize] += 1;
+        }
+        counts
+    }
+
     /// Each column's share of the gain. AdaBoost's trees count by their weight, as in scikit-learn.
     pub fn feature_importances(&self) -> Vec<f64> {
         let mut shares = vec![0.0; self.schema.features.len()];

@@ -3,23 +3,16 @@
 use super::encode::TILE;
 use super::tiles::Tiler;
 use super::walk::Walker;
+use super::{Batch, PredictOptions};
 use crate::data::{Rows, Source};
 use crate::error::Result;
 use crate::math::{exponent, power_of_two};
 use crate::model::{Input, Tree};
-use crate::threads;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 /// Up to this many rows are walked one by one.
 pub const FEW_ROWS: usize = 16;
-/// Threads are woken for this many row and tree pairs.
-const PARALLEL_WORK: usize = 1 << 16;
-/// The caller is asked about interrupts after this many on each thread.
-const SLAB_WORK: usize = 1 << 24;
-
-/// Asks the caller whether to go on.
-pub type Poll<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
 /// Trees, with an engine for each size of batch that is compiled on first use.
 pub struct Engine {
@@ -77,31 +70,11 @@ impl Engine {
         &self,
         (inputs, sources): (&[Input], &[Source]),
         (n_rows, width): (usize, usize),
-        (n_jobs, poll): (Option<i64>, Poll),
+        options: PredictOptions,
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
-        let mut results = vec![T::default(); n_rows * width];
-        let part = |first: usize, results: &mut [T]| {
-            self.run_part(inputs, sources, first..first + results.len() / width, results, &finish)
-        };
-        let row_work = self.trees.len() + 2 * sources.len();
-        if n_rows <= TILE || n_rows * row_work < PARALLEL_WORK {
-            part(0, &mut results);
-            return Ok(results);
-        }
-        let n_threads = threads::resolve(n_jobs)?;
-        let slab_rows = (SLAB_WORK / row_work).max(1).next_multiple_of(TILE) * n_threads;
-        for (slab, results) in results.chunks_mut(slab_rows * width).enumerate() {
-            let part_rows = (results.len() / width).div_ceil(4 * n_threads).next_multiple_of(TILE);
-            let parts = results.chunks_mut(part_rows * width).enumerate();
-            threads::run_shared(n_threads, || {
-                threads::map(parts, |(at, results)| {
-                    part(slab * slab_rows + at * part_rows, results)
-                })
-            })?;
-            poll()?;
-        }
-        Ok(results)
+        Batch { n_rows, width, row_work: self.trees.len() + 2 * sources.len(), tile: TILE }
+            .run(options, |rows, results| self.run_part(inputs, sources, rows, results, &finish))
     }
 
     fn run_part<T>(

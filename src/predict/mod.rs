@@ -1,5 +1,6 @@
 //! Serving: an immutable model that any number of threads can share.
 
+mod batch;
 mod descent;
 mod encode;
 mod engine;
@@ -10,6 +11,7 @@ mod stages;
 mod tiles;
 mod walk;
 
+pub(crate) use batch::Batch;
 pub(crate) use scores::{Scores, add_values};
 pub use stages::Stages;
 
@@ -18,9 +20,9 @@ use crate::error::{Result, ensure};
 use crate::math::argmax;
 use crate::model::{Combine, Ensemble, Input, Tree};
 use crate::simd::vectorized;
-use engine::{Engine, FEW_ROWS, Poll};
+use engine::{Engine, FEW_ROWS};
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 /// What to compute for each row.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,12 +45,12 @@ pub struct PredictOptions<'a> {
     /// The number of threads, with the meaning that it has in training.
     pub n_jobs: Option<i64>,
     /// Called on the calling thread now and then. An error ends the prediction.
-    pub poll: Option<Poll<'a>>,
+    pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
 }
 
 /// A fitted model, ready to predict.
 pub struct Model {
-    ensemble: Ensemble,
+    ensemble: Arc<Ensemble>,
     /// Whether its inputs are just its columns, all numbers.
     takes_plain_rows: bool,
     engine: OnceLock<Engine>,
@@ -63,7 +65,7 @@ impl Model {
         };
         let takes_plain_rows = ensemble.inputs.len() == ensemble.schema.features.len()
             && ensemble.inputs.iter().enumerate().all(is_plain);
-        Ok(Self { ensemble, takes_plain_rows, engine: OnceLock::new() })
+        Ok(Self { ensemble: Arc::new(ensemble), takes_plain_rows, engine: OnceLock::new() })
     }
 
     /// Reads what [`Ensemble::to_bytes`] wrote. Damaged bytes give an error.
@@ -81,11 +83,19 @@ impl Model {
         &self.ensemble
     }
 
+    pub(crate) fn shared_ensemble(&self) -> Arc<Ensemble> {
+        self.ensemble.clone()
+    }
+
     /// The same model with other [`annotations`](crate::model::Record::annotations).
     pub fn annotated(&self, annotations: String) -> Self {
-        let mut ensemble = self.ensemble.clone();
+        let mut ensemble = self.ensemble().clone();
         ensemble.record.annotations = annotations;
-        Self { ensemble, takes_plain_rows: self.takes_plain_rows, engine: OnceLock::new() }
+        Self {
+            ensemble: Arc::new(ensemble),
+            takes_plain_rows: self.takes_plain_rows,
+            engine: OnceLock::new(),
+        }
     }
 
     /// How many numbers each row gets.
@@ -179,7 +189,7 @@ impl Model {
     }
 
     fn engine(&self) -> &Engine {
-        let Ensemble { base, trees, combine, .. } = &self.ensemble;
+        let Ensemble { base, trees, combine, .. } = self.ensemble();
         self.engine.get_or_init(|| match combine {
             Combine::Median if !trees.is_empty() => side_by_side(trees, |tree| tree.values.clone()),
             _ => Engine::new(base.clone(), trees.clone()).folding_stumps(),
@@ -195,12 +205,7 @@ impl Model {
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         let sources = self.ensemble.schema.bind(table)?;
-        engine.run(
-            (&self.ensemble.inputs, &sources),
-            (table.n_rows(), width),
-            (options.n_jobs, options.poll.unwrap_or(&|| Ok(()))),
-            finish,
-        )
+        engine.run((&self.ensemble.inputs, &sources), (table.n_rows(), width), options, finish)
     }
 
     /// Replaces rows of every tree's value by their weighted medians.

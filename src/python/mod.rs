@@ -3,6 +3,8 @@
 mod array;
 mod fit;
 mod model;
+mod parts;
+mod shap;
 mod table;
 
 use crate::Error;
@@ -36,6 +38,8 @@ mod _core {
     use super::fit::{defaults, fit, ndcg, sample_weights};
     #[pymodule_export]
     use super::model::{Model, Stages};
+    #[pymodule_export]
+    use super::shap::Explainer;
     #[pymodule_export]
     use super::table::shape_of;
 

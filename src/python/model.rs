@@ -3,8 +3,7 @@
 use super::array::{Array, slice};
 use super::check_signals;
 use super::table::{PyTable, labels_to_python};
-use crate::model::{Node, Rule, Split};
-use crate::{Output, PredictOptions};
+use crate::{Kind, Output, PredictOptions};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
@@ -26,7 +25,7 @@ fn output_named(name: &str) -> Output {
     }
 }
 
-fn options<'a>(offset: Option<&'a Array>, n_jobs: Option<i64>) -> PyResult<PredictOptions<'a>> {
+pub fn options<'a>(offset: Option<&'a Array>, n_jobs: Option<i64>) -> PyResult<PredictOptions<'a>> {
     Ok(PredictOptions {
         offset: offset.map(slice).transpose()?,
         n_jobs,
@@ -108,6 +107,14 @@ impl Model {
         about.set_item("classes", labels_to_python(py, &ensemble.classes)?)?;
         about.set_item("n_features", ensemble.schema.features.len())?;
         about.set_item("feature_names", ensemble.schema.names())?;
+        let kinds = ensemble.schema.features.iter().map(|feature| match feature.kind {
+            Kind::Number => "number",
+            Kind::Instant => "instant",
+            Kind::Duration => "duration",
+            Kind::Categories(_) => "categories",
+            Kind::Empty => "empty",
+        });
+        about.set_item("kinds", kinds.collect::<Vec<_>>())?;
         about.set_item("round_weights", &ensemble.round_weights)?;
         about.set_item("params", &ensemble.record.params)?;
         about.set_item("annotations", &ensemble.record.annotations)?;
@@ -119,57 +126,32 @@ impl Model {
 
     /// The trees and what surrounds them as plain lists, for exports.
     fn parts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (ensemble, parts) = (self.0.ensemble(), PyDict::new(py));
-        let split = |split: &Split| {
-            let children = split.children.map(|child| match child {
-                Node::Split(at) => (false, at),
-                Node::Leaf(leaf) => (true, leaf),
-            });
-            match &split.rule {
-                &Rule::Threshold { threshold, missing_right } => {
-                    (split.input, threshold, missing_right, None, children)
-                }
-                Rule::Groups(right) => (
-                    split.input,
-                    0.0,
-                    false,
-                    Some(
-                        (0..=255)
-                            .filter(|&group| right.contains(group))
-                            .map(u32::from)
-                            .collect::<Vec<_>>(),
-                    ),
-                    children,
-                ),
-            }
-        };
-        let trees = ensemble.trees.iter().map(|tree| {
-            (
-                tree.first_output,
-                tree.splits.iter().map(split).collect::<Vec<_>>(),
-                tree.values.chunks(tree.width()).collect::<Vec<_>>(),
-            )
-        });
-        let categories = ensemble
-            .schema
-            .features
-            .iter()
-            .map(|feature| labels_to_python(py, feature.categories()));
-        parts.set_item("trees", trees.collect::<Vec<_>>())?;
-        parts.set_item("categories", categories.collect::<PyResult<Vec<_>>>()?)?;
-        parts.set_item(
-            "inputs",
-            ensemble.inputs.iter().map(|input| (input.column, &input.table)).collect::<Vec<_>>(),
-        )?;
-        parts.set_item("base", &ensemble.base)?;
-        parts.set_item("round_weights", &ensemble.round_weights)?;
-        parts.set_item("combine", format!("{:?}", ensemble.combine))?;
-        parts.set_item("link", serde_json::json!(ensemble.link).to_string())?;
-        Ok(parts)
+        super::parts::parts(py, self.0.ensemble())
+    }
+
+    /// The table in the model's order of columns, as numbers and category codes.
+    fn read<'py>(&self, py: Python<'py>, table: PyTable) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let table = table.view()?;
+        let columns = py.detach(|| self.0.ensemble().schema.read(&table))?;
+        PyArray1::from_vec(py, columns).reshape([table.n_columns(), table.n_rows()])
     }
 
     fn feature_importances<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
         PyArray1::from_vec(py, self.0.ensemble().feature_importances())
+    }
+
+    fn split_counts(&self) -> Vec<usize> {
+        self.0.ensemble().split_counts()
+    }
+
+    fn categories(&self, py: Python) -> PyResult<Vec<Vec<Py<PyAny>>>> {
+        self.0
+            .ensemble()
+            .schema
+            .features
+            .iter()
+            .map(|feature| labels_to_python(py, feature.categories()))
+            .collect()
     }
 
     fn largest_margin(&self) -> f64 {

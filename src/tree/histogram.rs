@@ -38,7 +38,8 @@ impl<'a> BlockView<'a> {
         bins: impl Iterator<Item = usize> + Clone,
     ) -> Sums {
         let add_up = |plane| {
-            bins.clone().fold(0i64, |sum, bin| sum.wrapping_add(self.plane(plane)[bin][lane]))
+            let cells = self.plane(plane);
+            bins.clone().fold(0i64, |sum, bin| sum.wrapping_add(cells[bin][lane % LANES]))
         };
         match stats.form {
             Form::Packed { packing, .. } => {
@@ -49,7 +50,20 @@ impl<'a> BlockView<'a> {
     }
 
     pub fn is_occupied(self, stats: &Stats, lane: usize, bin: usize) -> bool {
-        (0..stats.n_planes()).any(|plane| self.plane(plane)[bin][lane] != 0)
+        stats.weight_planes().any(|plane| self.plane(plane)[bin][lane] != 0)
+    }
+
+    /// The lowest and the highest of one lane's bins that hold values.
+    pub fn occupied_range(self, stats: &Stats, lane: usize, n_bins: usize) -> Option<[usize; 2]> {
+        let in_plane = |plane| {
+            let (cells, is_occupied) =
+                (&self.plane(plane)[1..n_bins], |cell: &Cell| cell[lane % LANES] != 0);
+            Some([
+                1 + cells.iter().position(is_occupied)?,
+                1 + cells.iter().rposition(is_occupied)?,
+            ])
+        };
+        stats.weight_planes().filter_map(in_plane).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])
     }
 }
 

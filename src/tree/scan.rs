@@ -108,19 +108,22 @@ impl Trial for OneCut<'_> {
 pub fn random_cuts(sweep: Sweep, keys: impl Fn(usize) -> Key) -> [(f64, Position); LANES] {
     let (view, stats) = (sweep.view, &sweep.terms.stats);
     let cut = |lane: usize| {
-        let is_occupied = |bin: &usize| view.is_occupied(stats, lane, *bin);
-        let (lowest, highest) =
-            ((1..sweep.n_bins).find(is_occupied)?, (1..sweep.n_bins).rfind(is_occupied)?);
+        let [lowest, highest] = view.occupied_range(stats, lane, sweep.n_bins)?;
         let last_left = lowest + keys(lane).below(highest - lowest);
         let scored = |missing_left: bool| {
-            let left = view.total(stats, lane, usize::from(!missing_left)..=last_left);
+            let left = view.total(stats, lane, usize::from(!missing_left)..last_left + 1);
             (
                 sweep.terms.try_out(OneCut { left: &left, direction: sweep.directions[lane] }),
                 Position { last_left, missing_left },
             )
         };
         let right = scored(false);
-        Some(is_occupied(&0).then(|| scored(true)).filter(|left| left.0 > right.0).unwrap_or(right))
+        Some(
+            view.is_occupied(stats, lane, 0)
+                .then(|| scored(true))
+                .filter(|left| left.0 > right.0)
+                .unwrap_or(right),
+        )
     };
     std::array::from_fn(|lane| {
         sweep.enabled[lane]
@@ -130,13 +133,12 @@ pub fn random_cuts(sweep: Sweep, keys: impl Fn(usize) -> Key) -> [(f64, Position
     })
 }
 
-/// For each side of the missing values, each bin and each lane, a gain.
-pub type GainTable = [[[f64; LANES]; 257]; 2];
+/// For each side that missing values may take, each bin and each lane, a gain.
+pub type GainTable = Vec<Vec<[f64; LANES]>>;
 
 /// Adds what each cut gains in this node, if anything, to a table.
 pub struct AddGains<'a> {
     pub sweep: Sweep<'a>,
-    pub with_missing: bool,
     pub table: &'a mut GainTable,
 }
 
@@ -147,9 +149,8 @@ impl Trial for AddGains<'_> {
     fn run<S: Simd, F: Formula, H: Shape>(self, mut judge: Judge<S, F, H>) {
         let (simd, whole) = (judge.simd, judge.whole_score());
         for half in (0..2).filter(|half| self.sweep.enabled[4 * half..][..4].contains(&true)) {
-            for (side, gains) in
-                self.table.iter_mut().enumerate().take(1 + usize::from(self.with_missing))
-            {
+            for (side, gains) in self.table.iter_mut().enumerate() {
+                let gains = &mut gains[..];
                 let pass = Pass {
                     half,
                     bins: &VALUE_BINS[..self.sweep.n_bins - 1],

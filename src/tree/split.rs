@@ -79,7 +79,7 @@ impl<'a> Lanes<'a> {
         terms: &Terms,
         histogram: &Histogram,
     ) -> Self {
-        let inputs = panel.inputs.chunks(LANES).nth(block).expect("the panel has this block");
+        let inputs = panel.block_inputs(block);
         let order = |(lane, &input): (usize, &usize)| match scales[input] {
             Scale::Groups(count) if candidates.allows(input) => {
                 Some(category_order(terms, histogram.block(block), lane, count))
@@ -225,6 +225,9 @@ pub fn best_in_panel(
 ) -> Option<Choice> {
     let (mut best, mut winner) = ((f64::NEG_INFINITY, 0), None);
     for block in 0..panel.block_bins.len() {
+        if !panel.block_inputs(block).iter().any(|&input| candidates.allows(input)) {
+            continue;
+        }
         let lanes = Lanes::new(panel, block, scales, candidates, terms, histogram);
         let cuts =
             lanes.with_sweep(pool, terms, histogram, |sweep| match candidates.threshold_key {

@@ -82,6 +82,16 @@ impl Stats<'_> {
         if matches!(self.form, Form::Packed { .. }) { 1 } else { self.n_sums() }
     }
 
+    /// The planes of which one at least is not zero in a bin with rows.
+    #[inline(always)]
+    pub fn weight_planes(&self) -> std::ops::Range<usize> {
+        match self.form {
+            Form::Packed { .. } => 0..1,
+            Form::Classes { n_classes, .. } => 0..n_classes,
+            _ => 1..2,
+        }
+    }
+
     /// The weight in a node: its hessian, or that of all its classes.
     pub fn weight(&self, sums: &[i64]) -> i64 {
         if let Form::Classes { n_classes, .. } = self.form {

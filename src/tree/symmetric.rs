@@ -64,11 +64,12 @@ impl Grower<'_> {
             );
             let with_missing = (0..lanes.inputs.len())
                 .any(|lane| root.block(block).is_occupied(&job.stats, lane, 0));
-            let mut table: Box<GainTable> = bytemuck::zeroed_box();
+            let n_bins = self.bins.panels[panel].block_bins[block];
+            let mut table = vec![vec![[0.0; LANES]; n_bins + 1]; 1 + usize::from(with_missing)];
             for bud in &*buds {
                 let terms = self.terms(job, bud);
                 lanes.with_sweep(&self.pool, &terms, histogram(bud, panel), |sweep| {
-                    terms.try_out(AddGains { sweep, with_missing, table: &mut table })
+                    terms.try_out(AddGains { sweep, table: &mut table })
                 });
             }
             let allowed =

@@ -1,0 +1,87 @@
+"""What estimators offer for looking inside their models."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from rboost import _trees
+from rboost._model import Model
+from rboost._steps import StepFunction, step_functions
+from rboost._typing import Array, Features
+
+if TYPE_CHECKING:
+    import shap
+
+
+class Explainable:
+    n_jobs: int | None
+
+    @property
+    def _model(self) -> Model:
+        raise NotImplementedError
+
+    def shap_values(self, X: Features) -> Array:
+        """Each column's part in each row's score: (rows, features), or (rows, features, outputs).
+
+        These are exact path-dependent TreeSHAP values. With `expected_value_` they add up to a
+        classifier's `decision_function`, and to any other estimator's `predict_raw`.
+        """
+        return self._model.shap_values(X, n_jobs=self.n_jobs)
+
+    def shap_interaction_values(self, X: Features) -> Array:
+        """`shap_values`, each spread over a second axis of features."""
+        return self._model.shap_interaction_values(X, n_jobs=self.n_jobs)
+
+    @property
+    def expected_value_(self) -> float | Array:
+        """The score from which SHAP values start: one number, or one for each output."""
+        try:
+            return self._model.expected_value
+        except ValueError as error:
+            # Tools that list an estimator's attributes pass over only this kind of error.
+            raise _NoValue(str(error)) from None
+
+    def explain(self, X: Features) -> "shap.Explanation":
+        """`shap_values` with X and its names, for the plots of the `shap` package."""
+        import shap
+
+        model = self._model
+        values, table = self.shap_values(X), model._core.read(model._table(X))
+        start = self.expected_value_
+        classes = model.classes if values.ndim == 3 else None
+        return shap.Explanation(
+            values,
+            base_values=np.broadcast_to(start, (len(values), *np.shape(start))).copy(),
+            data=_trees.shown_values(model, table),
+            feature_names=model._titles,
+            output_names=None if classes is None else [str(label) for label in classes],
+        )
+
+    def importances(self, kind: Literal["gain", "splits"] = "gain") -> dict[str, float]:
+        """Each column's share of the gain, or its number of splits, by name and largest first."""
+        if kind not in ("gain", "splits"):
+            raise ValueError(f'kind must be "gain" or "splits", not {kind!r}')
+        core = self._model._core
+        values = core.feature_importances().tolist() if kind == "gain" else core.split_counts()
+        return dict(
+            sorted(zip(self._model._titles, values, strict=True), key=lambda item: -item[1])
+        )
+
+    def step_functions(self) -> dict[str, StepFunction]:
+        """Each used column's exact effect, for a model whose trees ask about one column each.
+
+        With `expected_value_` the effects add up to the score, as SHAP values do.
+        """
+        return step_functions(self._model)
+
+    def tree_table(self) -> dict[str, list[Any]]:
+        """Every node of every tree, as columns for `pandas.DataFrame` or `polars.DataFrame`."""
+        return _trees.table(self._model)
+
+    def tree_text(self, tree: int | None = None) -> str:
+        """One tree, or all of them, as indented questions and values."""
+        return _trees.text(self._model, tree)
+
+
+class _NoValue(ValueError, AttributeError):
+    pass

@@ -1,0 +1,257 @@
+"""Pictures of fitted estimators. Each function draws on `ax`, or on a new figure, and returns it.
+
+This module needs matplotlib.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rboost._adaboost import AdaBoostClassifier, AdaBoostRegressor
+from rboost._estimator import Estimator
+from rboost._frames import read_values
+from rboost._trees import Forest, Node, one_line, output_names
+from rboost._typing import Array, Features, Vector
+
+__all__ = ["hardest_rows", "importances", "learning_curves", "margins", "step_function", "tree"]
+
+#: Keeps matplotlib from reading the dollar signs in names as mathematics.
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_BLUE, _ORANGE = "C0", "C1"
+
+
+def learning_curves(estimator: Estimator, *, ax: Axes | None = None) -> Axes:
+    """The loss after each round and, for AdaBoost's classifier, the bound on its training error."""
+    history, ax = estimator.history_, _axes(ax)
+    rounds = np.arange(1, estimator.n_estimators_ + 1)
+    is_ada = isinstance(estimator, AdaBoostClassifier)
+    curves = {"training error" if is_ada else "training": history["train_loss"]}
+    if "validation_loss" in history:
+        curves["validation log loss" if is_ada else "validation"] = history["validation_loss"]
+    for label, values in curves.items():
+        ax.plot(rounds, values, label=label, marker="o" if len(rounds) < 20 else "")
+    if is_ada and len(rounds):
+        # Beyond 1 the bound says nothing, and would flatten the other curves.
+        bound = np.exp(np.log(history["normalizer"].clip(1e-300)).cumsum().clip(max=0))
+        ax.plot(rounds, bound, "--", color="grey", label="bound on the training error")
+        ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="round", ylabel="error or loss" if is_ada else "loss")
+    ax.legend(frameon=False)
+    return ax
+
+
+def importances(
+    estimator: Estimator,
+    kind: Literal["gain", "splits"] = "gain",
+    *,
+    top: int = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """The `top` columns by their share of the gain, or by their number of splits."""
+    found = list(estimator.importances(kind).items())[: _count(top)]
+    ax = _bars(ax, [name for name, _ in found], np.array([value for _, value in found]))
+    ax.set_xlabel("share of the gain" if kind == "gain" else "splits")
+    if kind == "gain":
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def step_function(
+    estimator: Estimator, feature: str | int, *, top: int = 20, ax: Axes | None = None
+) -> Axes:
+    """One column's effect in a model of stumps; of many categories, the `top` strongest."""
+    model = estimator._model
+    titles = model._titles
+    if feature not in titles and feature not in range(len(titles)):
+        raise ValueError(f"the model has no column {feature!r}")
+    title = feature if isinstance(feature, str) else titles[feature]
+    if (steps := estimator.step_functions().get(title)) is None:
+        raise ValueError(f"no tree asks about the column {title!r}")
+    values, missing = steps.values.reshape(len(steps.values), -1), np.atleast_1d(steps.missing)
+    names = output_names(model, len(missing)) if len(missing) > 1 else []
+    effect = "effect on the score"
+    if steps.thresholds is None:
+        labels, values = [*(steps.categories or ()), "(missing)"], np.vstack([values, missing])
+        shown = np.argsort(-np.abs(values).max(axis=1), kind="stable")[: _count(top)]
+        shown = shown[np.argsort(-values[shown, -1], kind="stable")]
+        ax = _bars(ax, [labels[at] for at in shown], values[shown])
+        ax.set_xlabel(effect)
+        ax.set_ylabel(_short(title), **_PLAIN)
+        handles: list[Any] = list(ax.containers)
+    else:
+        ax = _axes(ax)
+        edges = _edges(steps.thresholds, model.feature_kinds[titles.index(title)], ax)
+        handles = [ax.step(edges, [*line, line[-1]], where="post")[0] for line in values.T]
+        if not names:
+            handles, names = [ax.axhline(missing[0], ls=":", color="grey")], ["if missing"]
+        ax.set_xlabel(_short(title, 70), **_PLAIN)
+        ax.set_ylabel(effect)
+    if names:
+        for label in ax.legend(handles, map(_short, names), frameon=False).get_texts():
+            label.set(**_PLAIN)
+    return ax
+
+
+def _edges(thresholds: Array, kind: str, ax: Axes) -> Array:
+    """The thresholds, with a stretch of the first and last steps on either side."""
+    finite = thresholds[np.isfinite(thresholds)]
+    low, high = (finite[0], finite[-1]) if len(finite) else (0.0, 0.0)
+    margin = (high - low) / 10 or abs(low) / 10 or 1.0
+    edges = np.r_[low - margin, thresholds.clip(low - margin), high + margin]
+    if kind != "instant":
+        return np.asarray(edges)
+    ax.tick_params(axis="x", rotation=30)
+    return np.asarray((edges * 1e3).astype("M8[ms]"))
+
+
+def tree(
+    estimator: Estimator, index: int = 0, *, max_depth: int = 4, ax: Axes | None = None
+) -> Axes:
+    """One tree from left to right, down to `max_depth`. The answer yes leads up."""
+    forest = Forest(estimator._model)
+    nodes = forest.nodes(index)
+    ends = {node.node for node in nodes if node.left is None or node.depth == _count(max_depth)}
+    heights: dict[int, float] = {}
+    n_ends = 0
+
+    def place(node: Node) -> float:
+        nonlocal n_ends
+        if node.node in ends:
+            heights[node.node], n_ends = n_ends, n_ends + 1
+        else:
+            heights[node.node] = (place(nodes[node.left or 0]) + place(nodes[node.right or 0])) / 2
+        return heights[node.node]
+
+    place(nodes[0])
+    depth = max(nodes[at].depth for at in heights)
+    ax = _axes(ax, (2.3 * (depth + 1), 0.8 + 0.62 * max(n_ends, 2)))
+    for node in (nodes[at] for at in heights):
+        x, y = node.depth, heights[node.node]
+        for child, answer in () if node.node in ends else ((node.left, "yes"), (node.right, "no")):
+            to = heights[child or 0]
+            ax.plot([x, x + 0.45, x + 0.45, x + 1], [y, y, to, to], color="grey", linewidth=1)
+            ax.text(
+                x + 0.45,
+                to,
+                answer + " ",
+                ha="right",
+                va="bottom" if to < y else "top",
+                size=7,
+                color="grey",
+            )
+        colour = (
+            "#f2f2f2"
+            if node.left is not None
+            else "#d6e6f4"
+            if np.max(np.array(node.value)) > 0
+            else "#fde3cc"
+        )
+        box = {"boxstyle": "round", "facecolor": colour, "edgecolor": "grey"}
+        label = _node_label(forest, node, node.node in ends)
+        ax.text(x, y, label, ha="center", va="center", size=8, bbox=box, **_PLAIN)
+    ax.set(xlim=(-0.5, depth + 0.5), ylim=(n_ends - 0.5, -0.5))
+    ax.set_title(_short(forest.title(nodes)), **_PLAIN)
+    ax.set_axis_off()
+    return ax
+
+
+def _node_label(forest: Forest, node: Node, is_end: bool) -> str:
+    weight = f"weight {node.weight:,.7g}"
+    if isinstance(node.value, list):
+        best = int(np.argmax(node.value))
+        return f"{node.value[best]:+.4g} for {_short(forest.outputs[best], 18)}\n{weight}"
+    if node.value is not None:
+        return f"{node.value:+.4g}\n{weight}"
+    if is_end:
+        return f"more splits\n{weight}"
+    condition = textwrap.wrap(forest.condition(node), 26, max_lines=3, placeholder=" …")
+    return "\n".join([_short(node.feature, 26), *condition])
+
+
+def margins(
+    estimator: AdaBoostClassifier,
+    X: Features,
+    y: Vector,
+    *,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The share of the rows at or below each margin. Left of zero, the vote is wrong."""
+    _require(estimator, "margins", "an AdaBoostClassifier")
+    found, ax = estimator.margins(X, y), _axes(ax)
+    ax.ecdf(found, label=label)
+    ax.axvline(0, color="grey", linewidth=1)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="margin", ylabel="rows at or below it")
+    for text in ax.legend(frameon=False).get_texts() if label else ():
+        text.set(**_PLAIN)
+    return ax
+
+
+def hardest_rows(
+    estimator: AdaBoostClassifier | AdaBoostRegressor,
+    X: Features,
+    y: Vector,
+    *,
+    top: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows that end with the most weight, by their index in X and with their targets."""
+    _require(estimator, "sample_weights", "an AdaBoost estimator")
+    weights, targets = estimator.sample_weights(X, y), read_values(y).ravel()
+    names = X.index if hasattr(X, "iloc") else range(len(weights))
+    rows = np.argsort(-weights, kind="stable")[: _count(top)]
+    shown = [
+        f"{target:.6g}" if isinstance(target, float) else target
+        for target in targets[rows].tolist()
+    ]
+    labels = [
+        f"row {_short(names[row], 20)}: {_short(target, 18)}"
+        for row, target in zip(rows, shown, strict=True)
+    ]
+    ax = _bars(ax, labels, weights[rows] * len(weights))
+    ax.set_xlabel("final weight, in multiples of the mean")
+    return ax
+
+
+def _require(estimator: Any, method: str, kind: str) -> None:
+    if not hasattr(estimator, method):
+        raise TypeError(f"this plot needs {kind}, not {type(estimator).__name__}")
+
+
+def _count(value: int) -> int:
+    if value < 1:
+        raise ValueError(f"top and max_depth must be at least 1, not {value}")
+    return value
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
+    if ax is None:
+        ax = plt.figure(figsize=size, layout="constrained").add_subplot()
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _short(text: Any, most: int = 44) -> str:
+    """One line that keeps both ends of a long name, since either may be what tells it apart."""
+    line = one_line(text)
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+
+
+def _bars(ax: Axes | None, labels: Sequence[Any], values: Array) -> Axes:
+    """Bars from the top down; several for each label if `values` has columns."""
+    columns = values.reshape(len(labels), -1).T
+    ax = _axes(ax, (7.0, 1.0 + 0.26 * len(labels) * min(len(columns), 2)))
+    rows, height = np.arange(len(labels)), 0.8 / len(columns)
+    for at, column in enumerate(columns):
+        colours = np.where(column < 0, _ORANGE, _BLUE) if len(columns) == 1 else f"C{at}"
+        ax.barh(rows - 0.4 + height * at, column, height, align="edge", color=colours)
+    ax.set_yticks(rows, [_short(label) for label in labels], **_PLAIN)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+    return ax

@@ -1,0 +1,123 @@
+"""What gradient boosting does when its settings are left to it."""
+
+import numpy as np
+import pytest
+import rboost
+from helpers import table
+from sklearn import datasets, ensemble
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+Classifier, Regressor = rboost.GradientBoostingClassifier, rboost.GradientBoostingRegressor
+
+
+def test_the_model_is_the_weighted_mean_of_its_recipes():
+    X, y = datasets.make_friedman1(400, noise=1, random_state=0)
+    model = Regressor().fit(X, y)
+    used = [recipe for recipe in model.recipes_ if recipe["weight"]]
+    assert (len(model.recipes_), sum(recipe["weight"] for recipe in used)) == (3, pytest.approx(1))
+    assert len(used) > 1
+    assert model.n_estimators_ == sum(recipe["params"]["n_estimators"] for recipe in used)
+    parts = (
+        recipe["weight"] * Regressor(**recipe["params"]).fit(X, y).predict(X)
+        for recipe in used
+    )
+    np.testing.assert_allclose(model.predict(X), sum(parts))
+    errors = [mean_squared_error(y, stage) for stage in model.staged_predict(X)]
+    np.testing.assert_allclose(model.history_["train_loss"], errors)
+    held_out = sum(recipe["weight"] * recipe["validation_loss"] for recipe in used)
+    assert model.history_["validation_loss"][-1] == pytest.approx(held_out)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"learning_rate": 0.3, "subsample": 0.5, "l2_regularization": 2.0},
+        {"max_depth": 2, "min_samples_leaf": 9},
+        {"max_leaf_nodes": 5, "max_features": 3},
+        {"grow_policy": "depthwise", "splitter": "best"},
+        {"grow_policy": "symmetric"},
+        {"splitter": "random", "multi_strategy": "one_output_per_tree"},
+    ],
+)
+def test_a_given_setting_holds_in_every_recipe(given):
+    X, y = table()
+    for recipe in Classifier(**given).fit(X, y + (X[:, 1] > 1)).recipes_:
+        assert given.items() <= recipe["params"].items()
+
+
+def test_exact_splits_and_constraints_survive_blending():
+    X, y = table()
+    model = Regressor(max_bins=None, monotonic_cst={0: -1}).fit(X, y + X[:, 1])
+    line = np.column_stack([np.linspace(-3, 3, 50), np.tile(X[0, 1:], (50, 1))])
+    assert (np.diff(model.predict(line)) <= 1e-12).all()
+
+
+def test_threads_and_files_do_not_change_the_default(tmp_path):
+    X, y = table(3000)
+    one, two = (
+        Classifier(n_jobs=n_jobs, learning_rate=0.3).fit(X, y + (X[:, 1] > 1)) for n_jobs in (1, 3)
+    )
+    assert one.model_.to_bytes() == two.model_.to_bytes()
+    one.save(tmp_path / "model")
+    loaded = rboost.load(tmp_path / "model")
+    assert (loaded.recipes_, loaded.n_estimators) == (one.recipes_, "auto")
+
+
+@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine])
+def test_the_default_beats_scikit_learns_on_sorted_rows(load):
+    X, y = load(return_X_y=True)
+    folds = StratifiedKFold(3, shuffle=True, random_state=0)
+    ours, theirs = (
+        cross_val_score(kind(), X[y.argsort()], np.sort(y), cv=folds, scoring="neg_log_loss").mean()
+        for kind in (Classifier, ensemble.HistGradientBoostingClassifier)
+    )
+    assert ours > theirs
+
+
+@pytest.mark.parametrize("n_rows", [2, 5, 9, 20])
+def test_tiny_data_is_learned(n_rows):
+    X = np.arange(n_rows)[:, None]
+    assert Classifier().fit(X, X[:, 0] >= n_rows / 2).score(X, X[:, 0] >= n_rows / 2) == 1
+
+
+def test_rare_classes_keep_their_rows():
+    X, y = table(400)
+    y[:3], X[:3, 1] = (2, 3, 3), (9, -9, -9)
+    model = Classifier().fit(X, y)
+    assert (model.predict_proba(X[:3])[[0, 1, 2], [2, 3, 3]] > 2 / 400).all()
+
+
+def test_validation_rows_judge_the_recipes_and_are_not_trained_on():
+    (X, y), (X_val, y_val) = table(), table(seed=1)
+    model = Classifier().fit(X, y, X_val=X_val, y_val=y_val)
+    losses = model.history_["validation_loss"]
+    assert losses[-1] == losses.min() == pytest.approx(log_loss(y_val, model.predict_proba(X_val)))
+    assert model.tree_table()["weight"][0] <= len(y)
+
+
+def test_too_little_time_for_trials_gives_the_first_one():
+    X, y = table(3000)
+    model = Classifier(max_time=1e-6).fit(X, y)
+    assert (model.stop_reason_, model.n_estimators_, len(model.recipes_)) == ("max_time", 1, 1)
+
+
+def test_large_data_gets_one_recipe_and_a_small_holdout():
+    X, y = table(300_000, 2)
+    model = Classifier().fit(X, y, callbacks=lambda progress: progress.round == 2)
+    assert (len(model.recipes_), model.n_estimators_) == (1, 2)
+    assert model.tree_table()["weight"][0] == pytest.approx(275_000, abs=5)
+    assert model.learning_rate_ == pytest.approx(0.05 * 30**0.25)
+
+
+def test_shared_trees_take_newton_steps_for_every_output():
+    X, y = table()
+    targets = np.column_stack([X[:, 0], y])
+    model = Regressor(
+        n_estimators=1, learning_rate=1, l2_regularization=0, multi_strategy="multi_output_tree"
+    ).fit(X, targets)
+    leaves = model.apply(X)[:, 0]
+    means = np.array([targets[leaves == leaf].mean(axis=0) for leaf in leaves])
+    np.testing.assert_allclose(model.predict(X), means, atol=1e-12)
+    with pytest.raises(ValueError, match="monotonic_cst"):
+        model.set_params(monotonic_cst={0: 1}).fit(X, targets)
