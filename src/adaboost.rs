@@ -106,7 +106,7 @@ fn as_outputs(scores: Vec<f64>) -> Vec<f64> {
 
 impl<'a> Classifier<'a> {
     pub fn new(params: &'a Params, plan: &'a Plan, bins: &'a Bins<'a>, n_classes: usize) -> Self {
-        let sample = bins.columns.reader.sample;
+        let sample = bins.sample();
         let weights = Distribution::new(sample, n_classes, plan.limits.min_samples_leaf > 1);
         let scores =
             Scores::new(&as_outputs(vec![0.0; n_classes]), Combine::Sum, sample.len(), None);

@@ -10,6 +10,7 @@ pub use metric::error_rate;
 pub use plan::{Plan, usual_l2};
 pub use validation::{Evaluate, Patience, Validation};
 
+use crate::collective::Collective;
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
 use crate::threads::Interrupt;
@@ -107,7 +108,7 @@ pub fn boost(
     earlier: Option<&Ensemble>,
     mut validation: Option<&mut Validation>,
     schedule: Schedule,
-    interrupt: &Interrupt,
+    (interrupt, collective): (&Interrupt, Collective),
 ) -> Result<()> {
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
     ensemble.record.history.insert("train_loss".into(), Vec::new());
@@ -136,7 +137,8 @@ pub fn boost(
             };
             record(ensemble, stage, figures);
             if round >= n_earlier {
-                end = end.or(schedule.reason_to_stop(progress, validation.as_deref())?);
+                end =
+                    end.or(schedule.reason_to_stop(progress, validation.as_deref(), collective)?);
             }
         }
         if let Some(reason) = end {
@@ -181,17 +183,25 @@ impl Schedule<'_> {
         &self,
         progress: Progress,
         validation: Option<&Validation>,
+        collective: Collective,
     ) -> Result<Option<StopReason>> {
-        Ok(if self.callback.map_or(Ok(false), |callback| callback(progress))? {
-            Some(StopReason::Callback)
-        } else if validation.is_some_and(Validation::has_stalled) {
-            Some(StopReason::EarlyStopping)
-        } else if Some(progress.round) != self.n_rounds
-            && self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-        {
-            Some(StopReason::MaxTime)
-        } else {
-            None
-        })
+        Ok(
+            if self
+                .callback
+                .map(|callback| callback(progress))
+                .transpose()?
+                .is_some_and(|stop| collective.any(stop))
+            {
+                Some(StopReason::Callback)
+            } else if validation.is_some_and(Validation::has_stalled) {
+                Some(StopReason::EarlyStopping)
+            } else if Some(progress.round) != self.n_rounds
+                && self.deadline.is_some_and(|deadline| collective.any(Instant::now() >= deadline))
+            {
+                Some(StopReason::MaxTime)
+            } else {
+                None
+            },
+        )
     }
 }

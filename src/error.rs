@@ -10,6 +10,14 @@ pub enum Error {
     /// Reading or writing a file failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// Another worker of the fit cannot be reached.
+    #[error("a worker was lost: {cause}")]
+    WorkerLost {
+        /// What the transport said.
+        cause: String,
+        /// The bytes of a model of the rounds that were finished, if any were.
+        model: Option<Vec<u8>>,
+    },
     /// The caller's own code (a callback, a loss or an interrupt check) ended the work.
     #[error(transparent)]
     Caller(Box<dyn std::error::Error + Send + Sync>),

@@ -92,17 +92,16 @@ impl<'a> Gradient<'a> {
         mut loss: Box<dyn Loss + 'a>,
         earlier: Option<&Ensemble>,
     ) -> Result<Self> {
-        let (sample, from_zero) =
-            (bins.columns.reader.sample, params.booster == Booster::BoostingTreeRegressor);
+        let (sample, from_zero) = (bins.sample(), params.booster == Booster::BoostingTreeRegressor);
         let prior = loss.baseline()?;
         let base = match earlier {
             Some(earlier) if earlier.n_outputs() == prior.len() => earlier.base.clone(),
             _ if from_zero => vec![0.0; prior.len()],
             _ => prior.clone(),
         };
-        let n_offsets = sample.offset.as_ref().map_or(1, |offset| offset.len() / sample.len());
+        let n_offsets = sample.n_offsets;
         ensure!(
-            n_offsets == 1 || n_offsets == base.len(),
+            n_offsets <= 1 || n_offsets == base.len(),
             "offset has {n_offsets} columns, but the model has {} outputs",
             base.len()
         );
@@ -146,7 +145,10 @@ impl<'a> Gradient<'a> {
         let (learner, helpers) = (&self.learner, &self.helpers);
         let (n_rows, n_outputs, n_threads) =
             (learner.sample().len(), self.scores.n_outputs(), threads::count());
-        let side_by_side = if n_threads > 1 && n_rows * n_threads <= MOST_BUFFERED_ROWS {
+        let side_by_side = if n_threads > 1
+            && learner.sample().collective().is_alone()
+            && n_rows * n_threads <= MOST_BUFFERED_ROWS
+        {
             n_outputs - n_outputs % n_threads
         } else {
             0
@@ -170,11 +172,15 @@ impl<'a> Gradient<'a> {
 
     fn is_constant(&self) -> bool {
         let sample = self.learner.sample();
+        let highest = |targets: &[f64], sign: f64| {
+            sample
+                .collective()
+                .max(targets.iter().fold(f64::MIN, |top, target| top.max(sign * target)))
+        };
         sample.offset.is_none()
             && sample
-                .targets
-                .chunks(sample.len())
-                .all(|targets| targets.iter().all(|&target| target == targets[0]))
+                .target_columns()
+                .all(|targets| highest(targets, 1.0) == -highest(targets, -1.0))
     }
 
     /// Whether a round without a gain may owe that to its draws.

@@ -17,6 +17,7 @@
 //! # Ok::<(), rboost::Error>(())
 //! ```
 
+mod collective;
 mod error;
 mod ladder;
 mod math;
@@ -49,6 +50,7 @@ mod capi;
 mod python;
 
 pub use boost::{Callback, Progress};
+pub use collective::Transport;
 pub use data::{
     Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
     Table,
@@ -61,5 +63,5 @@ pub use params::{
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use shap::Explainer;
-pub use train::{FitOptions, fit, ndcg, sample_weights};
+pub use train::{Cluster, FitOptions, fit, ndcg, sample_weights};
 pub use tree::Policy;

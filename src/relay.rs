@@ -5,6 +5,8 @@ use crate::boost::{Callback, Progress};
 use crate::error::Result;
 use crate::loss::CustomLoss;
 use crate::threads::{self, Interrupt};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 type Functions<'a> = (Option<Callback<'a>>, Option<CustomLoss<'a>>);
 
@@ -44,4 +46,17 @@ pub fn run<R: Send>(
         };
         job((callback.and(Some(&relayed_callback)), loss.and(Some(&relayed_loss))))
     })
+}
+
+/// A callback that is passed over for `pause` after each call.
+pub fn paced(callback: Callback, pause: Duration) -> impl Fn(Progress) -> Result<bool> + Sync {
+    let last_call = Mutex::new(None::<Instant>);
+    move |progress| {
+        let mut last_call = last_call.lock().expect("one thread calls back");
+        if last_call.is_some_and(|last_call| last_call.elapsed() < pause) {
+            return Ok(false);
+        }
+        *last_call = Some(Instant::now());
+        callback(progress)
+    }
 }

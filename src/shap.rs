@@ -21,8 +21,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use tour::Tour;
 
-/// The rows that go through a tree together. Up to an eighth as many go one by one.
-const TILE: usize = 32;
+/// The rows that go through a tree together. Up to a quarter as many go one by one.
+const TILE: usize = 16;
 
 /// Shares a model's [`Output::Decision`](crate::Output::Decision) out among the caller's columns.
 pub struct Explainer {
@@ -93,7 +93,7 @@ impl Explainer {
         Batch { n_rows: table.n_rows(), width, row_work, tile: TILE }.run(
             options,
             |rows, results| {
-                if rows.len() <= TILE / 8 {
+                if rows.len() <= TILE / 4 {
                     self.explain::<1>(&sources, rows, paired, results)
                 } else {
                     self.explain::<TILE>(&sources, rows, paired, results)

@@ -2,6 +2,7 @@
 
 use crate::math::{ROUNDER, at_least, exponent, power_of_two, to_int};
 use crate::simd::vectorized;
+use serde::{Deserialize, Serialize};
 
 /// Terms are cut into digits of this many bits, at positions that are the same for every term.
 const DIGIT_BITS: i64 = 50;
@@ -10,7 +11,7 @@ const BATCH: usize = 4096;
 
 /// The sums of the two highest digits that any term reaches: at least 50 bits of the largest term.
 /// A term that is not finite makes the sum NaN.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sum {
     position: i64,
     digits: [i128; 2],

@@ -103,6 +103,15 @@ pub fn try_map<T: Send, R: Send>(
     map(items, task).into_iter().collect()
 }
 
+/// Like [`map_if`], for tasks that can fail.
+pub fn try_map_if<T: Send, R: Send>(
+    worth_threads: bool,
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> Result<R> + Sync + Send,
+) -> Result<Vec<R>> {
+    if worth_threads { try_map(items, task) } else { items.into_iter().map(task).collect() }
+}
+
 /// Runs a task whose helpers stay on its thread, because the other threads have tasks of their own.
 pub fn alone<R>(task: impl FnOnce() -> R) -> R {
     let size = POOL_SIZE.replace(1);

@@ -11,10 +11,11 @@ pub use inspect::{ndcg, sample_weights};
 
 use crate::adaboost::Calibrator;
 use crate::boost::{Callback, Patience, Schedule, split_off};
+use crate::collective::{Transport, guard};
 use crate::data::{Dataset, Label, Sample};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::loss::CustomLoss;
-use crate::model::{Ensemble, Link};
+use crate::model::{Ensemble, Link, StopReason};
 use crate::params::{Auto, Booster, Params};
 use crate::predict::Model;
 use crate::relay;
@@ -41,8 +42,21 @@ pub struct FitOptions<'a> {
     pub loss: Option<CustomLoss<'a>>,
     /// Called after each round.
     pub callback: Option<Callback<'a>>,
+    /// After a call, the callback is passed over for this long. A progress bar needs few calls.
+    pub callback_pause: Duration,
+    /// The other workers, if the rows are spread over several. All must fit with the same settings.
+    pub cluster: Option<Cluster<'a>>,
     /// Called on the calling thread now and then. An error ends the fit.
     pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+}
+
+/// One worker's view of a fit on several.
+#[derive(Clone, Copy)]
+pub struct Cluster<'a> {
+    /// The way to the others.
+    pub transport: &'a dyn Transport,
+    /// For each partition in this worker's training rows, its position among all and its length.
+    pub parts: &'a [(u64, usize)],
 }
 
 /// Fits a model.
@@ -51,6 +65,10 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     ensure!(
         params.booster.pick(options.loss.is_none(), true, true),
         "AdaBoost takes no loss function"
+    );
+    ensure!(
+        options.cluster.is_none() || params.max_bins.is_some(),
+        "max_bins=None needs every value in one place, so it cannot be used on a cluster"
     );
     let (start, interrupt) = (Instant::now(), Interrupt::new(options.poll.unwrap_or(&|| Ok(()))));
     let is_small =
@@ -61,9 +79,16 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
         &interrupt,
         (options.callback, options.loss),
         |(callback, loss)| {
-            let options = FitOptions { callback, loss, ..options };
-            Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start }
-                .fit(data)
+            let paced = callback.map(|callback| relay::paced(callback, options.callback_pause));
+            let options = FitOptions {
+                callback: paced.as_ref().map(|paced| paced as Callback),
+                loss,
+                ..options
+            };
+            guard(|| {
+                Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start }
+                    .fit(data)
+            })
         },
     )?)
 }
@@ -80,11 +105,19 @@ struct Trainer<'a> {
 impl Trainer<'_> {
     fn fit(&self, data: &Dataset) -> Result<Ensemble> {
         let (params, n_classes) = (self.params, self.classes.len());
-        let all = checks::sample(data, params, n_classes, "")?;
+        let all = checks::sample(data, params, n_classes, "", self.options.cluster)?;
         let given = self
             .options
             .validation
-            .map(|data| checks::sample(data, params, n_classes, "_val"))
+            .map(|data| {
+                checks::sample(
+                    data,
+                    params,
+                    n_classes,
+                    "_val",
+                    self.options.cluster.map(|cluster| Cluster { parts: &[], ..cluster }),
+                )
+            })
             .transpose()?;
         given.as_ref().map_or(Ok(()), |given| checks::alike(&all, given))?;
         let is_automatic = params.n_estimators == Auto::Auto && params.early_stopping == Auto::Auto;
@@ -116,7 +149,7 @@ impl Trainer<'_> {
         ensure!(
             validation.is_some() || params.early_stopping != Auto::Is(true),
             "early_stopping=True holds out no row of these {} at validation_fraction={share}",
-            all.len()
+            all.n_rows()
         );
         let (most_rounds, least_gain) = thrift.unwrap_or((Schedule::default().most_rounds, 0.0));
         let patience = (stops_early && validation.is_some()).then(|| self.patience(least_gain));
@@ -131,10 +164,11 @@ impl Trainer<'_> {
             self.run(Run { train, validation, patience, schedule, blend: &[] })?;
 
         if calibrates && ensemble.n_rounds() > 0 {
-            let temperature = match validation {
-                Some(validation) => Calibrator::new(validation).fit(&scores).0,
-                None => self.temperature_without_validation(&ensemble, all)?,
-            };
+            let temperature = guard(|| match validation {
+                Some(validation) => Ok(Calibrator::new(validation).fit(&scores).0),
+                None => self.temperature_without_validation(&ensemble, all),
+            })
+            .map_err(|error| self.keeping(error, Some(&ensemble)))?;
             ensemble.link = if self.classes.len() == 2 {
                 Link::Logistic(temperature)
             } else {
@@ -144,11 +178,22 @@ impl Trainer<'_> {
         Ok(ensemble)
     }
 
+    /// If a worker was lost, puts the rounds that are worth keeping in the error.
+    fn keeping(&self, error: Error, finished: Option<&Ensemble>) -> Error {
+        let Error::WorkerLost { cause, .. } = error else { return error };
+        let model =
+            finished.filter(|ensemble| ensemble.n_rounds() > 0).cloned().map(|mut ensemble| {
+                ensemble.record.stop_reason = StopReason::WorkerLost;
+                ensemble.to_bytes()
+            });
+        Error::WorkerLost { cause, model }
+    }
+
     fn held_share(&self, all: &Sample) -> f64 {
         self.params
             .validation_fraction
             .given()
-            .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.len() as f64))
+            .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.n_rows() as f64))
     }
 
     fn patience(&self, share: f64) -> Patience {

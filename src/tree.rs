@@ -4,6 +4,7 @@
 //! picks, part their rows, and go on with their children. Boosters differ only in the integers that
 //! they give each row and in the criterion.
 
+mod cluster;
 mod constraints;
 mod criterion;
 mod gradients;
@@ -95,6 +96,8 @@ struct Bud {
     key: Key,
     sums: Sums,
     rows: Span,
+    /// With those of the other workers, once it has been searched.
+    n_rows: usize,
     entries: Span,
     /// The range of its leaves' values, under monotone constraints.
     bounds: Option<[f64; 2]>,
@@ -159,7 +162,8 @@ impl<'a> Grower<'a> {
         }
         waiting.into_iter().for_each(|bud| self.close(&mut sapling, bud));
 
-        let covers = self.rows.end(&sapling.endings, sapling.n_leaves(), &self.bins.counts);
+        let covers =
+            self.rows.end(&sapling.endings, sapling.n_leaves(), &self.bins.sample().weights);
         let (tree, leaf_sums) = sapling.into_tree(covers);
         if out_of_bag.len() > 0 {
             self.rows.send_down(&self.bins.columns, &tree, &out_of_bag);
@@ -176,6 +180,7 @@ impl<'a> Grower<'a> {
             depth: 0,
             key: job.key,
             sums: job.total.clone(),
+            n_rows: rows.len(),
             rows,
             entries,
             bounds,
@@ -186,7 +191,7 @@ impl<'a> Grower<'a> {
             gain: 0.0,
         };
         root.open = self.is_open(job, &root);
-        let known = job.root.unwrap_or_default().iter().zip(&self.bins.panels);
+        let known = job.root.unwrap_or_default().iter().zip(&*self.bins.panels);
         let histograms = threads::map(known, |(histogram, panel)| {
             let mut copy = self.pool.zeroed(panel, job.stats.n_planes());
             copy.add::<1>(histogram, panel, job.stats.n_planes());
@@ -291,6 +296,7 @@ impl<'a> Grower<'a> {
                     depth: parent.depth + 1,
                     key,
                     sums,
+                    n_rows: rows.len(),
                     rows,
                     entries,
                     bounds,

@@ -12,15 +12,14 @@ Classifier, Regressor = rboost.GradientBoostingClassifier, rboost.GradientBoosti
 
 
 def test_the_model_is_the_weighted_mean_of_its_recipes():
-    X, y = datasets.make_friedman1(400, noise=1, random_state=0)
+    X, y = datasets.load_diabetes(return_X_y=True)
     model = Regressor().fit(X, y)
     used = [recipe for recipe in model.recipes_ if recipe["weight"]]
     assert (len(model.recipes_), sum(recipe["weight"] for recipe in used)) == (3, pytest.approx(1))
     assert len(used) > 1
     assert model.n_estimators_ == sum(recipe["params"]["n_estimators"] for recipe in used)
     parts = (
-        recipe["weight"] * Regressor(**recipe["params"]).fit(X, y).predict(X)
-        for recipe in used
+        recipe["weight"] * Regressor(**recipe["params"]).fit(X, y).predict(X) for recipe in used
     )
     np.testing.assert_allclose(model.predict(X), sum(parts))
     errors = [mean_squared_error(y, stage) for stage in model.staged_predict(X)]

@@ -1,5 +1,5 @@
-from collections.abc import Callable
 from os import PathLike
+from types import SimpleNamespace
 from typing import Any, final
 
 from rboost._features import Table
@@ -7,6 +7,8 @@ from rboost._targets import Dataset
 from rboost._typing import Array
 
 __version__: str
+
+class WorkerLost(ConnectionError): ...
 
 @final
 class Model:
@@ -41,14 +43,7 @@ class Stages:
     ) -> Array | None: ...
 
 def defaults(params: str) -> str: ...
-def fit(
-    params: str,
-    data: Dataset,
-    validation: Dataset | None,
-    earlier: Model | None,
-    loss: Callable[[Array, Array, int], tuple[Array, Array]] | None,
-    callback: Callable[[int, int | None, float, float | None], bool] | None,
-) -> Model: ...
+def fit(params: str, data: Dataset, extras: SimpleNamespace) -> Model: ...
 def sample_weights(model: Model, data: Dataset, n_rounds: int) -> Array: ...
 def ndcg(data: Dataset, scores: Array) -> float: ...
 def shape_of(table: Table) -> tuple[int, int]: ...

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from rboost._explain import Explainable
 from rboost._features import as_table
 from rboost._model import Model
 from rboost._params import defaults, for_rust
-from rboost._progress import Callback, reporting
+from rboost._progress import Callback, Reporter, reporting
 from rboost._sklearn import BaseEstimator, NotFittedError
 from rboost._targets import Dataset, as_numbers, as_weights, factorize, for_each_row
 from rboost._typing import Array, Features, Path, Vector
@@ -34,6 +35,19 @@ class Rows(NamedTuple):
     sample_weight: Vector = None
     offset: Vector = None
     qid: Vector = None
+
+
+class Request(NamedTuple):
+    """A fit whose settings have been checked."""
+
+    params: dict[str, Any]
+    train: Rows
+    validation: Rows | None
+    earlier: Model | None
+    reporter: Reporter
+    #: For one of several workers: its link to the others, and the labels of all with their weights.
+    cluster: Any = None
+    labels: tuple[Array, Array] | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -75,33 +89,54 @@ class Estimator(Explainable, BaseEstimator):
         ):
             raise ValueError("validation rows need both X_val and y_val")
 
-        data, held, annotations = self._datasets(
-            train, None if validation.X is None else validation
-        )
-        params, loss = self._settings(params)
-        settings = for_rust(params | {"booster": self._booster}, data.table)
-        earlier = self.model_._core if warm_start and self.__sklearn_is_fitted__() else None
-        with reporting(callbacks, int(verbose)) as report:
-            model = Model(_core.fit(settings, data, held, earlier, loss, report))
-        if any(not isinstance(label, str) for label in _column_labels(train.X)):
-            annotations["has_names"] = False
-        # The thread count is left out, so that one seed gives the same bytes on any machine.
-        stored = self._stored_params() | {"n_jobs": None, "verbose": 0, "warm_start": False}
-        self.model_: Model = model._annotated(params=stored, **annotations)
+        earlier = self.model_ if warm_start and self.__sklearn_is_fitted__() else None
+        with reporting(callbacks, int(verbose)) as reporter:
+            request = Request(
+                params, train, None if validation.X is None else validation, earlier, reporter
+            )
+            self._adopt(self._train(request), train.X)
+            reporter.finish(self.history_)
         if self.n_estimators_ == 0 and self.stop_reason_ == "no_weak_learner":
             message = "no tree does better than chance on these rows; the model predicts the prior"
             warnings.warn(message, UserWarning, stacklevel=3)
         return self
 
+    def _train(self, request: Request) -> Model:
+        data, held, annotations = self._datasets(request)
+        params, loss = self._settings(dict(request.params))
+        extras = SimpleNamespace(
+            validation=held,
+            earlier=request.earlier and request.earlier._core,
+            loss=loss,
+            callback=request.reporter.callback,
+            callback_pause=request.reporter.pause,
+            cluster=request.cluster,
+        )
+        settings = for_rust(params | {"booster": self._booster}, data.table)
+        try:
+            return Model(_core.fit(settings, data, extras))._annotated(**annotations)
+        except _core.WorkerLost as error:
+            cause, finished = error.args
+            model = finished and Model.from_bytes(finished)._annotated(**annotations)
+            raise _core.WorkerLost(cause, model) from None
+
+    def _adopt(self, model: Model, X: Features) -> None:
+        # The thread count is left out, so that one seed gives the same bytes on any machine.
+        notes: dict[str, Any] = {
+            "params": self._stored_params() | {"n_jobs": None, "verbose": 0, "warm_start": False}
+        }
+        if any(not isinstance(label, str) for label in _column_labels(X)):
+            notes["has_names"] = False
+        self.model_: Model = model._annotated(**notes)
+
     def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
         """The parameters that Rust knows, and the user's loss function if there is one."""
         return params, None
 
-    def _datasets(
-        self, train: Rows, validation: Rows | None
-    ) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
+    def _datasets(self, request: Request) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
         """The rows for Rust, and anything that Python wants kept in the model."""
-        return self._dataset(train), validation and self._dataset(validation, "_val"), {}
+        held = request.validation and self._dataset(request.validation, "_val")
+        return self._dataset(request.train), held, {}
 
     def _dataset(
         self, rows: Rows, suffix: str = "", encode: Callable[..., Array] | None = None
@@ -166,8 +201,8 @@ class Estimator(Explainable, BaseEstimator):
     def stop_reason_(self) -> str:
         """Why boosting ended.
 
-        One of "n_estimators", "early_stopping", "perfect_fit", "no_weak_learner", "max_time" and
-        "callback".
+        One of "n_estimators", "early_stopping", "perfect_fit", "no_weak_learner", "max_time",
+        "callback" and "worker_lost".
         """
         return str(self._model._about["stop_reason"])
 

@@ -163,7 +163,8 @@ class Model:
         return values[..., 0] if values.shape[-1] == 1 else values
 
     def _annotated(self, **entries: Any) -> "Model":
-        return Model(self._core.annotated(json.dumps(self._annotations | entries)))
+        annotations = json.dumps(self._annotations | entries, sort_keys=True)
+        return Model(self._core.annotated(annotations)) if entries else self
 
     def _labels(self, positions: Array) -> Array:
         assert self.classes is not None

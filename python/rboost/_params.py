@@ -21,7 +21,7 @@ def for_rust(params: dict[str, Any], table: Table) -> str:
     names = table.names if isinstance(table, Columns) else None
     columns = _ColumnFinder(names, _core.shape_of(table)[1])
     translators = {
-        "random_state": _seed,
+        "random_state": seed,
         "categorical_features": columns.categorical,
         "monotonic_cst": columns.monotonic,
         "interaction_cst": columns.interactions,
@@ -41,7 +41,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
-def _seed(random_state: Any) -> int:
+def seed(random_state: Any) -> int:
     if random_state is None:
         return secrets.randbits(63)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):

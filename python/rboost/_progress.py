@@ -1,8 +1,12 @@
 """Callbacks and the progress bar."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
+
+from rboost._typing import Array
+
+_BAR_PAUSE = 0.1
 
 
 class Progress(NamedTuple):
@@ -20,11 +24,22 @@ class Progress(NamedTuple):
 Callback: TypeAlias = Callable[[Progress], Any]
 
 
+class Reporter(NamedTuple):
+    #: The one function that Rust calls after rounds, or None if nobody listens.
+    callback: Callable[..., bool] | None = None
+    #: The seconds for which Rust need not call again.
+    pause: float = 0.0
+    bar: Callback | None = None
+
+    def finish(self, history: dict[str, Array]) -> None:
+        """Show the last round that was kept."""
+        if self.bar and (n_rounds := len(history["train_loss"])):
+            last = {name: float(values[-1]) for name, values in history.items()}
+            self.bar(Progress(n_rounds, n_rounds, last["train_loss"], last.get("validation_loss")))
+
+
 @contextmanager
-def reporting(
-    callbacks: Callback | Iterable[Callback] | None, verbose: int
-) -> Iterator[Callable[..., bool] | None]:
-    """The one function that Rust calls after each round, or None if nobody listens."""
+def reporting(callbacks: Callback | Iterable[Callback] | None, verbose: int) -> Iterator[Reporter]:
     listeners = [callbacks] if callable(callbacks) else list(callbacks or ())
     if not all(map(callable, listeners)):
         raise TypeError("callbacks must be a list of functions that take a rboost.Progress")
@@ -33,30 +48,29 @@ def reporting(
         answers = [listener(Progress(*fields)) for listener in listeners]
         return any(answers)
 
-    with ExitStack() as stack:
-        if verbose:
-            listeners.append(stack.enter_context(_bar()))
-        yield report if listeners else None
+    if not verbose:
+        yield Reporter(report if listeners else None)
+        return
+    with _bar() as bar:
+        pause = 0.0 if listeners else _BAR_PAUSE
+        listeners.append(bar)
+        yield Reporter(report, pause, bar)
 
 
 @contextmanager
 def _bar() -> Iterator[Callback]:
     from tqdm.auto import tqdm
 
-    class Losses:
-        """Is turned into text only when the bar is drawn, which is far less often than rounds."""
-
-        latest: Progress | None = None
-
-        def __str__(self) -> str:
-            fields = self.latest._asdict().items() if self.latest else ()
-            return ", ".join(f"{k}={v:.5g}" for k, v in fields if "loss" in k and v is not None)
-
-    with tqdm(unit="round") as bar:
-        bar.postfix = losses = Losses()
+    with tqdm(unit="round", postfix="preparing", mininterval=_BAR_PAUSE / 2) as bar:
 
         def show(progress: Progress) -> None:
-            bar.total, losses.latest = progress.n_rounds, progress
+            if not bar.n:
+                # Binning and trials say nothing about the speed of the rounds.
+                bar.reset(progress.n_rounds)
+            losses = progress._asdict().items()
+            text = ", ".join(f"{k}={v:.5g}" for k, v in losses if "loss" in k and v is not None)
+            bar.set_postfix_str(text, refresh=False)
+            bar.total = progress.n_rounds
             bar.update(progress.round - bar.n)
 
         yield show

@@ -1,5 +1,6 @@
 """Targets, weights, offsets and queries, as the vectors that Rust takes."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -127,10 +128,19 @@ def labels_of(classes: Array) -> list[Any]:
     return list(classes.astype(plain).tolist())
 
 
-def class_factors(class_weight: Any, classes: Array, data: Dataset) -> Array:
+def class_totals(codes: Array, weights: Array | None, n_classes: int) -> Array:
+    """Each class's weight and what rounding took off it, so that totals of parts add up exactly."""
+    counts = np.bincount(codes.astype(np.intp), minlength=n_classes)
+    if weights is None or not np.isfinite(weights.sum()):
+        return np.column_stack([counts, np.zeros(n_classes)])
+    groups = (part.tolist() for part in np.split(weights[codes.argsort()], counts.cumsum()[:-1]))
+    return np.array([(total := math.fsum(group), math.fsum([*group, -total])) for group in groups])
+
+
+def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:
     """The factor on the weight of each class's rows."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(data.targets.astype(np.intp), data.weights, len(classes))
+        totals = class_totals(codes, weights, len(classes))[:, 0]
         with np.errstate(all="ignore"):
             return np.asarray(np.abs(totals.mean() / totals))
     if not isinstance(class_weight, Mapping):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rboost._estimator import Estimator, Rows
+from rboost._estimator import Estimator, Request, Rows
 from rboost._sklearn import ClassifierMixin, RegressorMixin
 from rboost._targets import (
     Dataset,
@@ -67,15 +67,13 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
 
     def _fitted_dataset(self, rows: Rows) -> Dataset:
         data = self._known_dataset(rows, "", self.classes_)
-        return _weighted(data, self._class_factors(self.classes_, data))
+        return _weighted(data, self._class_factors(self.classes_, data.targets, data.weights))
 
     def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
         del params["class_weight"]
         return super()._settings(params)
 
-    def _datasets(
-        self, train: Rows, validation: Rows | None
-    ) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
+    def _datasets(self, request: Request) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
         classes = np.empty(0)
 
         def learn(y: Vector, _: str, n_rows: int, weights: Array | None) -> Array:
@@ -83,9 +81,15 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
             classes, codes = learn_classes(y, n_rows, weights)
             return codes
 
-        data = self._dataset(train, "", learn)._replace(classes=labels_of(classes))
-        held = validation and self._known_dataset(validation, "_val", classes)
-        factors = self._class_factors(classes, data)
+        if request.labels is None:
+            data = self._dataset(request.train, "", learn)._replace(classes=labels_of(classes))
+            factors = self._class_factors(classes, data.targets, data.weights)
+        else:
+            labels, weights = request.labels
+            codes = learn(labels, "y", len(labels), weights)
+            data = self._known_dataset(request.train, "", classes)
+            factors = self._class_factors(classes, codes, weights)
+        held = request.validation and self._known_dataset(request.validation, "_val", classes)
         annotations = {"class_dtype": classes.dtype.str}
         return _weighted(data, factors), held and _weighted(held, factors), annotations
 
@@ -95,10 +99,10 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
 
         return self._dataset(rows, suffix, find)._replace(classes=labels_of(classes))
 
-    def _class_factors(self, classes: Array, data: Dataset) -> Array | None:
+    def _class_factors(self, classes: Array, codes: Array, weights: Array | None) -> Array | None:
         if self.class_weight is None or not len(classes):
             return None
-        return class_factors(self.class_weight, classes, data)
+        return class_factors(self.class_weight, classes, codes, weights)
 
 
 def _weighted(data: Dataset, factors: Array | None) -> Dataset:
@@ -110,12 +114,22 @@ def _weighted(data: Dataset, factors: Array | None) -> Dataset:
 
 class Regressor(_Scored, RegressorMixin, Estimator):
     def _score(self, predicted: Array, y: Vector, weights: Array | None) -> float:
+        return r_squared(*self._moments(predicted, y, weights)[1:])
+
+    def _moments(
+        self, predicted: Array, y: Vector, weights: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """Each output's mean, variance and mean squared error."""
         n_rows = len(predicted)
         actual = as_numbers(y, "y", n_rows, columns="C").reshape(n_rows, -1)
         if actual.size != predicted.size or not np.isfinite(actual).all():
             raise ValueError("y must have one finite value for each prediction")
         errors = np.average((actual - predicted.reshape(n_rows, -1)) ** 2, 0, weights)
-        spreads = np.average((actual - np.average(actual, 0, weights)) ** 2, 0, weights)
-        # As in scikit-learn, a constant target scores 1 if it is met and 0 if not.
-        unexplained = np.divide(errors, spreads, out=(errors > 0) * 1.0, where=spreads > 0)
-        return float(1 - unexplained.mean())
+        means = np.average(actual, 0, weights)
+        return means, np.average((actual - means) ** 2, 0, weights), errors
+
+
+def r_squared(spreads: Array, errors: Array) -> float:
+    # As in scikit-learn, a constant target scores 1 if it is met and 0 if not.
+    unexplained = np.divide(errors, spreads, out=(errors > 0) * 1.0, where=spreads > 0)
+    return float(1 - unexplained.mean())

@@ -23,7 +23,10 @@ impl<'a> Calibrator<'a> {
 
     /// The factor for these scores (one output after another), and its loss.
     pub fn fit(&mut self, scores: &[f64]) -> (f64, f64) {
-        let largest = scores.iter().fold(1e-100, |top, score| at_least(score.abs(), top));
+        let largest = self
+            .sample
+            .collective()
+            .max(scores.iter().fold(1e-100, |top, score| at_least(score.abs(), top)));
         let (mut low, mut high) = (-5.0, 9.0);
         loop {
             let factor = exp(self.reach) / largest;
@@ -45,7 +48,7 @@ impl<'a> Calibrator<'a> {
     /// The mean loss, and its derivatives for a relative change of the factor.
     fn measure(&self, scores: &[f64], factor: f64) -> [f64; 3] {
         let (sample, n_rows) = (self.sample, self.sample.len());
-        let smoothing = 1.0 / (1.0 + sample.weights.units(n_rows));
+        let smoothing = 1.0 / (1.0 + sample.weights.units());
         let sums = threads::map_if(scores.len() > 4 * RUN, (0..n_rows).step_by(RUN), |start| {
             let rows = start..n_rows.min(start + RUN);
             // A single output is the second of two classes, against a first that stays at zero.
@@ -61,9 +64,10 @@ impl<'a> Calibrator<'a> {
                 Sum::of(&terms[..rows.len()])
             })
         });
-        [0, 1, 2].map(|part| {
-            sums.iter().map(|sums| sums[part]).sum::<Sum>().value() / sample.weights.total
-        })
+        let sums = sample
+            .collective()
+            .sums((0..3).map(|part| sums.iter().map(|sums| sums[part]).sum::<Sum>()).collect());
+        [0, 1, 2].map(|part| sums[part].value() / sample.weights.total)
     }
 }
 

@@ -52,9 +52,12 @@ impl<'a> Distribution<'a> {
     pub fn reset(&mut self, bootstrap: Option<Key>) {
         let given = &self.sample.weights;
         let draws: Vec<f64> = bootstrap.map_or(Vec::new(), |key| {
-            (0..self.weights.len()).map(|row| key.at(row).poisson(1.0)).collect()
+            (0..self.weights.len())
+                .map(|row| key.at(self.sample.placement.rank(row)).poisson(1.0))
+                .collect()
         });
-        let scale = TOTAL / given.total / draws.iter().copied().fold(1.0, f64::max);
+        let scale =
+            TOTAL / given.total / given.collective.max(draws.iter().copied().fold(1.0, f64::max));
         for (row, weight) in self.weights.iter_mut().enumerate() {
             let (before, after) =
                 if given.repeats { (1.0, given.get(row)) } else { (given.get(row), 1.0) };
@@ -70,12 +73,8 @@ impl<'a> Distribution<'a> {
         self.class_totals.iter().sum::<i64>() as f64
     }
 
-    fn units(&self) -> f64 {
-        self.sample.weights.units(self.weights.len())
-    }
-
     pub fn of_mean_row(&self) -> f64 {
-        self.total() / self.units()
+        self.total() / self.sample.weights.units()
     }
 
     /// The most that rounding the weights can have moved an error.
@@ -104,17 +103,18 @@ impl<'a> Distribution<'a> {
         self.class_totals
             .iter()
             .copied()
-            .chain(self.counted.then_some(self.weights.len() as i64))
+            .chain(self.counted.then_some(self.sample.n_rows() as i64))
             .collect()
     }
 
     /// Each class's weight in each leaf.
     pub fn by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<Sums> {
-        let mut sums = vec![Sums::from_elem(0, self.class_totals.len()); n_leaves];
+        let n_classes = self.class_totals.len();
+        let mut sums = vec![0; n_leaves * n_classes];
         for ((&leaf, &class), weight) in leaves.iter().zip(&self.classes).zip(&self.weights) {
-            sums[leaf as usize][usize::from(class)] += weight;
+            sums[leaf as usize * n_classes + usize::from(class)] += weight;
         }
-        sums
+        self.sample.collective().sums(sums).chunks(n_classes).map(Sums::from_slice).collect()
     }
 
     /// Brings the root's histograms up to date.
@@ -215,8 +215,9 @@ impl<'a> Distribution<'a> {
             }
             totals
         });
-        self.class_totals =
-            (0..n_classes).map(|class| totals.iter().map(|totals| totals[class]).sum()).collect();
+        let totals =
+            (0..n_classes).map(|class| totals.iter().map(|totals| totals[class]).sum::<i64>());
+        self.class_totals = given.collective.sums(totals.collect()).into();
         normalizer
     }
 }

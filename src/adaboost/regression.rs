@@ -86,7 +86,7 @@ impl Round for Regressor<'_> {
             .zip(&self.medians.values)
             .map(|((target, weight), median)| (weight * (median - target).powi(2), weight))
             .unzip();
-        Sum::of(&errors).value() / Sum::of(&weights).value()
+        self.total([Sum::of(&errors)]) / self.total([Sum::of(&weights)])
     }
 
     fn outline(&self) -> Outline {
@@ -101,10 +101,11 @@ impl Round for Regressor<'_> {
 
 impl<'a> Regressor<'a> {
     pub fn new(params: &'a Params, plan: &'a Plan, bins: &'a Bins<'a>) -> Self {
-        let (sample, n_rows) = (bins.columns.reader.sample, bins.columns.n_rows());
-        let stride = n_rows.div_ceil(WATCHED_ROWS);
-        let watched: Vec<usize> = (0..n_rows / stride)
+        let (sample, n_rows) = (bins.sample(), bins.columns.n_rows());
+        let stride = sample.n_rows().div_ceil(WATCHED_ROWS);
+        let watched: Vec<usize> = (0..sample.n_rows() / stride)
             .map(|at| at * stride + Key::new(plan.seed, Purpose::Holdout).at(at).below(stride))
+            .filter_map(|rank| sample.placement.row(rank))
             .collect();
         let mut regressor = Self {
             params,
@@ -115,7 +116,9 @@ impl<'a> Regressor<'a> {
             mean: sample.weights.mean(&sample.targets),
             negligible: 8.0
                 * f64::EPSILON
-                * sample.targets.iter().fold(0.0, |top, target| target.abs().max(top)),
+                * sample
+                    .collective()
+                    .max(sample.targets.iter().fold(0.0, |top, target| target.abs().max(top))),
             weights: vec![0.0; n_rows],
             losses: vec![0.0; n_rows],
             medians: Scores::new(&[0.0], Combine::Median, watched.len(), None),
@@ -131,7 +134,9 @@ impl<'a> Regressor<'a> {
         let key = restart.map(|round| Key::new(self.plan.seed, Purpose::Restart).at(round));
         for (row, weight) in self.weights.iter_mut().enumerate() {
             *weight = self.sample.weights.get(row)
-                * key.map_or(1.0, |key| key.at(row).poisson(1.0).max(1e-50));
+                * key.map_or(1.0, |key| {
+                    key.at(self.sample.placement.rank(row)).poisson(1.0).max(1e-50)
+                });
         }
         self.normalize();
     }
@@ -145,10 +150,15 @@ impl<'a> Regressor<'a> {
         threads::map(shards, |(shard, (weights, losses))| work(shard * share, weights, losses))
     }
 
+    /// The sum over all workers.
+    fn total(&self, sums: impl IntoIterator<Item = Sum>) -> f64 {
+        self.sample.collective().sum(sums.into_iter().sum::<Sum>()).value()
+    }
+
     /// Makes the weights sum to 1, and gives what they summed to.
     fn normalize(&mut self) -> f64 {
-        let total =
-            self.in_shards(|_, weights, _| Sum::of(weights)).into_iter().sum::<Sum>().value();
+        let sums = self.in_shards(|_, weights, _| Sum::of(weights));
+        let total = self.total(sums);
         self.in_shards(|_, weights, _| {
             weights.iter_mut().for_each(|weight| *weight = at_least(*weight / total, 1e-150))
         });
@@ -157,19 +167,22 @@ impl<'a> Regressor<'a> {
 
     /// Fits a least-squares tree to the rows, each drawn about `n * weight` times or else once.
     fn grow(&mut self, round: usize, draw: bool) -> Result<Tree> {
-        let (key, n_rows) = (Key::new(self.plan.seed, Purpose::Rows).at(round), self.weights.len());
+        let (key, sample) = (Key::new(self.plan.seed, Purpose::Rows).at(round), self.sample);
         let draw_shard = |first: usize, weights: &mut [f64], _: &mut [f64]| {
             (first..)
                 .zip(weights)
-                .map(|(row, weight)| key.at(row).poisson(*weight * n_rows as f64))
+                .map(|(row, weight)| {
+                    key.at(sample.placement.rank(row)).poisson(*weight * sample.n_rows() as f64)
+                })
                 .collect::<Vec<_>>()
         };
         let counts = draw
             .then(|| self.in_shards(draw_shard).concat())
-            .filter(|counts| counts.iter().any(|&count| count > 0.0));
+            .filter(|counts| sample.collective().any(counts.iter().any(|&count| count > 0.0)));
         let bag: Option<Vec<bool>> =
             counts.as_ref().map(|counts| counts.iter().map(|&count| count > 0.0).collect());
-        let drawn = counts.map(|counts| Weights::new(Some(counts.into()), n_rows));
+        let drawn = counts
+            .map(|counts| Weights::new(Some(counts.into()), sample.len(), sample.collective()));
         let (weights, bag, targets) = (
             drawn.as_ref().unwrap_or(&self.sample.weights),
             bag.as_deref(),
@@ -217,7 +230,7 @@ impl<'a> Regressor<'a> {
             errors.iter().copied().fold(0.0, at_least)
         });
         self.grower.rows.leaves = leaves;
-        let largest = largest.into_iter().fold(0.0, f64::max);
+        let largest = self.sample.collective().max(largest.into_iter().fold(0.0, f64::max));
         let scale = if largest > self.negligible { 1.0 / largest } else { 0.0 };
         let sums = self.in_shards(|_, weights, losses| {
             vectorized!(for loss in losses.iter_mut() {
@@ -236,7 +249,7 @@ impl<'a> Regressor<'a> {
                     .collect::<Vec<_>>(),
             )
         });
-        sums.into_iter().sum::<Sum>().value()
+        self.total(sums)
     }
 
     /// Lightens each row by how well the tree predicted it.

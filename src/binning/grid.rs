@@ -5,6 +5,8 @@
 
 use crate::math::{from_order_key, order_key};
 use crate::simd::vectorized;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// Values that lie close together, and their weight.
 #[derive(Clone, Copy)]
@@ -32,6 +34,20 @@ struct Cell {
 const EMPTY: Cell =
     Cell { weight: 0, min: u64::MAX, max: 0, to_children: 0, last_child: 0, shift: 0 };
 
+/// What a pass found: the weight and the least and greatest key in each cell that has values.
+/// Cells go by their root in the first pass, and then by their place in the order.
+#[derive(Serialize, Deserialize)]
+pub struct Census(BTreeMap<usize, [u64; 3]>);
+
+impl Census {
+    pub fn merge(&mut self, other: Self) {
+        for (place, [weight, min, max]) in other.0 {
+            let known = self.0.entry(place).or_insert([0, min, max]);
+            *known = [known[0] + weight, known[1].min(min), known[2].max(max)];
+        }
+    }
+}
+
 pub struct Grid {
     /// The cell for each sign and exponent, or 0 while there is none.
     roots: Box<[u16; 4097]>,
@@ -56,12 +72,7 @@ impl Grid {
             );
             for (place, &key) in places.iter_mut().zip(&*keys) {
                 // Missing values have the spare root at the start, which is never read.
-                let root = &mut self.roots[(key >> 52) as usize + usize::from(key != 0)];
-                if *root == 0 {
-                    *root = self.cells.len() as u16;
-                    self.cells.push(EMPTY);
-                }
-                *place = u32::from(*root);
+                *place = self.root((key >> 52) as usize + usize::from(key != 0));
             }
             // All values go down a level together, so that no step is a branch to guess.
             let cells = &mut self.cells[..];
@@ -82,6 +93,37 @@ impl Grid {
                 }
             }
         }
+    }
+
+    pub fn census(&self) -> Census {
+        let cells: Vec<u32> = if self.depth == 0 {
+            self.roots.iter().map(|&root| root.into()).collect()
+        } else {
+            self.order.clone()
+        };
+        let found = cells
+            .into_iter()
+            .map(|at| self.cells[at as usize])
+            .enumerate()
+            .filter(|(_, cell)| cell.weight > 0);
+        Census(found.map(|(place, cell)| (place, [cell.weight, cell.min, cell.max])).collect())
+    }
+
+    /// Takes the census of all workers' rows for this pass's own.
+    pub fn adopt(&mut self, census: Census) {
+        for (place, [weight, min, max]) in census.0 {
+            let at = if self.depth == 0 { self.root(place) } else { self.order[place] };
+            self.cells[at as usize] = Cell { weight, min, max, ..EMPTY };
+        }
+    }
+
+    #[inline(always)]
+    fn root(&mut self, slot: usize) -> u32 {
+        if self.roots[slot] == 0 {
+            self.roots[slot] = self.cells.len() as u16;
+            self.cells.push(EMPTY);
+        }
+        self.roots[slot].into()
     }
 
     /// Ends a pass. Gives the clusters, in units of `row_weight`, if they are fine enough for

@@ -1,7 +1,7 @@
 //! Which inputs each of the caller's columns gives the trees.
 
 use super::reader::Reader;
-use super::scale::{Counts, Scale};
+use super::scale::Scale;
 use super::{Resolution, statistics};
 use crate::data::{FIRST_CATEGORY, Kind, Schema};
 use crate::model::Input;
@@ -18,30 +18,28 @@ const LEAST_WEIGHT: f64 = 5.0;
 type Wanted = (Input, Scale, Option<Vec<f64>>);
 
 /// Gives each column its inputs, and returns every input's scale. Those that the reader has keep their places.
-pub fn add(
-    reader: &mut Reader,
-    schema: &Schema,
-    counts: &Counts,
-    resolution: Resolution,
-) -> Vec<Scale> {
+pub fn add(reader: &mut Reader, schema: &Schema, resolution: Resolution) -> Vec<Scale> {
     let has_many =
         schema.features.iter().any(|feature| feature.categories().len() > FEW_CATEGORIES);
     let learns_from = resolution
         .statistics
         .filter(|_| has_many)
         .map(|(n_classes, key)| (statistics::targets(reader.sample, n_classes), key));
-    let wanted =
-        threads::map(schema.features.iter().enumerate(), |(column, feature)| match &feature.kind {
+    let wanted = threads::map_if(
+        reader.sample.collective().is_alone(),
+        schema.features.iter().enumerate(),
+        |(column, feature)| match &feature.kind {
             Kind::Empty => vec![],
             Kind::Categories(categories) => {
-                of_categories(reader, column, categories.len(), counts, learns_from.as_ref())
+                of_categories(reader, column, categories.len(), learns_from.as_ref())
             }
             _ => vec![(
                 Input { column: column as u32, table: Vec::new() },
                 Scale::Exact(Vec::new()),
                 None,
             )],
-        });
+        },
+    );
     let mut scales = vec![Scale::Unused; reader.inputs.len()];
     let mut earlier = vec![Vec::new(); schema.features.len()];
     reader
@@ -74,13 +72,21 @@ fn of_categories(
     reader: &Reader,
     column: usize,
     n_categories: usize,
-    counts: &Counts,
     learns_from: Option<&(Vec<Vec<f64>>, Key)>,
 ) -> Vec<Wanted> {
     let (codes, input) = (reader.column(column), |table| Input { column: column as u32, table });
     let mut weights = vec![0; FIRST_CATEGORY + n_categories];
-    codes.iter().enumerate().for_each(|(row, &code)| weights[code as usize] += counts.get(row));
-    let weights: Vec<f64> = weights.iter().map(|&weight| weight as f64 / counts.unit).collect();
+    codes
+        .iter()
+        .enumerate()
+        .for_each(|(row, &code)| weights[code as usize] += reader.sample.weights.count(row));
+    let weights: Vec<f64> = reader
+        .sample
+        .collective()
+        .sums(weights)
+        .iter()
+        .map(|&weight| weight as f64 / reader.sample.weights.unit)
+        .collect();
     let Some((targets, key)) =
         learns_from.filter(|(targets, _)| n_categories > FEW_CATEGORIES && !targets.is_empty())
     else {
@@ -88,9 +94,9 @@ fn of_categories(
         let n_groups = table.iter().copied().fold(0.0, f64::max) as usize + 1;
         return vec![(input(table), Scale::Groups(n_groups), None)];
     };
-    let means = targets
-        .iter()
-        .map(|targets| statistics::encode(&codes, weights.len(), targets, counts, key.at(column)));
+    let means = targets.iter().map(|targets| {
+        statistics::encode(&codes, weights.len(), targets, reader.sample, key.at(column))
+    });
     let frequency =
         weights.iter().map(|&weight| if weight > 0.0 { weight } else { f64::NAN }).collect();
     let tables = means

@@ -1,5 +1,6 @@
 //! Byte bins stored by row, a few inputs side by side, as histograms want them.
 
+use super::ByteColumn;
 use super::scale::Scale;
 use crate::threads;
 
@@ -21,6 +22,10 @@ pub struct Panel {
 #[repr(C, align(64))]
 struct Line([u8; 64]);
 
+fn stride(n_inputs: usize) -> usize {
+    n_inputs.max(LANES).next_power_of_two()
+}
+
 impl Panel {
     /// Panels for these inputs. Those with like numbers of bins share a block, so few are scanned in vain.
     pub fn build(mut inputs: Vec<usize>, scales: &[Scale], columns: &[Vec<u8>]) -> Vec<Self> {
@@ -34,8 +39,7 @@ impl Panel {
 
     fn new(inputs: &[usize], scales: &[Scale], columns: &[Vec<u8>]) -> Self {
         const RUN_ROWS: usize = 512;
-        let (n_rows, stride) =
-            (columns[inputs[0]].len(), inputs.len().max(LANES).next_power_of_two());
+        let (n_rows, stride) = (columns[inputs[0]].len(), stride(inputs.len()));
         let mut lines: Vec<Line> =
             bytemuck::zeroed_vec((n_rows * stride).div_ceil(size_of::<Line>()));
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines)[..n_rows * stride];
@@ -52,6 +56,13 @@ impl Panel {
             inputs: inputs.to_vec(),
             block_bins: inputs.chunks(LANES).map(most_bins).collect(),
             lines,
+        }
+    }
+
+    pub fn lane(&self, lane: usize) -> ByteColumn<'_> {
+        ByteColumn {
+            bytes: &bytemuck::cast_slice(&self.lines)[lane..],
+            stride: stride(self.inputs.len()),
         }
     }
 

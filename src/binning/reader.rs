@@ -106,7 +106,8 @@ impl<'a> Reader<'a> {
         jobs: &mut [(usize, T)],
         mut visit: impl FnMut(&mut T, usize, &[f64]),
     ) -> Result<()> {
-        let n_rows = self.sample.len();
+        self.interrupt.check()?;
+        let n_rows = if jobs.is_empty() { 0 } else { self.sample.len() };
         // The odd stride keeps the columns in different cache sets.
         let stride = TILE_ROWS.min(n_rows) + 8;
         let mut tile = vec![0.0; stride * jobs.len()];

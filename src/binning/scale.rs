@@ -1,9 +1,10 @@
 //! What the bins of one input mean. Bin 0 always holds the missing values.
 
 use super::cuts;
-use super::grid::Grid;
+use super::grid::{Census, Grid};
 use super::reader::Reader;
 use crate::error::Result;
+use crate::threads;
 
 #[derive(Clone)]
 pub enum Scale {
@@ -50,76 +51,59 @@ impl Scale {
     }
 }
 
-/// Row weights as integers, so that their sums do not depend on order.
-pub struct Counts {
-    weights: Option<Vec<u64>>,
-    total: u64,
-    /// The integer that stands for a weight of 1.
-    pub unit: f64,
-}
-
-impl Counts {
-    pub fn new(reader: &Reader) -> Self {
-        let (weights, n_rows) = (&reader.sample.weights, reader.sample.len());
-        let unit =
-            if weights.repeats { 1.0 } else { f64::from(1 << 30) * n_rows as f64 / weights.total };
-        let weights: Option<Vec<u64>> = weights
-            .values
-            .as_ref()
-            .map(|values| values.iter().map(|weight| ((weight * unit) as u64).max(1)).collect());
-        Self {
-            total: weights.as_ref().map_or(n_rows as u64, |weights| weights.iter().sum()),
-            weights,
-            unit,
-        }
-    }
-
-    pub fn are_equal(&self) -> bool {
-        self.weights.is_none()
-    }
-
-    pub fn get(&self, row: usize) -> u64 {
-        self.weights.as_ref().map_or(1, |weights| weights[row])
-    }
-}
-
 /// The cuts of some inputs of numbers, from passes over all their rows.
 pub fn learn_cuts(
     reader: &Reader,
-    counts: &Counts,
     max_bins: usize,
     scales: &mut [(usize, &mut Scale)],
 ) -> Result<()> {
-    let finish = |grid: &mut Grid, scale: &mut Scale| {
-        let clusters = grid.finish_pass(max_bins, counts.unit);
-        clusters.map(|clusters| *scale = Scale::Cuts(cuts::choose(&clusters, max_bins))).is_some()
-    };
-    let mut dense = Vec::new();
-    for (input, scale) in scales {
-        let mut grid = Grid::new();
-        let Some((rows, mut values)) = reader.stored(*input) else {
-            dense.push((*input, (grid, scale)));
-            continue;
-        };
-        reader.interrupt.check()?;
-        let mut weights: Vec<u64> = rows.iter().map(|&row| counts.get(row as usize)).collect();
-        if rows.len() < reader.sample.len() {
-            values.push(0.0);
-            weights.push(counts.total - weights.iter().sum::<u64>());
-        }
-        loop {
-            grid.add(&values, weights.iter().copied());
-            if finish(&mut grid, scale) {
-                break;
+    /// Only so many grids take memory at once.
+    const BATCH: usize = 1024;
+    let (weights, collective) = (&reader.sample.weights, reader.sample.collective());
+    let total: u64 = (0..weights.len()).map(|row| weights.count(row)).sum();
+    for batch in scales.chunks_mut(BATCH) {
+        let mut open = threads::map(batch, |(input, scale)| (*input, (Grid::new(), &mut **scale)));
+        while !open.is_empty() {
+            reader.in_groups(&mut open, |group| count(reader, total, group))?;
+            if !collective.is_alone() {
+                let censuses = open.iter().map(|(_, (grid, _))| grid.census()).collect();
+                let censuses = collective.reduce(censuses, |all: &mut Vec<Census>, more| {
+                    all.iter_mut().zip(more).for_each(|(census, other)| census.merge(other))
+                });
+                open.iter_mut()
+                    .zip(censuses)
+                    .for_each(|((_, (grid, _)), census)| grid.adopt(census));
             }
+            threads::map(&mut open, |(_, (grid, scale))| {
+                if let Some(clusters) = grid.finish_pass(max_bins, weights.unit) {
+                    **scale = Scale::Cuts(cuts::choose(&clusters, max_bins));
+                }
+            });
+            open.retain(|(_, (_, scale))| !matches!(scale, Scale::Cuts(_)));
         }
-    }
-    while !dense.is_empty() {
-        reader.for_each_tile(&mut dense, |(grid, _), start, values| match &counts.weights {
-            Some(weights) => grid.add(values, weights[start..].iter().copied()),
-            None => grid.add(values, std::iter::repeat(1)),
-        })?;
-        dense.retain_mut(|(_, (grid, scale))| !finish(grid, scale));
     }
     Ok(())
+}
+
+/// One pass over some inputs. `total` is the summed counts of the rows.
+fn count(reader: &Reader, total: u64, grids: &mut [(usize, (Grid, &mut Scale))]) -> Result<()> {
+    let (weights, mut dense) = (&reader.sample.weights, Vec::new());
+    for (input, (grid, _)) in grids {
+        let Some((rows, values)) = reader.stored(*input) else {
+            dense.push((*input, grid));
+            continue;
+        };
+        let counts = rows.iter().map(|&row| weights.count(row as usize));
+        grid.add(&values, counts.clone());
+        if rows.len() < weights.len() {
+            grid.add(&[0.0], std::iter::once(total - counts.sum::<u64>()));
+        }
+    }
+    reader.for_each_tile(&mut dense, |grid, start, values| {
+        if weights.are_ones {
+            grid.add(values, std::iter::repeat(1))
+        } else {
+            grid.add(values, (start..).map(|row| weights.count(row)))
+        }
+    })
 }

@@ -3,7 +3,6 @@
 //! Rows are dealt at random into folds, and a training row gets the mean over the earlier folds
 //! only (after Prokhorenkova and others, 2018). Any other row gets the mean over all of them.
 
-use super::scale::Counts;
 use crate::data::Sample;
 use crate::math::{exponent, power_of_two};
 use crate::rng::Key;
@@ -30,8 +29,8 @@ pub fn targets(sample: &Sample, n_classes: usize) -> Vec<Vec<f64>> {
     };
     match n_classes {
         3..=MOST_OUTPUTS => (0..n_classes).map(is_class).map(centred).collect(),
-        ..3 if sample.n_targets() <= MOST_OUTPUTS => {
-            sample.targets.chunks(sample.len()).map(<[f64]>::to_vec).map(centred).collect()
+        ..3 if sample.n_targets <= MOST_OUTPUTS => {
+            sample.target_columns().map(<[f64]>::to_vec).map(centred).collect()
         }
         _ => Vec::new(),
     }
@@ -42,33 +41,31 @@ pub fn encode(
     codes: &[f64],
     n_codes: usize,
     targets: &[f64],
-    counts: &Counts,
+    sample: &Sample,
     key: Key,
 ) -> Encoding {
-    // Integer sums, so that the order of the rows cannot matter.
-    let scale = power_of_two(
-        40 - exponent(targets.iter().fold(1e-250, |top, target| target.abs().max(top))),
-    );
-    let mut sums = vec![(0i128, 0u64); n_codes];
-    let mean = |(sum, weight): (i128, u64)| {
-        sum as f64 / scale / (weight as f64 + PRIOR_ROWS * counts.unit)
+    let (weights, collective) = (&sample.weights, sample.collective());
+    // Integer sums, so that the order of the rows cannot matter: of targets, then of weights, for each code.
+    let largest = collective.max(targets.iter().fold(1e-250, |top, target| target.abs().max(top)));
+    let (scale, mut sums) = (power_of_two(40 - exponent(largest)), vec![0i128; 2 * n_codes]);
+    let mean = |sums: &[i128], code: usize| {
+        sums[2 * code] as f64 / scale / (sums[2 * code + 1] as f64 + PRIOR_ROWS * weights.unit)
     };
     let mut folds = vec![Vec::new(); FOLDS];
-    (0..codes.len()).for_each(|row| folds[key.at(row).below(FOLDS)].push(row));
+    (0..codes.len())
+        .for_each(|row| folds[key.at(sample.placement.rank(row)).below(FOLDS)].push(row));
     let mut in_training = vec![0.0; codes.len()];
     for fold in folds {
-        fold.iter().for_each(|&row| in_training[row] = mean(sums[codes[row] as usize]));
+        let earlier = collective.sums_of(&sums);
+        fold.iter().for_each(|&row| in_training[row] = mean(&earlier, codes[row] as usize));
         for row in fold {
-            let (sum, weight) = &mut sums[codes[row] as usize];
-            *sum += i128::from((targets[row] * scale) as i64) * i128::from(counts.get(row));
-            *weight += counts.get(row);
+            let (code, count) = (codes[row] as usize, i128::from(weights.count(row)));
+            sums[2 * code] += i128::from((targets[row] * scale) as i64) * count;
+            sums[2 * code + 1] += count;
         }
     }
-    Encoding {
-        table: sums
-            .into_iter()
-            .map(|sums| if sums.1 > 0 { mean(sums) } else { f64::NAN })
-            .collect(),
-        in_training,
-    }
+    let sums = collective.sums(sums);
+    let table =
+        (0..n_codes).map(|code| if sums[2 * code + 1] > 0 { mean(&sums, code) } else { f64::NAN });
+    Encoding { table: table.collect(), in_training }
 }

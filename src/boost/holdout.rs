@@ -2,7 +2,7 @@
 
 use crate::data::Sample;
 use crate::rng::Key;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Whether the item of this rank is held out: one at a random place in every stretch of `1 / share`.
 /// The last, partial stretch gives none, and the first has two or more, so no class is held out whole.
@@ -26,29 +26,35 @@ pub fn split_off<'a>(
     key: Key,
     fold: usize,
 ) -> Option<[Sample<'a>; 2]> {
-    let held: Vec<bool> = if let Some(queries) = &sample.queries {
-        let mut ranks = HashMap::new();
-        for &query in queries.iter() {
-            let next = ranks.len();
-            ranks.entry(query).or_insert(next);
+    let (collective, mut held) = (sample.collective(), vec![false; sample.len()]);
+    if let Some(queries) = &sample.queries {
+        // Queries rank by their first rows.
+        let mut decided = HashMap::new();
+        let (stretches, totals) = sample.placement.count_before(collective, 1, |rows, count| {
+            count[0] = queries[rows].iter().collect::<HashSet<_>>().len()
+        });
+        for (rows, mut before) in stretches {
+            for row in rows {
+                held[row] = *decided.entry(queries[row]).or_insert_with(|| {
+                    before[0] += 1;
+                    is_held(before[0] - 1, totals[0], share, key, fold)
+                });
+            }
         }
-        queries.iter().map(|query| is_held(ranks[query], ranks.len(), share, key, fold)).collect()
     } else {
         let class_of = |row: usize| if n_classes > 0 { sample.targets[row] as usize } else { 0 };
-        let mut counts = vec![0; n_classes.max(1)];
-        let mut rank_of = |row| {
-            counts[class_of(row)] += 1;
-            counts[class_of(row)] - 1
-        };
-        let ranks: Vec<usize> = (0..sample.len()).map(&mut rank_of).collect();
-        ranks
-            .iter()
-            .enumerate()
-            .map(|(row, &rank)| {
-                is_held(rank, counts[class_of(row)], share, key.at(class_of(row)), fold)
-            })
-            .collect()
-    };
-    held.contains(&true)
+        let (stretches, totals) =
+            sample.placement.count_before(collective, n_classes.max(1), |rows, counts| {
+                rows.for_each(|row| counts[class_of(row)] += 1)
+            });
+        for (rows, mut before) in stretches {
+            for (row, class) in rows.map(|row| (row, class_of(row))) {
+                held[row] = is_held(before[class], totals[class], share, key.at(class), fold);
+                before[class] += 1;
+            }
+        }
+    }
+    collective
+        .any(held.contains(&true))
         .then(|| [false, true].map(|wanted| sample.subset(|row| held[row] == wanted)))
 }

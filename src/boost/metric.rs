@@ -42,7 +42,7 @@ pub struct Metric<'a> {
     scoring: Scoring,
     sample: &'a Sample<'a>,
     link: Link,
-    queries: Option<Queries>,
+    queries: Option<Queries<'a>>,
 }
 
 impl<'a> Metric<'a> {
@@ -53,6 +53,9 @@ impl<'a> Metric<'a> {
             Scoring::Loss => return Ok(None),
             Scoring::Accuracy | Scoring::BalancedAccuracy | Scoring::NegLogLoss => {
                 (is_classifier, "a classifier")
+            }
+            Scoring::RocAuc | Scoring::AveragePrecision if !sample.collective().is_alone() => {
+                (false, "all validation rows on one machine")
             }
             Scoring::RocAuc | Scoring::AveragePrecision => (
                 matches!(link, Link::Logistic(_))
@@ -73,7 +76,7 @@ impl<'a> Metric<'a> {
 
     pub fn score(&self, scores: &Scores) -> f64 {
         let (sample, predictions) = (self.sample, scores.predictions(self.link));
-        let width = predictions.len() / sample.len();
+        let width = self.link.width(scores.n_outputs());
         let row_of = |row: usize| &predictions[row * width..][..width];
         let class_of = |row: usize| sample.targets[row] as usize;
         let mean = |term: &(dyn Fn(usize) -> f64 + Sync)| {

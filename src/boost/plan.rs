@@ -31,7 +31,7 @@ impl Plan {
         n_classes: usize,
     ) -> Result<Self> {
         let (policy, max_depth, max_leaves) = shape(params);
-        let n_rows = sample.len();
+        let n_rows = sample.n_rows();
         let or_unlimited = |limit: Option<u64>| {
             limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
         };
@@ -101,7 +101,7 @@ pub fn usual_l2(params: &Params, sample: &Sample) -> f64 {
         LossName::Tweedie => 2.0 - params.power,
         _ => return 1.0,
     };
-    let means = sample.targets.chunks(sample.len()).map(|targets| sample.weights.mean(targets));
+    let means = sample.target_columns().map(|targets| sample.weights.mean(targets));
     exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0))).min(1.0)
 }
 

@@ -1,7 +1,7 @@
 //! The names, kinds and categories of a model's columns, and how a table is matched to them.
 
 use super::{Label, Meaning, Rows, Sample, Table, Values};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::threads;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -76,15 +76,54 @@ impl Schema {
                 "{} has categories beyond 2^53, which numbers cannot tell apart; give it a categorical or text type",
                 feature.title(index)
             );
+            Ok(feature)
+        })?;
+        let merge = |all: &mut Result<_, String>, other| {
+            *all = Self::merge(std::mem::replace(all, Ok(Vec::new())), other)
+        };
+        let features = sample.collective().reduce(Ok(features), merge).map_err(Error::Invalid)?;
+        for (index, feature) in features.iter().enumerate() {
             let count = feature.categories().len();
             ensure!(
                 count <= MAX_CATEGORIES,
                 "{} has {count} categories; the limit is {MAX_CATEGORIES}",
                 feature.title(index)
             );
-            Ok(feature)
-        })?;
+        }
         Ok(Self { features })
+    }
+
+    /// Joins what two workers found in their rows.
+    fn merge(
+        a: Result<Vec<Feature>, String>,
+        b: Result<Vec<Feature>, String>,
+    ) -> Result<Vec<Feature>, String> {
+        let (mut features, others) = (a?, b?);
+        if !features
+            .iter()
+            .map(|feature| &feature.name)
+            .eq(others.iter().map(|feature| &feature.name))
+        {
+            return Err("the partitions of X differ in their columns".into());
+        }
+        for (index, (feature, other)) in features.iter_mut().zip(others).enumerate() {
+            match (&mut feature.kind, other.kind) {
+                (Kind::Categories(known), Kind::Categories(more)) => {
+                    known.extend(more);
+                    known.sort_by(Label::order);
+                    known.dedup();
+                }
+                (kind @ Kind::Empty, other) => *kind = other,
+                (kind, other) if other == Kind::Empty || *kind == other => {}
+                _ => {
+                    return Err(format!(
+                        "{} holds values of different kinds in different partitions",
+                        feature.title(index)
+                    ));
+                }
+            }
+        }
+        Ok(features)
     }
 
     /// Finds each feature in the table: by name if both have names, else by position.

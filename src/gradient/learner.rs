@@ -4,7 +4,7 @@ use crate::binning::Bins;
 use crate::boost::Plan;
 use crate::data::Sample;
 use crate::error::Result;
-use crate::loss::{LeafFit, Loss};
+use crate::loss::{Group, LeafFit, Loss};
 use crate::model::{Link, Tree};
 use crate::predict::{Scores, add_values};
 use crate::rng::{Key, Purpose};
@@ -35,7 +35,7 @@ pub struct Worker<'a> {
 
 impl<'a> Learner<'a> {
     pub fn sample(&self) -> &'a Sample<'a> {
-        self.bins.columns.reader.sample
+        self.bins.sample()
     }
 
     pub fn worker(&self) -> Worker<'a> {
@@ -46,23 +46,26 @@ impl<'a> Learner<'a> {
     }
 
     pub fn draw_bag(&mut self, round: usize) {
-        let (key, share, n_rows) = (
-            Key::new(self.plan.seed, Purpose::Rows).at(round),
-            self.plan.subsample,
-            self.sample().len(),
-        );
+        let (key, share, sample) =
+            (Key::new(self.plan.seed, Purpose::Rows).at(round), self.plan.subsample, self.sample());
         if share < 1.0 {
-            let (bag, shard_rows) =
-                (self.bag.get_or_insert_with(|| vec![false; n_rows]), threads::share(n_rows));
-            threads::map(bag.chunks_mut(shard_rows).enumerate(), |(shard, bag)| {
-                vectorized!(
-                    (shard * shard_rows..)
-                        .zip(bag)
-                        .for_each(|(row, in_bag)| *in_bag = key.at(row).uniform() < share)
-                );
-            });
+            let (bag, shard_rows) = (
+                self.bag.get_or_insert_with(|| vec![false; sample.len()]),
+                threads::share(sample.len()),
+            );
+            threads::map(
+                bag.chunks_mut(shard_rows).zip((0..).step_by(shard_rows)),
+                |(bag, first)| {
+                    for (rows, rank) in sample.placement.runs(first..first + bag.len()) {
+                        let ranked = (rank..).zip(&mut bag[rows.start - first..rows.end - first]);
+                        vectorized!(ranked.for_each(|(rank, in_bag)| *in_bag = key.at(rank).uniform() < share));
+                    }
+                },
+            );
             // One row is always in, so that the bag is never empty.
-            bag[key.below(n_rows)] = true;
+            if let Some(row) = sample.placement.row(key.below(sample.n_rows())) {
+                bag[row] = true;
+            }
         }
     }
 
@@ -211,19 +214,17 @@ impl<'a> Learner<'a> {
                 .filter(|(row, _)| self.bag.as_ref().is_none_or(|bag| bag[*row]))
             {
                 residuals[leaf as usize]
-                    .push((targets[row] - scores[row], sample.weights.get(row)));
+                    .push((targets[row] - scores[row], sample.weights.count(row)));
             }
             residuals
         });
-        threads::map(0..n_leaves, |leaf| {
-            fit.fit(
-                output,
-                &mut by_shard
-                    .iter()
-                    .map(|residuals| &residuals[leaf][..])
-                    .collect::<Vec<_>>()
-                    .concat(),
-            )
-        })
+        let of_leaf = |leaf: usize| {
+            by_shard
+                .iter()
+                .map(|residuals: &Vec<Group>| &residuals[leaf][..])
+                .collect::<Vec<_>>()
+                .concat()
+        };
+        fit.fit(output, &mut threads::map(0..n_leaves, of_leaf))
     }
 }

@@ -15,7 +15,7 @@ pub fn loss_on<'a>(
 ) -> Result<Box<dyn Loss + 'a>> {
     let pinball = |quantiles: &[f64], reported| {
         ensure!(
-            quantiles.len() == 1 || sample.n_targets() == 1,
+            quantiles.len() == 1 || sample.n_targets == 1,
             "a list for quantile needs y to have one column"
         );
         ensure!(
@@ -26,7 +26,7 @@ pub fn loss_on<'a>(
         );
         Ok(Box::new(loss::Pinball {
             sample,
-            quantiles: quantiles.repeat(sample.n_targets()),
+            quantiles: quantiles.repeat(sample.n_targets),
             reported,
         }))
     };

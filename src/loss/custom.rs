@@ -16,7 +16,7 @@ pub struct Custom<'a> {
     sample: &'a Sample<'a>,
     /// The estimator's usual loss, which lends its link and a first guess at the baseline.
     usual: Box<dyn Loss + 'a>,
-    scores: Vec<f64>,
+    scores: Option<Vec<f64>>,
     derivatives: [Vec<f64>; 2],
     change: f64,
 }
@@ -27,14 +27,7 @@ impl<'a> Custom<'a> {
         sample: &'a Sample<'a>,
         usual: Box<dyn Loss + 'a>,
     ) -> Self {
-        Self {
-            function,
-            sample,
-            usual,
-            scores: Vec::new(),
-            derivatives: Default::default(),
-            change: 0.0,
-        }
+        Self { function, sample, usual, scores: None, derivatives: Default::default(), change: 0.0 }
     }
 }
 
@@ -51,15 +44,18 @@ impl Loss for Custom<'_> {
         // From zero, since the function may take its scores for logarithms.
         let sample = self.sample;
         let base = solve_baseline(self, sample, vec![0.0; usual.len()])?;
-        (self.scores, self.change) = (Vec::new(), 0.0);
+        (self.scores, self.change) = (None, 0.0);
         Ok(base)
     }
 
     /// Gives the change in the loss since the first scores, by the trapezoid rule on the gradients.
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
         let n_rows = self.sample.len();
-        let [gradients, mut hessians] =
-            (self.function)(&self.sample.targets, &scores.values, n_rows)?;
+        let [gradients, mut hessians] = if n_rows > 0 {
+            (self.function)(&self.sample.targets, &scores.values, n_rows)?
+        } else {
+            Default::default()
+        };
         for (name, values) in [("gradients", &gradients), ("hessians", &hessians)] {
             ensure!(
                 values.len() == scores.values.len(),
@@ -73,16 +69,17 @@ impl Loss for Custom<'_> {
             );
         }
         hessians.iter_mut().for_each(|hessian| *hessian = hessian.max(0.0));
-        for first in (0..self.scores.len()).step_by(n_rows) {
+        for (output, before) in
+            (0..scores.n_outputs()).filter_map(|output| Some((output, self.scores.as_ref()?)))
+        {
             let area = |at: usize| {
-                (gradients[at] + self.derivatives[0][at]) / 2.0
-                    * (scores.values[at] - self.scores[at])
+                (gradients[at] + self.derivatives[0][at]) / 2.0 * (scores.values[at] - before[at])
             };
             self.change += self.sample.average(|rows, terms| {
-                rows.zip(terms).for_each(|(row, term)| *term = area(first + row))
+                rows.zip(terms).for_each(|(row, term)| *term = area(output * n_rows + row))
             });
         }
-        self.scores.clone_from(&scores.values);
+        self.scores = Some(scores.values.clone());
         self.derivatives = [gradients, hessians];
         Ok(self.change)
     }

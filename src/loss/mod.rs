@@ -2,6 +2,7 @@
 
 mod custom;
 mod pointwise;
+mod quantile;
 mod ranking;
 mod robust;
 mod softmax;
@@ -10,6 +11,7 @@ mod tests;
 
 pub use custom::{Custom, CustomLoss};
 pub use pointwise::{Exponential, Gamma, Logistic, Pointwise, Poisson, Squared, Tweedie};
+pub use quantile::Group;
 pub use ranking::{LambdaMart, Queries};
 pub use robust::{Huber, Pinball};
 pub use softmax::Softmax;
@@ -46,14 +48,14 @@ pub trait Loss: Send + Sync {
         hessians: &mut [f64],
     );
 
-    /// For a loss whose Newton step is no good, how to fit a leaf to its residuals and their weights.
+    /// For a loss whose Newton step is no good, how to fit leaves to their residuals and their weights.
     fn leaf_fit(&self) -> Option<&dyn LeafFit> {
         None
     }
 }
 
 pub trait LeafFit: Sync {
-    fn fit(&self, output: usize, residuals: &mut [(f64, f64)]) -> f64;
+    fn fit(&self, output: usize, leaves: &mut [Group]) -> Vec<f64>;
 }
 
 /// For outputs that do not depend on each other, the constants at which the gradients cancel.
@@ -92,7 +94,7 @@ fn solve_baseline(loss: &mut dyn Loss, sample: &Sample, start: Vec<f64>) -> Resu
 /// The targets less the offset.
 fn residuals(sample: &Sample, output: usize) -> Vec<f64> {
     let offset =
-        sample.offset.as_deref().map(|offset| &offset[output * sample.len() % offset.len()..]);
+        sample.offset.as_deref().map(|offset| &offset[output % sample.n_offsets * sample.len()..]);
     sample
         .target(output)
         .iter()

@@ -229,7 +229,7 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
         let sample = self.sample;
-        let means: Vec<f64> = (0..sample.n_targets())
+        let means: Vec<f64> = (0..sample.n_targets)
             .map(|output| sample.weights.mean(sample.target(output)))
             .collect();
         ensure!(

@@ -1,6 +1,7 @@
 //! LambdaMART: pairs of a query's rows pull apart by the NDCG that swapping them would change.
 
 use super::Loss;
+use crate::collective::Collective;
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
 use crate::math::{exp, ln, sigmoid};
@@ -77,10 +78,10 @@ impl Query {
 }
 
 /// A sample's rows by query. Those of one query need not be neighbours.
-pub struct Queries(Vec<Query>);
+pub struct Queries<'a>(Vec<Query>, Collective<'a>);
 
-impl Queries {
-    pub fn new(sample: &Sample) -> Result<Self> {
+impl<'a> Queries<'a> {
+    pub fn new(sample: &Sample<'a>) -> Result<Self> {
         let ids = sample
             .queries
             .as_deref()
@@ -104,7 +105,7 @@ impl Queries {
                 rows.iter().map(|row| sample.weights.get(row.0)).sum::<f64>() / rows.len() as f64;
             Query { rows, ideal, weight }
         };
-        Ok(Self(rows.chunk_by(|&a, &b| ids[a] == ids[b]).map(query).collect()))
+        Ok(Self(rows.chunk_by(|&a, &b| ids[a] == ids[b]).map(query).collect(), sample.collective()))
     }
 
     /// The mean NDCG at 10, each query counting by the mean weight of its rows.
@@ -119,22 +120,23 @@ impl Queries {
             .zip(values)
             .map(|(query, value)| (value * query.weight, query.weight))
             .unzip();
-        Sum::of(&terms).value() / Sum::of(&weights).value()
+        let sums = self.1.sums(vec![Sum::of(&terms), Sum::of(&weights)]);
+        sums[0].value() / sums[1].value()
     }
 }
 
-pub struct LambdaMart {
-    queries: Queries,
+pub struct LambdaMart<'a> {
+    queries: Queries<'a>,
     lambdas: Vec<[f64; 2]>,
 }
 
-impl LambdaMart {
-    pub fn new(sample: &Sample) -> Result<Self> {
+impl<'a> LambdaMart<'a> {
+    pub fn new(sample: &Sample<'a>) -> Result<Self> {
         Ok(Self { queries: Queries::new(sample)?, lambdas: vec![[0.0; 2]; sample.len()] })
     }
 }
 
-impl Loss for LambdaMart {
+impl Loss for LambdaMart<'_> {
     fn link(&self) -> Link {
         Link::Identity
     }

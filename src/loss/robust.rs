@@ -1,39 +1,16 @@
 //! Losses with a corner or a flat hessian. Trees split on their gradients, and leaves are then refitted.
 
+use super::quantile::{Group, quantiles, weighted};
 use super::{LeafFit, Loss, mean_of, residuals};
-use crate::data::{Sample, Weights};
+use crate::data::Sample;
 use crate::error::Result;
 use crate::math::at_least;
 use crate::model::Link;
 use crate::predict::Scores;
 use crate::simd::vectorized;
 use crate::sum::Sum;
+use crate::threads;
 use std::ops::Range;
-
-/// The value with this share of the weight below it: midway if that falls between two.
-fn quantile(mut items: &mut [(f64, f64)], share: f64) -> f64 {
-    let weight_of = |items: &[(f64, f64)]| items.iter().map(|item| item.1).sum::<f64>();
-    let (mut wanted, mut above) = (share * weight_of(items), None);
-    loop {
-        let middle = ((items.len() as f64 * wanted / weight_of(items)) as usize)
-            .clamp(items.len() / 16, (items.len() - 1) - items.len() / 16);
-        let (lower, &mut (value, weight), upper) =
-            items.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
-        let rest = wanted - weight_of(lower);
-        if rest <= 0.0 && !lower.is_empty() {
-            (items, above) = (lower, Some(value));
-        } else if rest > weight && !upper.is_empty() {
-            (items, wanted) = (upper, rest - weight);
-        } else {
-            let next = upper.iter().map(|item| item.0).reduce(f64::min).or(above);
-            return next.filter(|_| rest == weight).map_or(value, |next| value / 2.0 + next / 2.0);
-        }
-    }
-}
-
-fn weighted(values: impl IntoIterator<Item = f64>, weights: &Weights) -> Vec<(f64, f64)> {
-    values.into_iter().enumerate().map(|(row, value)| (value, weights.get(row))).collect()
-}
 
 /// The pinball loss with a quantile for each output.
 pub struct Pinball<'a> {
@@ -45,18 +22,14 @@ pub struct Pinball<'a> {
 
 impl Loss for Pinball<'_> {
     fn link(&self) -> Link {
-        if self.quantiles.len() > self.sample.n_targets() { Link::Sorted } else { Link::Identity }
+        if self.quantiles.len() > self.sample.n_targets { Link::Sorted } else { Link::Identity }
     }
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
-        Ok((0..self.quantiles.len())
-            .map(|output| {
-                self.fit(
-                    output,
-                    &mut weighted(residuals(self.sample, output), &self.sample.weights),
-                )
-            })
-            .collect())
+        let of_output = |output| {
+            self.fit(output, &mut [weighted(residuals(self.sample, output), &self.sample.weights)])
+        };
+        Ok((0..self.quantiles.len()).flat_map(of_output).collect())
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
@@ -93,8 +66,8 @@ impl Loss for Pinball<'_> {
 }
 
 impl LeafFit for Pinball<'_> {
-    fn fit(&self, output: usize, residuals: &mut [(f64, f64)]) -> f64 {
-        quantile(residuals, self.quantiles[output])
+    fn fit(&self, output: usize, leaves: &mut [Group]) -> Vec<f64> {
+        quantiles(leaves, self.quantiles[output], self.sample.collective())
     }
 }
 
@@ -120,12 +93,8 @@ impl Loss for Huber<'_> {
     }
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
-        Pinball {
-            sample: self.sample,
-            quantiles: vec![0.5; self.sample.n_targets()],
-            reported: 1.0,
-        }
-        .baseline()
+        Pinball { sample: self.sample, quantiles: vec![0.5; self.sample.n_targets], reported: 1.0 }
+            .baseline()
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
@@ -137,7 +106,11 @@ impl Loss for Huber<'_> {
                     .zip(scores.output(output))
                     .map(|(target, score)| (target - score).abs())
             };
-            let knee = quantile(&mut weighted(sizes(), &self.sample.weights), self.quantile);
+            let knee = quantiles(
+                &mut [weighted(sizes(), &self.sample.weights)],
+                self.quantile,
+                self.sample.collective(),
+            )[0];
             // A knee at zero would leave the few rows that are wrong without a gradient.
             if knee > 0.0 { knee } else { self.sample.weights.mean(&sizes().collect::<Vec<_>>()) }
         };
@@ -182,36 +155,21 @@ impl Loss for Huber<'_> {
 
 impl LeafFit for Huber<'_> {
     /// One step from the median.
-    fn fit(&self, output: usize, residuals: &mut [(f64, f64)]) -> f64 {
-        let (median, knee) = (quantile(residuals, 0.5), self.knees[output]);
-        let (pulls, weights): (Vec<f64>, Vec<f64>) = residuals
+    fn fit(&self, output: usize, leaves: &mut [Group]) -> Vec<f64> {
+        let (collective, knee) = (self.sample.collective(), self.knees[output]);
+        let medians = quantiles(leaves, 0.5, collective);
+        let sums = threads::map(leaves.iter().zip(&medians), |(residuals, median)| {
+            let pull = |&(value, weight): &(f64, u64)| {
+                ((value - median).min(knee).max(-knee) * weight as f64, weight as f64)
+            };
+            let (pulls, weights): (Vec<f64>, Vec<f64>) = residuals.iter().map(pull).unzip();
+            [Sum::of(&pulls), Sum::of(&weights)]
+        });
+        let sums = collective.sums(sums.concat());
+        medians
             .iter()
-            .map(|&(value, weight)| ((value - median).min(knee).max(-knee) * weight, weight))
-            .unzip();
-        median + Sum::of(&pulls).value() / Sum::of(&weights).value()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::rng::{Key, Purpose};
-
-    #[test]
-    fn weighted_quantiles_equal_those_of_repeated_values() {
-        for case in 0..300 {
-            let key = Key::new(case, Purpose::Rows);
-            let mut items: Vec<_> = (0..1 + key.below(60))
-                .map(|at| (key.at(at).below(20) as f64, 1.0 + key.at(at).at(0).below(3) as f64))
-                .collect();
-            let mut repeated: Vec<f64> =
-                items.iter().flat_map(|&(value, weight)| vec![value; weight as usize]).collect();
-            repeated.sort_by(f64::total_cmp);
-            for share in [0.125, 0.5, 0.75] {
-                let place = share * repeated.len() as f64;
-                let expected =
-                    (repeated[place.ceil() as usize - 1] + repeated[place as usize]) / 2.0;
-                assert_eq!(super::quantile(&mut items, share), expected);
-            }
-        }
+            .zip(sums.chunks(2))
+            .map(|(median, sums)| median + sums[0].value() / sums[1].value())
+            .collect()
     }
 }

@@ -69,7 +69,7 @@ fn with_sample(targets: &[f64], offset: Option<&[f64]>, test: impl FnOnce(&Sampl
         queries: Some(&queries),
         ..Dataset::new(table, targets)
     };
-    test(&data.sample("").unwrap());
+    test(&data.sample("", Default::default(), &[]).unwrap());
 }
 
 fn derivatives(loss: &mut dyn Loss, scores: &Scores, at: usize) -> [f64; 2] {

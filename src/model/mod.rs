@@ -61,6 +61,8 @@ pub enum StopReason {
     MaxTime,
     /// A callback asked to stop.
     Callback,
+    /// Another worker of the fit was lost.
+    WorkerLost,
 }
 
 /// How a model came about. Predictions do not depend on it.

@@ -30,6 +30,7 @@ pub struct Scores {
     /// One output after another.
     pub values: Vec<f64>,
     n_rows: usize,
+    n_outputs: usize,
     ballots: Option<Ballots>,
 }
 
@@ -43,11 +44,11 @@ impl Scores {
             .for_each(|(score, offset)| *score += offset);
         let ballots = (combine == Combine::Median)
             .then(|| Ballots { by_row: vec![Vec::new(); n_rows], ..Ballots::default() });
-        Self { values, n_rows, ballots }
+        Self { values, n_rows, n_outputs: base.len(), ballots }
     }
 
     pub fn n_outputs(&self) -> usize {
-        self.values.len() / self.n_rows
+        self.n_outputs
     }
 
     pub fn output(&self, output: usize) -> &[f64] {
@@ -55,7 +56,10 @@ impl Scores {
     }
 
     pub fn outputs_mut(&mut self) -> impl Iterator<Item = &mut [f64]> {
-        self.values.chunks_mut(self.n_rows)
+        self.values
+            .chunks_mut(self.n_rows.max(1))
+            .chain(std::iter::repeat_with(Default::default))
+            .take(self.n_outputs)
     }
 
     /// Becomes the weighted sum of other scores of the same rows.
@@ -100,7 +104,7 @@ impl Scores {
     /// The scores, one row after another.
     pub fn by_row(&self) -> Vec<f64> {
         let (n_outputs, mut rows) = (self.n_outputs(), vec![0.0; self.values.len()]);
-        for (output, scores) in self.values.chunks(self.n_rows).enumerate() {
+        for (output, scores) in self.values.chunks(self.n_rows.max(1)).enumerate() {
             rows[output..]
                 .iter_mut()
                 .step_by(n_outputs)
@@ -122,7 +126,7 @@ impl Scores {
 /// Adds each row's leaf values to `scores`, which start at the tree's first output.
 pub fn add_values(scores: &mut [f64], tree: &Tree, leaves: &[u32]) {
     let share = threads::share(leaves.len());
-    let outputs = scores.chunks_mut(leaves.len()).take(tree.width()).enumerate();
+    let outputs = scores.chunks_mut(leaves.len().max(1)).take(tree.width()).enumerate();
     let tasks = outputs.flat_map(|(output, scores)| {
         scores.chunks_mut(share).zip(leaves.chunks(share)).map(move |part| (output, part))
     });

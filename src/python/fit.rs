@@ -1,12 +1,14 @@
 //! Training.
 
 use super::array::{Array, slice};
+use super::cluster::PyCluster;
 use super::model::Model;
 use super::table::PyDataset;
 use super::{call_python, check_signals};
-use crate::{Callback, CustomLoss, FitOptions, Params, Progress};
+use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress};
 use numpy::PyArray1;
 use pyo3::prelude::*;
+use std::time::Duration;
 
 /// A booster's parameters as JSON: those in the given JSON, and the defaults of the rest.
 #[pyfunction]
@@ -14,16 +16,19 @@ pub fn defaults(params: &str) -> PyResult<String> {
     Ok(serde_json::json!(Params::from_json(params)?).to_string())
 }
 
-#[pyfunction]
-pub fn fit(
-    py: Python,
-    params: &str,
-    data: PyDataset,
-    validation: Option<PyDataset>,
+#[derive(FromPyObject)]
+pub struct Extras<'py> {
+    validation: Option<PyDataset<'py>>,
     earlier: Option<Py<Model>>,
     loss: Option<Py<PyAny>>,
     callback: Option<Py<PyAny>>,
-) -> PyResult<Model> {
+    callback_pause: f64,
+    cluster: Option<PyCluster>,
+}
+
+#[pyfunction]
+pub fn fit(py: Python, params: &str, data: PyDataset, extras: Extras) -> PyResult<Model> {
+    let Extras { validation, earlier, loss, callback, callback_pause, cluster } = extras;
     let (params, data, validation) = (
         Params::from_json(params)?,
         data.view()?,
@@ -54,7 +59,11 @@ pub fn fit(
         earlier: earlier.as_ref().map(|earlier| &earlier.get().0),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
         callback: callback.as_ref().map(|callback| callback as Callback),
-        poll: Some(&check_signals),
+        callback_pause: Duration::from_secs_f64(callback_pause),
+        cluster: cluster
+            .as_ref()
+            .map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
+        poll: Some(&|| cluster.as_ref().map_or_else(check_signals, PyCluster::check)),
     };
     Ok(Model(py.detach(|| crate::fit(&params, &data, options))?))
 }

@@ -1,6 +1,7 @@
 //! The extension module `rboost._core`: conversions and error mapping, and no algorithms.
 
 mod array;
+mod cluster;
 mod fit;
 mod model;
 mod parts;
@@ -8,14 +9,22 @@ mod shap;
 mod table;
 
 use crate::Error;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    rboost._core,
+    WorkerLost,
+    PyConnectionError,
+    "Has the cause, and any model so far."
+);
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Invalid(message) => PyValueError::new_err(message),
             Error::Io(error) => error.into(),
+            Error::WorkerLost { cause, model } => WorkerLost::new_err((cause, model)),
             Error::Caller(error) => error
                 .downcast()
                 .map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |raised| *raised),
@@ -34,6 +43,8 @@ fn check_signals() -> crate::Result<()> {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::WorkerLost;
     #[pymodule_export]
     use super::fit::{defaults, fit, ndcg, sample_weights};
     #[pymodule_export]

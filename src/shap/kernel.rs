@@ -63,19 +63,36 @@ pub fn tour<const W: usize>(
         };
         if !matches!(step, Move::Up) {
             let split = &tree.splits[edge.split];
-            frame.follows = follows(
-                &split.rule,
-                edge.is_right,
-                &values[split.input as usize],
-                &above[edge.earlier].follows,
-            );
-            descend(
-                edge,
-                points,
-                above,
-                frame,
-                if let Move::Leaf(leaf) = step { leaf_values[leaf * width] } else { 0.0 },
-            );
+            let followed = above[edge.earlier].follows;
+            let follows =
+                follows(&split.rule, edge.is_right, &values[split.input as usize], &followed);
+            let (ratios, changes) = edge_terms(edge, points);
+            let [.., parent] = above else { unreachable!("every edge has the root above it") };
+            let value = if let Move::Leaf(leaf) = step { leaf_values[leaf * width] } else { 0.0 };
+            // Half of all edges end in leaves, whose frames nothing but pairs would read.
+            let is_brief = matches!(step, Move::Leaf(_)) && !credits.paired;
+            for at in 0..POINTS {
+                let (mut product, mut change, mut below) = (parent.product[at], [0.0; W], [0.0; W]);
+                for row in 0..W {
+                    let (followed, follows) = (followed[row], follows[row]);
+                    product[row] *= edge.share
+                        + masked(followed, ratios[0][at])
+                        + masked(follows, ratios[1][at]);
+                    change[row] =
+                        masked(followed, changes[0][at]) + masked(follows, changes[1][at]);
+                    below[row] = product[row] * value;
+                }
+                if is_brief {
+                    hand_up(below, change, &mut parent.below[at], &mut credits.slots[edge.column]);
+                } else {
+                    (frame.product[at], frame.change[at], frame.below[at]) =
+                        (product, change, below);
+                }
+            }
+            if is_brief {
+                continue;
+            }
+            (frame.follows, frame.column) = (follows, edge.column);
         }
         if !matches!(step, Move::Down) {
             ascend(frame, above, credits);
@@ -110,55 +127,55 @@ fn follows<const W: usize>(
     follows
 }
 
-/// Replaces the column's factor by the one that has this edge too. A row has strayed before, strays
-/// here, or still follows, and each quantity steps from one of those three cases to the next.
+/// An edge multiplies the product by a ratio and changes the quotient. A row has strayed before (the
+/// ratio is the edge's share, and there is no change), strays here, or still follows. These are the
+/// steps from each of the three cases to the next, for each point.
 #[inline(always)]
-fn descend<const W: usize>(
-    edge: &Edge,
-    points: &Points,
-    above: &[Frame<W>],
-    frame: &mut Frame<W>,
-    value: f64,
-) {
-    let (followed, parent) = (&above[edge.earlier].follows, &above[edge.depth - 1]);
-    let (z_before, z) = (edge.earlier_share, edge.earlier_share * edge.share);
-    frame.column = edge.column;
-    for (at, &(t, _)) in points.iter().enumerate() {
-        let (before, after) = (z_before * (1.0 - t) + t, z * (1.0 - t) + t);
+fn edge_terms(edge: &Edge, points: &Points) -> ([[f64; 4]; 2], [[f64; 4]; 2]) {
+    let (mut ratios, mut changes) = ([[0.0; 4]; 2], [[0.0; 4]; 2]);
+    // A spare point fills the vector.
+    for (at, t) in [points[0].0, points[1].0, points[2].0, 0.5].into_iter().enumerate() {
+        let before = edge.earlier_share * (1.0 - t) + t;
+        let after = edge.earlier_share * edge.share * (1.0 - t) + t;
         let reciprocal = 1.0 / (before * after * (1.0 - t));
-        let over_before = reciprocal * after * (1.0 - t);
-        let ratio = [edge.share, -edge.share * t * over_before, t * over_before];
-        let change = [-reciprocal * after, reciprocal * before];
-        for row in 0..W {
-            let (followed, follows) = (followed[row], frame.follows[row]);
-            let product = parent.product[at][row]
-                * (ratio[0] + masked(followed, ratio[1]) + masked(follows, ratio[2]));
-            frame.product[at][row] = product;
-            frame.below[at][row] = product * value;
-            frame.change[at][row] = masked(followed, change[0]) + masked(follows, change[1]);
-        }
+        ratios[1][at] = t * reciprocal * after * (1.0 - t);
+        ratios[0][at] = -edge.share * ratios[1][at];
+        (changes[0][at], changes[1][at]) = (-reciprocal * after, reciprocal * before);
+    }
+    (ratios, changes)
+}
+
+/// Arrays go by value, so that the compiler need not fear that they overlap, and vectorises.
+#[inline(always)]
+fn hand_up<const W: usize>(
+    below: Lanes<W>,
+    change: Lanes<W>,
+    parent: &mut Lanes<W>,
+    credit: &mut Lanes<W>,
+) {
+    parent.iter_mut().zip(&below).for_each(|(sum, below)| *sum += below);
+    for row in 0..W {
+        credit[row] += below[row] * change[row];
     }
 }
 
 #[inline(always)]
 fn ascend<const W: usize>(frame: &Frame<W>, above: &mut [Frame<W>], credits: &mut Credits<W>) {
     let [.., parent] = above else { unreachable!("every edge has the root above it") };
-    let own =
-        &mut credits.slots[frame.column * if credits.paired { credits.n_columns + 1 } else { 1 }];
+    let own = frame.column * if credits.paired { credits.n_columns + 1 } else { 1 };
     for at in 0..POINTS {
-        for (row, own) in own.iter_mut().enumerate() {
-            parent.below[at][row] += frame.below[at][row];
-            *own += frame.below[at][row] * frame.change[at][row];
-        }
+        hand_up(frame.below[at], frame.change[at], &mut parent.below[at], &mut credits.slots[own]);
     }
     if credits.paired {
         for other in above[1..].iter().filter(|other| other.column != frame.column) {
-            let pair = &mut credits.slots[frame.column * credits.n_columns + other.column];
+            let slot = &mut credits.slots[frame.column * credits.n_columns + other.column];
+            let mut pair = *slot;
             for at in 0..POINTS {
                 for (row, pair) in pair.iter_mut().enumerate() {
                     *pair += frame.below[at][row] * frame.change[at][row] * other.change[at][row];
                 }
             }
+            *slot = pair;
         }
     }
 }

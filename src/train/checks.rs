@@ -1,6 +1,8 @@
 //! What a booster needs of its rows, and of a fit that it is to go on from.
 
+use super::Cluster;
 use crate::boost::Outline;
+use crate::collective::Collective;
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Result, ensure};
 use crate::model::Ensemble;
@@ -15,6 +17,7 @@ pub fn sample<'a>(
     params: &Params,
     n_classes: usize,
     suffix: &str,
+    cluster: Option<Cluster<'a>>,
 ) -> Result<Sample<'a>> {
     let (booster, limit) = (params.booster, Ensemble::MAX_OUTPUTS);
     ensure!(
@@ -25,7 +28,12 @@ pub fn sample<'a>(
         booster.is_classifier() == (n_classes > 0),
         "a classifier needs classes, and no other booster takes them"
     );
-    let sample = data.sample(suffix)?;
+    let sample = match cluster {
+        Some(Cluster { transport, parts }) => {
+            data.sample(suffix, Collective::new(transport), parts)?
+        }
+        None => data.sample(suffix, Collective::default(), &[])?,
+    };
     ensure!(
         sample.len() * n_classes <= MAX_SCORES,
         "rows times classes is over the limit of {MAX_SCORES}"
@@ -37,9 +45,9 @@ pub fn sample<'a>(
             1
         };
     ensure!(
-        sample.n_targets() <= most_targets,
+        sample.n_targets <= most_targets,
         "y{suffix} has {} values for each row of X{suffix}; the limit is {most_targets}",
-        sample.n_targets()
+        sample.n_targets
     );
     let is_class =
         |&target: &f64| (target as usize) < n_classes && target == f64::from(target as u32);
@@ -57,14 +65,12 @@ pub fn sample<'a>(
 
 /// Checks that validation rows have the form of the training rows.
 pub fn alike(train: &Sample, validation: &Sample) -> Result<()> {
-    let n_offsets =
-        |sample: &Sample| sample.offset.as_ref().map(|offset| offset.len() / sample.len());
     ensure!(
-        train.n_targets() == validation.n_targets(),
+        train.n_targets == validation.n_targets,
         "y_val and y differ in their number of columns"
     );
     ensure!(
-        n_offsets(train) == n_offsets(validation),
+        train.n_offsets == validation.n_offsets,
         "offset and offset_val must both be given, with the same columns"
     );
     Ok(())

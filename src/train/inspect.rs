@@ -24,7 +24,7 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
     let (params, interrupt) =
         (Params::from_json(&ensemble.record.params)?, Interrupt::new(&|| Ok(())));
     params.check()?;
-    let sample = checks::sample(data, &params, ensemble.classes.len(), "")?;
+    let sample = checks::sample(data, &params, ensemble.classes.len(), "", None)?;
     let bins =
         Bins::unbinned(Reader::new(&sample, &ensemble.schema, &ensemble.inputs, &interrupt)?)?;
     let plan = Plan::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
@@ -53,7 +53,7 @@ pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
         scores.len(),
         data.table.n_rows()
     );
-    let sample = data.sample("")?;
+    let sample = data.sample("", Default::default(), &[])?;
     let kept = sample
         .rows
         .as_ref()

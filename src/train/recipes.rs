@@ -15,14 +15,14 @@ const LEAVES: f64 = 32.0;
 /// Whether there is time for trials and a second fit. Few rows still need their bins scanned, and
 /// few columns their gradients worked out.
 pub fn is_affordable(sample: &Sample, n_classes: usize) -> bool {
-    sample.len().max(4096).saturating_mul(sample.table.n_columns().max(n_classes).max(64))
+    sample.n_rows().max(4096).saturating_mul(sample.table.n_columns().max(n_classes).max(64))
         <= 1 << 24
 }
 
 /// The distinct recipes that the caller's own settings allow, the greedy one first.
 pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params> {
     // More rows support larger trees, and need larger steps to keep the rounds few.
-    let growth = (sample.len() as f64 / FEW_ROWS).max(1.0).sqrt().sqrt();
+    let growth = (sample.n_rows() as f64 / FEW_ROWS).max(1.0).sqrt().sqrt();
     let mut common = given.clone();
     if n_classes > 2 {
         common.multi_strategy = given.multi_strategy.or(MultiStrategy::MultiOutputTree);

@@ -4,6 +4,7 @@ use super::{Trainer, checks};
 use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{Bins, Columns, Reader, Resolution};
 use crate::boost::{Evaluate, Patience, Plan, Round, Schedule, Validation, boost};
+use crate::collective::guard;
 use crate::data::{Sample, Schema};
 use crate::error::{Result, ensure, invalid};
 use crate::gradient::{Blend, Gradient, Portion, loss_on};
@@ -44,7 +45,7 @@ impl Trainer<'_> {
             .collect::<Result<Vec<_>>>()?;
         let resolution = Resolution {
             max_bins: params.max_bins,
-            allow_lists: plans.iter().all(Plan::allows_lists),
+            allow_lists: plans.iter().all(Plan::allows_lists) && run.train.collective().is_alone(),
             statistics: params.booster.pick(
                 None,
                 None,
@@ -83,17 +84,21 @@ impl Trainer<'_> {
             link: outline.link,
             record: Record { params: params.to_json(), ..Record::default() },
         };
-        boost(
-            &mut *booster,
-            &mut ensemble,
-            earlier,
-            validation.as_mut(),
-            run.schedule,
-            self.interrupt,
-        )?;
+        let watchers = (self.interrupt, run.train.collective());
+        let outcome = guard(|| {
+            boost(
+                &mut *booster,
+                &mut ensemble,
+                earlier,
+                validation.as_mut(),
+                run.schedule,
+                watchers,
+            )
+        });
         let loss = ensemble.record.history.get("validation_loss").and_then(|losses| losses.last());
         ensemble.record.recipes =
             json!([describe(&plans[0], 1.0, ensemble.n_rounds(), loss.copied())]).to_string();
+        outcome.map_err(|error| self.keeping(error, Some(&ensemble)))?;
         Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
     }
 
@@ -105,7 +110,7 @@ impl Trainer<'_> {
         earlier: Option<&Ensemble>,
     ) -> Result<Box<dyn Round + 'b>> {
         let (params, n_classes) = (self.params, self.classes.len());
-        let loss = || loss_on(bins.columns.reader.sample, params, n_classes, self.options.loss);
+        let loss = || loss_on(bins.sample(), params, n_classes, self.options.loss);
         let gradient = |plan| Gradient::new(params, plan, bins, loss()?, earlier);
         Ok(match params.booster {
             Booster::AdaBoostClassifier => {

@@ -23,11 +23,11 @@ impl Trainer<'_> {
         main: &Ensemble,
         all: &Sample,
     ) -> Result<f64> {
-        let wanted = ENOUGH_ROWS.max(all.len() / 10);
-        let fewer = (all.len() > wanted)
-            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.len() as f64, (1, 0)))
+        let wanted = ENOUGH_ROWS.max(all.n_rows() / 10);
+        let fewer = (all.n_rows() > wanted)
+            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.n_rows() as f64, (1, 0)))
             .flatten();
-        let split = (all.len() >= FEWEST_ROWS)
+        let split = (all.n_rows() >= FEWEST_ROWS)
             .then(|| self.split_off(fewer.as_ref().map_or(all, |[kept, _]| kept), 0.2, (2, 0)))
             .flatten();
         if let Some([train, held]) = &split {

@@ -61,7 +61,8 @@ impl Trainer<'_> {
 
     fn folds<'b>(&self, all: &Sample<'b>) -> Vec<[Sample<'b>; 2]> {
         let share = self.held_share(all);
-        let wanted = (ENOUGH_HELD.0 / share / all.len() as f64).min(1.0 / share).round() as usize;
+        let wanted =
+            (ENOUGH_HELD.0 / share / all.n_rows() as f64).min(1.0 / share).round() as usize;
         (0..wanted.clamp(1, ENOUGH_HELD.1))
             .filter_map(|fold| self.split_off(all, share, (0, fold)))
             .collect()
@@ -75,9 +76,11 @@ impl Trainer<'_> {
         folds: &[Fold],
     ) -> Result<Ensemble> {
         let jobs = recipes.iter().flat_map(|recipe| folds.iter().map(move |fold| (recipe, fold)));
-        let mut trials = threads::try_map(jobs.enumerate(), |(at, (recipe, fold))| {
-            self.trial(recipe, fold, if at == 0 { 1.0 } else { TRIAL_TIME })
-        })?;
+        let mut trials = threads::try_map_if(
+            all.collective().is_alone(),
+            jobs.enumerate(),
+            |(at, (recipe, fold))| self.trial(recipe, fold, if at == 0 { 1.0 } else { TRIAL_TIME }),
+        )?;
         let is_whole = |trial: &Trial| {
             trial.ensemble.n_rounds() > 0
                 && trial.ensemble.record.stop_reason != StopReason::MaxTime
@@ -95,7 +98,7 @@ impl Trainer<'_> {
             .collect();
         if finished.is_empty()
             || trials[0].as_ref().is_some_and(|first| !is_whole(first))
-            || self.is_past(1.25 * TRIAL_TIME)
+            || self.is_past(all, 1.25 * TRIAL_TIME)
         {
             return Ok(trials.swap_remove(0).expect("the first trial always runs").ensemble);
         }
@@ -132,13 +135,14 @@ impl Trainer<'_> {
         Ok(ensemble)
     }
 
-    fn is_past(&self, share: f64) -> bool {
-        self.deadline(share).is_some_and(|deadline| Instant::now() >= deadline)
+    fn is_past(&self, sample: &Sample, share: f64) -> bool {
+        self.deadline(share)
+            .is_some_and(|deadline| sample.collective().any(Instant::now() >= deadline))
     }
 
     /// `None` if this share of `max_time`, being less than all, is over already.
     fn trial(&self, recipe: &Params, &[train, held]: &Fold, time: f64) -> Result<Option<Trial>> {
-        if time < 1.0 && self.is_past(time) {
+        if time < 1.0 && self.is_past(train, time) {
             return Ok(None);
         }
         let options = FitOptions { callback: None, ..self.options };
@@ -149,7 +153,9 @@ impl Trainer<'_> {
         };
         let patience = Some(self.patience(LEAST_GAIN));
         let run = Run { train, validation: Some(held), patience, schedule, blend: &[] };
-        let (ensemble, scores) = Trainer { params: recipe, options, ..*self }.run(run)?;
+        let (ensemble, scores) = Trainer { params: recipe, options, ..*self }
+            .run(run)
+            .map_err(|error| self.keeping(error, None))?;
         Ok(Some(Trial { ensemble, scores }))
     }
 
@@ -180,7 +186,7 @@ impl Trainer<'_> {
                 *total += loss(&scores)?;
             }
         }
-        let n_held: usize = folds.iter().map(|[_, held]| held.len()).sum();
+        let n_held: usize = folds.iter().map(|[_, held]| held.n_rows()).sum();
         let cost = |(weights, loss): &(Vec<f64>, f64)| {
             loss * (1.0
                 + EVENNESS / n_held as f64

@@ -15,8 +15,9 @@ pub const RUN: usize = 512;
 #[derive(Default)]
 pub struct Gradients {
     pub(super) gradients: Vec<f64>,
-    /// Empty if all are 1.
+    /// Empty unless `has_hessians`; all are 1 then.
     pub(super) hessians: Vec<f64>,
+    pub(super) has_hessians: bool,
     /// The weighted sums of the gradients' sizes and of the hessians.
     pub(super) totals: [f64; 2],
     pub(super) integers: [Vec<i64>; 2],
@@ -52,6 +53,7 @@ impl Gradients {
         derive: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
     ) -> Result<()> {
         let n_rows = weights.len();
+        self.has_hessians = has_hessians;
         self.gradients.resize(n_rows, 0.0);
         self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
         let share = threads::share(n_rows);
@@ -86,7 +88,10 @@ impl Gradients {
                 sums
             },
         );
-        self.totals = [0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<Sum>().value());
+        let totals = weights
+            .collective
+            .sums([0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<Sum>()).into());
+        self.totals = [totals[0].value(), totals[1].value()];
         if !has_hessians {
             self.totals[1] = weights.total;
         }
@@ -99,11 +104,10 @@ impl Gradients {
 
     /// The mean gradient, if all lie to one side of zero: so far off, it would drown their differences.
     pub fn common_part(&self, weights: &Weights) -> Option<f64> {
-        let first = self.gradients[0];
-        self.gradients
-            .iter()
-            .all(|gradient| gradient * first.signum() > 0.0)
-            .then(|| weights.mean(&self.gradients))
+        let any_against = |sign: f64| {
+            weights.collective.any(self.gradients.iter().any(|gradient| gradient * sign <= 0.0))
+        };
+        (!any_against(1.0) || !any_against(-1.0)).then(|| weights.mean(&self.gradients))
     }
 
     /// Whether no row has a gradient.
@@ -182,11 +186,11 @@ impl Gradients {
             });
             sums
         });
-        let sum = |leaf: usize, field: usize| {
-            by_shard.iter().flat_map(|sums| sums[leaf]).map(|sums| sums[field]).sum::<i64>() as f64
-                / scales[field]
+        let sum = |at: usize| {
+            by_shard.iter().flat_map(|sums| sums[at / 2]).map(|sums| sums[at % 2]).sum::<i64>()
         };
-        (0..n_leaves).map(|leaf| [sum(leaf, 0), sum(leaf, 1)]).collect()
+        let sums = weights.collective.sums((0..2 * n_leaves).map(sum).collect());
+        sums.chunks(2).map(|sums| [0, 1].map(|field| sums[field] as f64 / scales[field])).collect()
     }
 }
 

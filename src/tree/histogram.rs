@@ -76,6 +76,20 @@ impl Histogram {
         &mut self.0[plane * BLOCKS_PER_PLANE..][..BLOCKS_PER_PLANE]
     }
 
+    /// The words of the bins that the panel has, block by block.
+    pub fn words<'a>(
+        &'a mut self,
+        panel: &'a Panel,
+        n_planes: usize,
+    ) -> impl Iterator<Item = &'a mut [i64]> {
+        let blocks = self
+            .0
+            .chunks_mut(BLOCKS_PER_PLANE)
+            .take(n_planes)
+            .flat_map(|plane| plane.iter_mut().zip(&panel.block_bins));
+        blocks.map(|(block, &n_bins)| block.0[..n_bins].as_flattened_mut())
+    }
+
     /// Adds `other`, or subtracts it if `SIGN` is -1. Packed words subtract field by field.
     pub fn add<const SIGN: i64>(&mut self, other: &Self, panel: &Panel, n_planes: usize) {
         vectorized!(for plane in 0..n_planes {
@@ -234,11 +248,7 @@ impl Pool {
 
     pub fn zeroed(&self, panel: &Panel, n_planes: usize) -> Histogram {
         let mut histogram = self.take(n_planes);
-        for plane in 0..n_planes {
-            for (block, &n_bins) in histogram.plane_mut(plane).iter_mut().zip(&panel.block_bins) {
-                bytemuck::fill_zeroes(&mut block.0[..n_bins]);
-            }
-        }
+        histogram.words(panel, n_planes).for_each(bytemuck::fill_zeroes);
         histogram
     }
 

@@ -10,6 +10,7 @@ use crate::math::{at_least, power_of_two, round, to_int};
 use crate::rng::Key;
 use crate::simd::vectorized;
 use crate::threads;
+use serde::{Deserialize, Serialize};
 
 /// Where all rows overflow a packed word, this many typical ones are to fit.
 const PACKED_ROWS: usize = 1 << 14;
@@ -50,9 +51,8 @@ impl Gradients {
         counted: bool,
         is_exact: bool,
     ) -> impl Iterator<Item = Plan> {
-        let n_rows = self.gradients.len();
-        let units = weights.units(n_rows);
-        let hessians_are_whole = self.hessians.is_empty() && weights.repeats;
+        let (n_rows, units) = (weights.n_rows, weights.units());
+        let hessians_are_whole = !self.has_hessians && weights.repeats;
         let bits_for = |count: f64| (count as u64).ilog2() + 1;
         // Rounding can add a step for each unit of weight.
         let scales = move |budgets: [f64; 2], totals: [f64; 2]| {
@@ -102,8 +102,7 @@ impl Gradients {
         penalties: Penalties,
         key: Key,
     ) -> Job<'a> {
-        let counted =
-            limits.min_samples_leaf > 1 && (weights.values.is_some() || !self.hessians.is_empty());
+        let counted = limits.min_samples_leaf > 1 && (!weights.are_ones || self.has_hessians);
         let mut integers = std::mem::take(&mut self.integers);
         let tried = self
             .plans(weights, counted, is_exact)
@@ -147,7 +146,8 @@ impl Gradients {
         words.resize(n_rows, 0);
         wide.resize(if plan.packing.is_none() { n_rows } else { wide.len() }, 0);
         let wide = wide.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
-        let lightest = if weights.repeats { 0.0 } else { weights.total / n_rows as f64 / 512.0 };
+        let lightest =
+            if weights.repeats { 0.0 } else { weights.total / weights.n_rows as f64 / 512.0 };
         let tallies = threads::map(
             words.chunks_mut(share).zip(wide).enumerate(),
             |(shard, (words, wide))| {
@@ -178,7 +178,8 @@ impl Gradients {
             },
         );
         let tally = tallies.into_iter().fold(Tally::default(), Tally::and);
-        let units = weights.units(n_rows);
+        let (tally, units) =
+            (weights.collective.reduce(tally, |all, more| *all = all.and(more)), weights.units());
         let suits = |packing: Packing| {
             packing.holds([tally.largest[0], tally.largest[1], 0])
                 && tally.lost as f64 <= MOST_LOST * units
@@ -215,7 +216,7 @@ impl Run<'_> {
 }
 
 /// Of some rows' gradients, hessians and counts.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Tally {
     sums: [i64; 3],
     /// At least the largest size of each.

@@ -2,7 +2,8 @@
 
 use super::partition::{SIDES, each_row, partition_rows};
 use super::rule::{Test, as_range};
-use crate::binning::{Columns, Counts};
+use crate::binning::Columns;
+use crate::data::Weights;
 use crate::model::{Node, Tree};
 use crate::simd::vectorized;
 use crate::threads;
@@ -183,7 +184,7 @@ impl Rows {
     }
 
     /// Notes every ending's leaves, and gives the training weight in each leaf.
-    pub fn end(&mut self, endings: &[Ending], n_leaves: usize, counts: &Counts) -> Vec<f64> {
+    pub fn end(&mut self, endings: &[Ending], n_leaves: usize, weights: &Weights) -> Vec<f64> {
         let shards = self.shards.iter().zip(self.leaves.chunks_mut(self.shard_rows)).enumerate();
         let by_shard = threads::map(shards, |(at, (shard, leaves))| {
             let mut covers = vec![0; n_leaves + 1];
@@ -191,21 +192,24 @@ impl Rows {
                 let range = span.ranges[at].clone();
                 let n_right =
                     shard.end(span.buffer, range.clone(), test.as_ref(), [*leaf, leaf + 1], leaves);
-                if counts.are_equal() {
+                if weights.are_ones {
                     covers[*leaf as usize] += (range.len() - n_right) as u64;
                     covers[*leaf as usize + 1] += n_right as u64;
                 } else {
                     for row in shard.buffers[span.buffer][range].iter().map(|&row| row as usize) {
-                        covers[leaves[row - shard.first_row] as usize] += counts.get(row);
+                        covers[leaves[row - shard.first_row] as usize] += weights.count(row);
                     }
                 }
             }
             covers
         });
-        (0..n_leaves)
-            .map(|leaf| {
-                by_shard.iter().map(|covers| covers[leaf]).sum::<u64>() as f64 / counts.unit
-            })
+        let covers =
+            (0..n_leaves).map(|leaf| by_shard.iter().map(|covers| covers[leaf]).sum::<u64>());
+        weights
+            .collective
+            .sums(covers.collect())
+            .iter()
+            .map(|&cover| cover as f64 / weights.unit)
             .collect()
     }
 

@@ -1,19 +1,19 @@
 //! A split's rule, applied to the rows of a sample.
 
 use super::partition::SIDES;
-use crate::binning::{Columns, Reader, Scale};
+use crate::binning::{ByteColumn, Columns, Reader, Scale};
 use crate::model::Rule;
 use std::ops::Range;
 
 pub enum Test<'a> {
     /// Bins above `last_left` go right. Taking `shift` off first wraps the missing bin to the top.
     Threshold {
-        bins: &'a [u8],
+        bins: ByteColumn<'a>,
         shift: u8,
         last_left: u8,
     },
     Groups {
-        bins: &'a [u8],
+        bins: ByteColumn<'a>,
         sides: Box<[u8; 256]>,
     },
     /// For inputs without byte bins, and thresholds that fall inside a bin.
@@ -26,17 +26,14 @@ pub enum Test<'a> {
 
 impl<'a> Test<'a> {
     pub fn new(columns: &'a Columns<'a>, input: usize, rule: &Rule) -> Self {
-        let bins = &columns.bytes[input][..];
-        match (rule, &columns.scales[input]) {
-            (Rule::Groups(right), _) if !bins.is_empty() => {
+        match (rule, &columns.scales[input], columns.bytes.get(input)) {
+            (Rule::Groups(right), _, Some(bins)) => {
                 return Self::Groups {
                     bins,
                     sides: Box::new(std::array::from_fn(|bin| right.contains(bin as u8).into())),
                 };
             }
-            (&Rule::Threshold { threshold, missing_right }, Scale::Cuts(cuts))
-                if !bins.is_empty() =>
-            {
+            (&Rule::Threshold { threshold, missing_right }, Scale::Cuts(cuts), Some(bins)) => {
                 let (below, shift) =
                     (cuts.partition_point(|&cut| cut < threshold), u8::from(missing_right));
                 if *cuts.get(below).unwrap_or(&f64::INFINITY) == threshold {
@@ -59,7 +56,7 @@ impl<'a> Test<'a> {
                     .for_each(|side| *side = u8::from(side.wrapping_sub(shift) > last_left));
             }
             Self::Groups { bins, sides: of_bin } => {
-                gather(bins, rows, sides);
+                gather(*bins, rows, sides);
                 sides.iter_mut().for_each(|side| *side = of_bin[usize::from(*side)]);
             }
             Self::Values { reader, input, rule } => {
@@ -81,7 +78,10 @@ pub fn as_range(rows: &[u32]) -> Option<Range<usize>> {
     (range.len() == rows.len()).then_some(range)
 }
 
-fn gather(bins: &[u8], rows: &[u32], out: &mut [u8]) {
+fn gather(ByteColumn { bytes: bins, stride }: ByteColumn, rows: &[u32], out: &mut [u8]) {
+    if stride > 1 {
+        return out.iter_mut().zip(rows).for_each(|(out, &row)| *out = bins[row as usize * stride]);
+    }
     if let Some(rows) = as_range(rows) {
         return out.copy_from_slice(&bins[rows]);
     }

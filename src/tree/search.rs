@@ -6,6 +6,7 @@ use super::histogram::{Histogram, Pool};
 use super::list_scan::BestInStrip;
 use super::split::{Choice, best_in_panel};
 use super::{Bud, Grower, Job, Policy};
+use crate::binning::Panel;
 use crate::threads;
 use smallvec::SmallVec;
 
@@ -38,7 +39,7 @@ impl<'a> Grower<'a> {
             stats: job.stats,
             criterion: job.criterion,
             total: &bud.sums,
-            n_rows: bud.rows.len(),
+            n_rows: bud.n_rows,
             bounds: bud.bounds,
             min_weight,
             min_count,
@@ -60,7 +61,7 @@ impl<'a> Grower<'a> {
         let is_mixed = matches!(job.criterion, Criterion::Newton { .. })
             || measures.iter().filter(|&&weight| weight > 0).count() > 1;
         is_mixed
-            && bud.rows.len() >= self.limits.min_samples_split.max(2 * self.limits.min_samples_leaf)
+            && bud.n_rows >= self.limits.min_samples_split.max(2 * self.limits.min_samples_leaf)
     }
 
     /// Gives a node its split if that gains enough. Like CART, classification trees accept a gain of
@@ -89,6 +90,17 @@ impl<'a> Grower<'a> {
         let (n_panels, n_units) =
             (self.bins.panels.len(), self.bins.panels.len() + self.bins.strips.len());
         let node_bytes = n_panels * Pool::bytes(job.stats.n_planes());
+        let is_alone = self.bins.sample().collective().is_alone();
+        // Workers hold the histograms of all families at once while they add them up.
+        if !is_alone && families.len() > 1 && 2 * families.len() * node_bytes > HISTOGRAM_BUDGET / 4
+        {
+            let (n_waiting, later) =
+                (n_waiting + families.len(), families.split_off(families.len() / 2));
+            return [families, later]
+                .into_iter()
+                .flat_map(|half| self.search(job, half, n_waiting))
+                .collect();
+        }
         let may_keep =
             (n_waiting + 2 * families.len()).saturating_mul(node_bytes) <= HISTOGRAM_BUDGET;
         let rows_to_add =
@@ -98,6 +110,10 @@ impl<'a> Grower<'a> {
         // A task that would hold up the others builds its histogram on several threads.
         let task_rows = (n_rows * n_panels / (2 * threads::count() + 1)).max(1024);
 
+        let mut pooled = (!is_alone)
+            .then(|| self.pool_histograms(job, &mut families, task_rows))
+            .into_iter()
+            .flatten();
         let parents: Vec<_> =
             families.iter_mut().map(|family| std::mem::take(&mut family.histograms)).collect();
         let candidates: Vec<SmallVec<[_; 2]>> = families
@@ -110,16 +126,19 @@ impl<'a> Grower<'a> {
             let parents = parents.into_iter().chain(std::iter::repeat_with(|| None));
             parents.take(n_units).enumerate().map(move |(unit, parent)| (family, unit, parent))
         });
-        let findings = threads::map_if(work >= PARALLEL_WORK, tasks, |(family, unit, parent)| {
-            let (buds, candidates) = (&families[family].buds[..], &candidates[family][..]);
-            match unit.checked_sub(n_panels) {
-                Some(strip) => self.search_strip(job, buds, candidates, strip),
-                None => {
-                    let histograms = self.histograms(job, buds, unit, parent, task_rows);
-                    self.search_panel(job, buds, candidates, unit, histograms, may_keep)
+        let tasks = tasks.map(|task| (task, pooled.next()));
+        let findings =
+            threads::map_if(work >= PARALLEL_WORK, tasks, |((family, unit, parent), pooled)| {
+                let (buds, candidates) = (&families[family].buds[..], &candidates[family][..]);
+                match unit.checked_sub(n_panels) {
+                    Some(strip) => self.search_strip(job, buds, candidates, strip),
+                    None => {
+                        let histograms = pooled
+                            .unwrap_or_else(|| self.histograms(job, buds, unit, parent, task_rows));
+                        self.search_panel(job, buds, candidates, unit, histograms, may_keep)
+                    }
                 }
-            }
-        });
+            });
 
         let (mut findings, mut buds) =
             (findings.into_iter(), Vec::with_capacity(2 * families.len()));
@@ -137,6 +156,11 @@ impl<'a> Grower<'a> {
         buds
     }
 
+    /// The histogram of this worker's rows of a node.
+    pub(super) fn build(&self, job: &Job, panel: &Panel, bud: &Bud, task_rows: usize) -> Histogram {
+        self.pool.build(panel, &job.stats, &self.rows.parts(&bud.rows), bud.rows.len() / task_rows)
+    }
+
     /// The histograms of a family's open nodes. The largest is what the other leaves of the family's.
     fn histograms(
         &self,
@@ -147,14 +171,7 @@ impl<'a> Grower<'a> {
         task_rows: usize,
     ) -> [Option<Histogram>; 2] {
         let panel = &self.bins.panels[panel];
-        let build = |bud: &Bud| {
-            self.pool.build(
-                panel,
-                &job.stats,
-                &self.rows.parts(&bud.rows),
-                bud.rows.len() / task_rows,
-            )
-        };
+        let build = |bud: &Bud| self.build(job, panel, bud, task_rows);
         let larger = usize::from(buds.len() == 2 && buds[1].rows.len() > buds[0].rows.len());
         let mut built = [None, None];
         match whole {
@@ -202,7 +219,7 @@ impl<'a> Grower<'a> {
                 );
             }
             // The children of a small node are built faster than a histogram comes back from memory.
-            let is_large = 2 * bud.rows.len() >= panel.block_bins[0] * job.stats.n_planes();
+            let is_large = 2 * bud.n_rows >= panel.block_bins[0] * job.stats.n_planes();
             if bud.open
                 && (by_level || (may_keep && is_large && bud.depth + 1 < self.limits.max_depth))
             {

@@ -1,0 +1,269 @@
+"""Fits on a real cluster of separate processes."""
+
+import os
+import pickle
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import rboost
+import rboost.dask
+from distributed import Client, LocalCluster
+from helpers import mixed_frame, output, table
+from scipy import sparse
+
+#: The length and the worker of each partition of 1,500 rows.
+LAYOUTS = {
+    "one worker": [(700, 0), (800, 0)],
+    "two, in turns": [(300, 0), (450, 1), (500, 0), (250, 1)],
+    "three": [(500, 2), (500, 0), (500, 1)],
+    "empty and uneven": [(0, 0), (10, 1), (1480, 2), (0, 1), (10, 0)],
+}
+SAMPLED = {"subsample": 0.7, "max_features": 0.6}
+
+
+def start(n_workers):
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit=0,
+        silence_logs=60,
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with start(3) as cluster, Client(cluster) as client:
+        yield client
+
+
+def spread(client, values, layout):
+    """A Dask collection whose partitions lie where the layout says."""
+    workers, ends = sorted(client.nthreads()), np.cumsum([length for length, _ in layout])
+    parts = [
+        getattr(values, "iloc", values)[end - length : end]
+        for (length, _), end in zip(layout, ends, strict=True)
+    ]
+    futures = [
+        client.scatter([part], workers=[workers[at]], hash=False)[0]
+        for part, (_, at) in zip(parts, layout, strict=True)
+    ]
+    if hasattr(values, "iloc"):
+        return dd.from_delayed(futures, meta=values.iloc[:0], verify_meta=False)
+    arrays = [
+        da.from_delayed(future, part.shape, meta=values[:0])
+        for future, part in zip(futures, parts, strict=True)
+    ]
+    return da.concatenate(arrays)
+
+
+def both(client, local, layout, X, y, **more):
+    """The estimator fitted here, and its like on the cluster."""
+    remote = getattr(rboost.dask, type(local).__name__)(**local.get_params())
+    lazy = {name: spread(client, values, layout) for name, values in more.items()}
+    return local.fit(X, y, **more), remote.fit(
+        spread(client, X, layout), spread(client, y, layout), **lazy
+    )
+
+
+def assert_same(local, remote):
+    assert local.n_estimators_ > 1
+    assert remote.tree_table() == local.tree_table()
+    assert remote.model_.to_bytes() == local.model_.to_bytes()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_every_estimator_gives_one_machines_model(client, make, layout):
+    frame, y = mixed_frame(1500)
+    local = make(early_stopping=True, n_iter_no_change=3, max_depth=3, min_samples_leaf=2)
+    local.set_params(**(SAMPLED if hasattr(local, "subsample") else {}))
+    more = {"qid": np.arange(1500) // 10} if "Ranker" in repr(local) else {}
+    local, remote = both(client, local, layout, frame, pd.qcut(y, 3, labels=False), **more)
+    assert_same(local, remote)
+    assert (
+        np.asarray(output(remote, spread(client, frame, layout)).compute()) == output(local, frame)
+    ).all()
+
+
+R, C = rboost.GradientBoostingRegressor, rboost.GradientBoostingClassifier
+CASES = {
+    "quantiles": R(n_estimators=4, loss="quantile", quantile=[0.2, 0.5], max_depth=3, **SAMPLED),
+    "huber": R(n_estimators=4, loss="huber", max_depth=3, early_stopping=True, scoring="r2"),
+    "poisson": R(n_estimators=5, loss="poisson", monotonic_cst={0: 1}, max_time=1000),
+    "own loss": R(n_estimators=5, loss=lambda y, raw: (raw - y, 1.0), early_stopping=True),
+    "symmetric": C(n_estimators=5, grow_policy="symmetric", class_weight="balanced"),
+    "the default": C(learning_rate=1.0, n_iter_no_change=2, max_depth=2, validation_fraction=0.5),
+    "deep": rboost.BoostingTreeRegressor(n_estimators=2, max_depth=None, learning_rate=0.5),
+    "calibrated": rboost.AdaBoostClassifier(n_estimators=9, class_weight={0: 2}),
+    "restarts": rboost.AdaBoostRegressor(
+        n_estimators=30, max_depth=1, on_chance="restart", learning_rate=3
+    ),
+}
+
+
+@pytest.mark.parametrize("local", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_losses_weights_and_workers_of_one_row(client, local, weighted):
+    X, y = table(1500)
+    X[::7, 1], X[:1499, 2], y = np.nan, 3.0, y + (X[:, 1] > 1)
+    weights = (
+        np.where(np.arange(1500) % 9, np.linspace(0.01, 1, 1500), 0) if weighted else np.ones(1500)
+    )
+    more = {"sample_weight": weights} | ({"offset": X[:, 3] / 9} if isinstance(local, R) else {})
+    assert_same(*both(client, local, [(1, 0), (1498, 1), (1, 2)], X, y, **more))
+
+
+def test_many_rows_on_threads_and_sparse_rows(client):
+    X, y = table(200_000, 9)
+    layout = [(130_000, 0), (70_000, 1)]
+    assert_same(
+        *both(client, C(n_estimators=3, max_depth=5, n_jobs=2), layout, X.astype(np.float32), y)
+    )
+    X = sparse.csr_matrix(np.where(X > 1.7, X, 0)[:1500])
+    assert_same(*both(client, C(n_estimators=3), LAYOUTS["three"], X, y[:1500]))
+
+
+def test_labels_categories_and_validation_rows_that_one_worker_has(client):
+    frame, y = mixed_frame(1500)
+    frame = frame.assign(colour=frame["colour"].mask(np.arange(1500) < 700)).sort_values("shop")
+    labels = pd.Series(
+        np.where(np.arange(1500) > 1400, "rare", np.where(y[frame.index] > 3, "high", "low")),
+        frame.index,
+    )
+    local = C(n_estimators=9, max_depth=3).fit(frame, labels, X_val=frame[::5], y_val=labels[::5])
+    layout, held = [(700, 0), (800, 1)], [(300, 2)]
+    remote = rboost.dask.GradientBoostingClassifier(n_estimators=9, max_depth=3).fit(
+        spread(client, frame, layout),
+        spread(client, labels, layout),
+        X_val=spread(client, frame[::5], held),
+        y_val=spread(client, labels[::5], held),
+    )
+    assert_same(local, remote)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_predictions_are_lazy_and_scores_whole(client, make, as_frame, tmp_path):
+    X, y = table(1500)
+    X = pd.DataFrame(X, np.arange(1500) * 2).add_prefix("x") if as_frame else X
+    more = {"qid": np.arange(1500) // 10} if "Ranker" in repr(make()) else {}
+    layout = LAYOUTS["empty and uneven"]
+    local, remote = both(client, make(n_estimators=3, max_depth=2), layout, X, y, **more)
+    lazy_X, weights = spread(client, X, layout), np.arange(1500) % 3
+    for method in ["predict", "apply"] + ["shap_values"] * hasattr(local, "expected_value_"):
+        lazy = getattr(remote, method)(lazy_X)
+        assert isinstance(lazy, dd.Series | dd.DataFrame if as_frame else da.Array)
+        assert (np.asarray(lazy.compute()) == getattr(local, method)(X)).all()
+    lazy_more = {name: spread(client, values, layout) for name, values in more.items()}
+    score = remote.score(
+        lazy_X, spread(client, y, layout), spread(client, weights, layout), **lazy_more
+    )
+    assert score == pytest.approx(local.score(X, y, weights, **more))
+    remote.save(tmp_path / "model")
+    assert type(rboost.load(tmp_path / "model")) is type(local)
+    assert (pickle.loads(pickle.dumps(remote)).predict(X) == local.predict(X)).all()
+
+
+def test_chunks_of_any_shape_and_lazy_offsets(client):
+    X, y = table(1500)
+    lazy_X, offset = da.from_array(X, (400, 3)), da.from_array(X[:, 1], 999)
+    remote = rboost.dask.GradientBoostingRegressor(n_estimators=3).fit(lazy_X, y, 2, offset=offset)
+    local = R(n_estimators=3).fit(X, y, 2, offset=X[:, 1])
+    assert (
+        remote.predict(lazy_X, offset=offset).compute() == local.predict(X, offset=X[:, 1])
+    ).all()
+
+
+def test_what_cannot_be_done_is_refused(client):
+    X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
+    Classifier = rboost.dask.GradientBoostingClassifier
+    with pytest.raises(ValueError, match="max_bins=None"):
+        Classifier(max_bins=None).fit(X, y)
+    with pytest.raises(ValueError, match=r"roc_auc.*one machine"):
+        Classifier(scoring="roc_auc").fit(X, y)
+    with pytest.raises(ValueError, match="query 71 of qid has rows in several partitions"):
+        rboost.dask.GradientBoostingRanker().fit(X, y, qid=np.arange(1500) // 7)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        rboost.dask.BoostingTreeRegressor().fit(X, np.where(np.arange(1500) == 1499, np.nan, 1))
+    frame = dd.from_pandas(mixed_frame(40)[0], 2)
+    with pytest.raises(ValueError, match="does not have the rows"):
+        Classifier().fit(frame, frame["shop"].map_partitions(lambda part: part[::-1]))
+    with pytest.raises(TypeError, match="in memory"):
+        Classifier(n_estimators=1).fit(X, y).staged_predict(X)
+
+
+def test_two_fits_at_once(client):
+    X, y = table(1500)
+
+    def fit(seed):
+        assert_same(
+            *both(
+                client,
+                C(n_estimators=30, max_depth=2, random_state=seed, **SAMPLED),
+                LAYOUTS["three"][:: seed * 2 - 1],
+                X,
+                y,
+            )
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(fit, range(2)))
+
+
+def is_idle(client):
+    deadline = time.monotonic() + 20
+    while any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values()):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+@pytest.mark.parametrize("layout", ["one worker", "three"])
+def test_callbacks_run_here_and_an_interrupt_frees_the_workers(client, layout):
+    X, y = (spread(client, values, LAYOUTS[layout]) for values in table(1500))
+    model, seen = rboost.dask.GradientBoostingClassifier(n_estimators=10**9, max_depth=2), []
+    model.fit(X, y, callbacks=[seen.append, lambda progress: progress.round == 3])
+    assert [progress.train_loss for progress in seen] == list(model.history_["train_loss"])
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 1.0)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    signal.signal(signal.SIGALRM, before)
+    assert is_idle(client)
+    assert model.n_estimators_ == 3
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_a_killed_worker_leaves_rounds_to_go_on_from(client, victim):
+    X, y = table(1500)
+    y = np.array(["no", "yes"], object)[y]
+    client.wait_for_workers(3)
+    settings = {"n_estimators": 30, "max_depth": 3, **SAMPLED}
+    model, pid = (
+        rboost.dask.GradientBoostingClassifier(**settings),
+        sorted(client.run(os.getpid).items())[victim][1],
+    )
+
+    def kill(progress):
+        if progress.round == 10:
+            os.kill(pid, signal.SIGKILL)
+
+    with pytest.raises(rboost.dask.WorkerLostError, match=r"holds 10 rounds.*warm_start"):
+        model.fit(*(spread(client, values, LAYOUTS["three"]) for values in (X, y)), callbacks=kill)
+    assert (model.stop_reason_, model.classes_.dtype) == ("worker_lost", object)
+    client.wait_for_workers(3)
+    model.set_params(warm_start=True).fit(
+        *(spread(client, values, LAYOUTS["two, in turns"]) for values in (X, y))
+    )
+    assert_same(C(**settings).fit(X, y), model)
