@@ -4,7 +4,18 @@ import argparse
 import warnings
 from importlib.metadata import version
 
-from benchmarks import adaboost, defaults, explain, fit, inputs, losses, predict
+from benchmarks import (
+    adaboost,
+    cluster,
+    corners,
+    defaults,
+    explain,
+    fit,
+    inputs,
+    losses,
+    predict,
+    scale,
+)
 
 RACES = {
     "adaboost": adaboost.against_gradient_boosters,
@@ -19,6 +30,10 @@ RACES = {
     "predict": predict.run,
     "defaults": defaults.run,
     "ablation": defaults.ablation,
+    "cluster": cluster.run,
+    "corners": corners.run,
+    "levels": scale.levels,
+    "scale": scale.run,
     "shap": explain.run,
     "progress": explain.progress,
 }
@@ -30,6 +45,7 @@ parser.add_argument("races", nargs="*", choices=list(RACES))
 parser.add_argument("--data", help="a folder of Parquet files with an index.json")
 parser.add_argument("--fashion", help="a folder with the four files of Fashion-MNIST")
 parser.add_argument("--only", default="", help="a pattern that the workloads' names must contain")
+parser.add_argument("--library", help="the shared library with the C interface")
 options = parser.parse_args()
 
 warnings.simplefilter("ignore")

@@ -32,6 +32,22 @@ def race(calls, repeats=REPEATS):
     return {name: statistics.median(times) for name, times in laps.items()}
 
 
+def against_fastest(calls):
+    """Races rboost with the peer that is fastest in a first try."""
+    rivals = calls.keys() - {"rboost"}
+    tries = (
+        {name: once(calls[name]) for name in rivals}
+        if len(rivals) > 1
+        else dict.fromkeys(rivals, 0)
+    )
+    # A quick call's first try is mostly start-up.
+    tries = {
+        name: min(time, once(calls[name])) if 0 < time < 0.3 else time
+        for name, time in tries.items()
+    }
+    return race({name: calls[name] for name in ("rboost", min(tries, key=tries.get))})
+
+
 def seconds(value):
     for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
         if value >= size or unit == "us":

@@ -14,7 +14,7 @@ pub trait Transport: Sync {
     fn place(&self) -> (usize, usize);
 
     /// Sends a message without waiting for it to be received.
-    fn send(&self, peer: usize, message: &[u8]) -> Result<()>;
+    fn send(&self, peer: usize, message: Vec<u8>) -> Result<()>;
 
     /// Waits for a worker's next message, and hands it to `read`.
     fn receive(&self, peer: usize, read: &mut dyn FnMut(&[u8])) -> Result<()>;
@@ -101,28 +101,27 @@ impl<'a> Collective<'a> {
         self.reduce(flag, |any, other| *any |= other)
     }
 
-    /// Wrapping sums of many words, as histograms need them. Where all fit half a word, they travel so.
-    pub fn add_words(self, words: &mut [i64]) {
-        const RUN: usize = 2048;
-        let encode = |words: &&mut [i64]| {
-            let mut bytes = Vec::with_capacity(8 * words.len() + words.len() / RUN + 1);
-            for run in words.chunks(RUN) {
-                let is_narrow =
-                    run.iter().fold(0, |bits, word| bits | (word.wrapping_add(1 << 31) as u64))
-                        >> 32
-                        == 0;
-                bytes.push(is_narrow.into());
-                if is_narrow {
+    /// Wrapping sums of many words, as histograms need them. A run that fits half words travels so.
+    pub fn add_words(self, runs: &mut [&mut [i64]]) {
+        let is_narrow = |run: &[i64]| {
+            run.iter().fold(0, |bits, word| bits | word.wrapping_add(1 << 31)) >> 32 == 0
+        };
+        let encode = |runs: &[&mut [i64]]| {
+            let mut bytes = Vec::with_capacity(runs.iter().map(|run| 1 + 8 * run.len()).sum());
+            for run in runs {
+                if is_narrow(run) {
+                    bytes.push(4);
                     bytes.extend(run.iter().flat_map(|&word| (word as i32).to_le_bytes()));
                 } else {
+                    bytes.push(8);
                     bytes.extend(run.iter().flat_map(|word| word.to_le_bytes()));
                 }
             }
             bytes
         };
-        let take_in = |words: &mut &mut [i64], mut bytes: &[u8], is_final: bool| {
-            for run in words.chunks_mut(RUN) {
-                let size = if bytes.split_off_first() == Some(&1) { 4 } else { 8 };
+        let take_in = |runs: &mut [&mut [i64]], mut bytes: &[u8], is_final: bool| {
+            for run in runs {
+                let size = bytes.split_off_first().map_or(8, |&size| size.into());
                 let others = bytes
                     .split_off(..size * run.len())
                     .unwrap_or_else(|| give_up("a message is cut short"));
@@ -140,12 +139,12 @@ impl<'a> Collective<'a> {
                 }
             }
         };
-        self.exchange(&mut &mut *words, encode, take_in);
+        self.exchange(runs, encode, take_in);
     }
 
     /// Recursive doubling: workers swap with partners 1, 2, 4... apart. Those beyond a power of two
     /// hand their values in first, and get the final one back.
-    fn exchange<T>(
+    fn exchange<T: ?Sized>(
         self,
         value: &mut T,
         encode: impl Fn(&T) -> Vec<u8>,
@@ -154,7 +153,7 @@ impl<'a> Collective<'a> {
         let Some(transport) = self.0 else { return };
         let (rank, size) = transport.place();
         let send = |peer, value: &T| {
-            transport.send(peer, &encode(value)).unwrap_or_else(|error| give_up(error))
+            transport.send(peer, encode(value)).unwrap_or_else(|error| give_up(error))
         };
         let receive = |peer, value: &mut T, is_final| {
             transport

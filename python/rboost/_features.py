@@ -8,7 +8,9 @@ import numpy as np
 from rboost._columns import NATIVE, Column, from_array, from_objects, native
 from rboost._typing import Array, Features
 
-_FEW_ROWS = 1000
+#: Taking one column out of a frame costs as much as copying this many rows of it.
+_FEW_ROWS = 20_000
+_FEW_VALUES = 1 << 22
 
 
 class Columns(NamedTuple):
@@ -50,7 +52,7 @@ def as_table(X: Features) -> Table:
 
 def _is_small_numeric_frame(X: Features) -> bool:
     """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
-    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS:
+    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
         return False
     dtypes = set(X.dtypes.tolist())
     return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)

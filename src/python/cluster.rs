@@ -2,8 +2,8 @@
 
 use super::call_python;
 use crate::{Result, Transport};
+use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 
 #[derive(FromPyObject)]
 pub struct PyCluster {
@@ -26,13 +26,19 @@ impl Transport for PyCluster {
         self.place
     }
 
-    fn send(&self, peer: usize, message: &[u8]) -> Result<()> {
-        call_python(|py| self.send.call1(py, (peer, message)).map(drop))
+    fn send(&self, peer: usize, message: Vec<u8>) -> Result<()> {
+        call_python(|py| self.send.call1(py, (peer, PyArray1::from_vec(py, message))).map(drop))
     }
 
     fn receive(&self, peer: usize, read: &mut dyn FnMut(&[u8])) -> Result<()> {
         call_python(|py| {
-            read(self.receive.bind(py).call1((peer,))?.cast::<PyBytes>()?.as_bytes());
+            read(
+                self.receive
+                    .bind(py)
+                    .call1((peer,))?
+                    .extract::<PyReadonlyArray1<u8>>()?
+                    .as_slice()?,
+            );
             Ok(())
         })
     }

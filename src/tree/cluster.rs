@@ -37,22 +37,19 @@ impl Grower<'_> {
             }
         });
 
-        let buds = families.iter_mut().flat_map(|family| &mut family.buds);
-        let mut buds: Vec<_> = buds.collect();
-        let mut words: Vec<i64> = buds.iter().map(|bud| bud.rows.len() as i64).collect();
-        let mut parts: Vec<&mut [i64]> = (built.iter_mut())
-            .flat_map(|(panel, pair, _)| {
-                pair.iter_mut().flatten().flat_map(|histogram| histogram.words(panel, n_planes))
-            })
+        let mut counts: Vec<i64> = families
+            .iter()
+            .flat_map(|family| &family.buds)
+            .map(|bud| bud.rows.len() as i64)
             .collect();
-        words.reserve(parts.iter().map(|part| part.len()).sum());
-        parts.iter().for_each(|part| words.extend_from_slice(part));
-        self.bins.sample().collective().add_words(&mut words);
-        let (counts, mut rest) = words.split_at(buds.len());
-        parts.iter_mut().for_each(|part| {
-            part.copy_from_slice(rest.split_off(..part.len()).expect("every part was sent"))
+        let words = built.iter_mut().flat_map(|(panel, pair, _)| {
+            pair.iter_mut().flatten().flat_map(|histogram| histogram.words(panel, n_planes))
         });
-        for (bud, &count) in buds.iter_mut().zip(counts) {
+        self.bins
+            .sample()
+            .collective()
+            .add_words(&mut words.chain([&mut counts[..]]).collect::<Vec<_>>());
+        for (bud, count) in families.iter_mut().flat_map(|family| &mut family.buds).zip(counts) {
             bud.n_rows = count as usize;
             bud.open = self.is_open(job, bud);
         }

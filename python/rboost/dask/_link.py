@@ -8,13 +8,20 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+from distributed.protocol import to_serialize
+
+from rboost._typing import Array
+
 #: The name under which workers take connections for fits, and keep those fits' inboxes.
 _OPERATION = "rboost_messages"
 #: While it waits, a worker asks this often whether its peers are still in the cluster.
 _PATIENCE = 1.0
+#: From this many bytes on, a frame of its own is quicker than copies into the envelope.
+_SHORT = 1 << 14
 
 
-class _Inboxes(dict[str, list["queue.SimpleQueue[bytes | None]"]]):
+class _Inboxes(dict[str, list["queue.SimpleQueue[Array | None]"]]):
     """For each fit, a queue from each peer. None ends a queue."""
 
     async def fill(self, comm: Any, fit: str, sender: int) -> None:
@@ -22,7 +29,7 @@ class _Inboxes(dict[str, list["queue.SimpleQueue[bytes | None]"]]):
             inbox = self[fit][sender]
             with suppress(OSError):
                 while True:
-                    inbox.put(bytes((await comm.read())["message"]))
+                    inbox.put(np.frombuffer((await comm.read())["message"], np.uint8))
             inbox.put(None)
         comm.abort()
 
@@ -45,16 +52,16 @@ class Link:
         self._task = worker.state.tasks[worker.get_current_task()]
         self._inboxes = worker.extensions[_OPERATION][fit]
         self._loop: asyncio.AbstractEventLoop = worker.loop.asyncio_loop
-        self._outboxes: dict[int, asyncio.Queue[bytes | None]] = defaultdict(asyncio.Queue)
+        self._outboxes: dict[int, asyncio.Queue[Array | None]] = defaultdict(asyncio.Queue)
         self._pumps: list[Any] = []
 
-    def send(self, peer: int, message: bytes) -> None:
+    def send(self, peer: int, message: Array) -> None:
         if peer not in self._outboxes:
             pump = self._pump(peer, self._outboxes[peer])
             self._pumps.append(asyncio.run_coroutine_threadsafe(pump, self._loop))
         self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
 
-    def receive(self, peer: int) -> bytes:
+    def receive(self, peer: int) -> Array:
         asked = time.monotonic()
         while True:
             try:
@@ -67,7 +74,7 @@ class Link:
             else:
                 if message is None:
                     raise ConnectionError(f"the connection to {self._addresses[peer]} closed")
-                return bytes(message)
+                return message
 
     def check(self) -> None:
         if self._task.state == "cancelled" or self._worker.status.name.startswith("clos"):
@@ -83,7 +90,7 @@ class Link:
         if gone := set(self._addresses) - asking.result().keys():
             raise ConnectionError(f"{', '.join(sorted(gone))} left the cluster")
 
-    async def _pump(self, peer: int, outbox: "asyncio.Queue[bytes | None]") -> None:
+    async def _pump(self, peer: int, outbox: "asyncio.Queue[Array | None]") -> None:
         pool, address = self._worker.rpc, self._addresses[peer]
         try:
             comm = await pool.connect(address)
@@ -91,7 +98,8 @@ class Link:
                 {"op": _OPERATION, "fit": self._fit, "sender": self.place[0], "reply": False}
             )
             while (message := await outbox.get()) is not None:
-                await comm.write({"message": message})
+                is_short = len(message) < _SHORT
+                await comm.write({"message": message.tobytes() if is_short else to_serialize(message.data)})
             await comm.close()
             pool.reuse(address, comm)
         except OSError:
