@@ -97,7 +97,11 @@ def run(_):
         table = timing.Table("What one of two workers sends", "", "messages", "bytes")
         for name, shape in {
             "depth 6": {},
-            "31 leaves, best first": {"grow_policy": "leafwise", "max_depth": None, "max_leaf_nodes": 31},
+            "31 leaves, best first": {
+                "grow_policy": "leafwise",
+                "max_depth": None,
+                "max_leaf_nodes": 31,
+            },
         }.items():
             one, more = (
                 _traffic(client, partial(ours(n_estimators=n, **shape).fit, X, y)) for n in (1, 21)

@@ -85,9 +85,7 @@ def run(_):
         time, _ = _in_process(_fit, folder, ROWS, "mapped")
         table.row("30 trees, memory-mapped, capped at 0.95 of X", timing.seconds(time), "", "")
     fits, predictions = _in_process(_leaks)
-    print(
-        f"\nMemory grew by {fits:,} bytes in 1,000 fits and {predictions:,} in 1M predictions."
-    )
+    print(f"\nMemory grew by {fits:,} bytes in 1,000 fits and {predictions:,} in 1M predictions.")
 
 
 def _level_times():

@@ -16,14 +16,32 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, figures):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)),
+        {"__name__": "__main__"},
+    )
 
 
-def test_the_demo_reports(capsys):
-    runpy.run_path(str(ROOT / "examples/demo.py"))
-    assert "accuracy" in capsys.readouterr().out
+#: Each example, and something that it prints.
+EXAMPLES = {
+    "demo": "accuracy",
+    "textbook": "0.181818  0.752039           0",
+    "from_sklearn": "same tree weights: True",
+    "frame_to_service": "bmi = ",
+    "mislabelled_rows": r"1[2-5] of the 15",
+    "plots": r"\A\Z",
+}
+
+
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("examples/*.py")), ids=lambda script: script.stem
+)
+def test_scripts_run(script, capsys, tmp_path, monkeypatch, figures):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))
+    assert re.search(EXAMPLES[script.stem], capsys.readouterr().out)
 
 
 def test_every_parameter_is_documented(make):

@@ -4,6 +4,7 @@ use super::cuts;
 use super::grid::{Census, Grid};
 use super::reader::Reader;
 use crate::error::Result;
+use crate::math::{from_order_key, order_key};
 use crate::threads;
 
 #[derive(Clone)]
@@ -58,11 +59,21 @@ pub fn learn_cuts(
     scales: &mut [(usize, &mut Scale)],
 ) -> Result<()> {
     /// Only so many grids take memory at once.
-    const BATCH: usize = 1024;
+    const BATCH: usize = 256;
     let (weights, collective) = (&reader.sample.weights, reader.sample.collective());
     let total: u64 = (0..weights.len()).map(|row| weights.count(row)).sum();
     for batch in scales.chunks_mut(BATCH) {
-        let mut open = threads::map(batch, |(input, scale)| (*input, (Grid::new(), &mut **scale)));
+        let started =
+            threads::map(batch, |(input, scale)| match few_values(reader, *input, max_bins) {
+                Some(values) => {
+                    **scale = Scale::Cuts(
+                        values.windows(2).map(|pair| cuts::midpoint(pair[0], pair[1])).collect(),
+                    );
+                    None
+                }
+                None => Some((*input, (Grid::new(), &mut **scale))),
+            });
+        let mut open: Vec<_> = started.into_iter().flatten().collect();
         while !open.is_empty() {
             reader.in_groups(&mut open, |group| count(reader, total, group))?;
             if !collective.is_alone() {
@@ -83,6 +94,20 @@ pub fn learn_cuts(
         }
     }
     Ok(())
+}
+
+/// An input's distinct values, if it has so few rows that each value gets a bin. A grid would find the same.
+fn few_values(reader: &Reader, input: usize, max_bins: usize) -> Option<Vec<f64>> {
+    let n_rows = reader.sample.len();
+    (n_rows <= max_bins && reader.sample.collective().is_alone()).then(|| {
+        let mut values = vec![0.0; n_rows];
+        reader.read(input, &(0..n_rows as u32).collect::<Vec<_>>(), &mut values);
+        let mut keys: Vec<u64> =
+            values.into_iter().filter(|value| !value.is_nan()).map(order_key).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys.into_iter().map(from_order_key).collect()
+    })
 }
 
 /// One pass over some inputs. `total` is the summed counts of the rows.

@@ -208,7 +208,9 @@ impl<'a> Learner<'a> {
         let (sample, share) = (self.sample(), threads::share(leaves.len()));
         let targets = sample.target(output);
         let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
-            let mut residuals = vec![Vec::new(); n_leaves];
+            let mut sizes = vec![0; n_leaves];
+            leaves.iter().for_each(|&leaf| sizes[leaf as usize] += 1);
+            let mut residuals: Vec<Group> = sizes.into_iter().map(Vec::with_capacity).collect();
             for (row, &leaf) in (shard * share..)
                 .zip(leaves)
                 .filter(|(row, _)| self.bag.as_ref().is_none_or(|bag| bag[*row]))

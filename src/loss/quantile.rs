@@ -4,6 +4,7 @@ use crate::collective::Collective;
 use crate::data::Weights;
 use crate::math::{from_order_key, order_key};
 use crate::threads;
+use std::cmp::Ordering;
 
 /// Values, each with the integer count of its weight.
 pub type Group = Vec<(f64, u64)>;
@@ -12,7 +13,7 @@ pub fn weighted(values: impl IntoIterator<Item = f64>, weights: &Weights) -> Gro
     values.into_iter().enumerate().map(|(row, value)| (value, weights.count(row))).collect()
 }
 
-fn weight_of(items: &[(f64, u64)]) -> u64 {
+pub fn weight_of(items: &[(f64, u64)]) -> u64 {
     items.iter().map(|item| item.1).sum()
 }
 
@@ -42,8 +43,9 @@ fn select(mut items: &mut [(f64, u64)], [mut wanted, next]: [u64; 2]) -> [f64; 2
     loop {
         let middle = ((items.len() as f64 * wanted as f64 / total as f64) as usize)
             .clamp(items.len() / 16, (items.len() - 1) - items.len() / 16);
-        let (lower, &mut (value, weight), upper) =
-            items.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
+        let (lower, &mut (value, weight), upper) = items.select_nth_unstable_by(middle, |a, b| {
+            a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal)
+        });
         let below = weight_of(lower);
         if wanted <= below {
             (items, above, total) = (lower, value, below);

@@ -1,6 +1,6 @@
 //! Losses with a corner or a flat hessian. Trees split on their gradients, and leaves are then refitted.
 
-use super::quantile::{Group, quantiles, weighted};
+use super::quantile::{Group, quantiles, weight_of, weighted};
 use super::{LeafFit, Loss, mean_of, residuals};
 use crate::data::Sample;
 use crate::error::Result;
@@ -159,17 +159,20 @@ impl LeafFit for Huber<'_> {
         let (collective, knee) = (self.sample.collective(), self.knees[output]);
         let medians = quantiles(leaves, 0.5, collective);
         let sums = threads::map(leaves.iter().zip(&medians), |(residuals, median)| {
-            let pull = |&(value, weight): &(f64, u64)| {
-                ((value - median).min(knee).max(-knee) * weight as f64, weight as f64)
-            };
-            let (pulls, weights): (Vec<f64>, Vec<f64>) = residuals.iter().map(pull).unzip();
-            [Sum::of(&pulls), Sum::of(&weights)]
+            let pulls: Vec<f64> = residuals
+                .iter()
+                .map(|&(value, weight)| {
+                    at_least(value - median, -knee).min(knee) * weight as i64 as f64
+                })
+                .collect();
+            (Sum::of(&pulls), weight_of(residuals))
         });
-        let sums = collective.sums(sums.concat());
+        let (pulls, weights) = sums.into_iter().unzip();
+        let steps = collective.sums(pulls).into_iter().zip(collective.sums(weights));
         medians
             .iter()
-            .zip(sums.chunks(2))
-            .map(|(median, sums)| median + sums[0].value() / sums[1].value())
+            .zip(steps)
+            .map(|(median, (pull, weight))| median + pull.value() / weight as f64)
             .collect()
     }
 }

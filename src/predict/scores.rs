@@ -103,6 +103,9 @@ impl Scores {
 
     /// The scores, one row after another.
     pub fn by_row(&self) -> Vec<f64> {
+        if self.n_outputs == 1 {
+            return self.values.clone();
+        }
         let (n_outputs, mut rows) = (self.n_outputs(), vec![0.0; self.values.len()]);
         for (output, scores) in self.values.chunks(self.n_rows.max(1)).enumerate() {
             rows[output..]

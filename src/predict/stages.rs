@@ -7,7 +7,8 @@ use crate::model::Combine;
 use std::collections::VecDeque;
 
 /// Leaves are found for as many rounds at once as fit in this many numbers.
-const LEAVES_AHEAD: usize = 1 << 22;
+const LEAVES_AHEAD: usize = 1 << 23;
+const RUN: usize = 128;
 
 /// The state of a staged prediction: one model, one table.
 #[derive(Default)]
@@ -41,10 +42,16 @@ impl Stages {
                     .len()
                     .min(first + (LEAVES_AHEAD / n_rows).clamp(1, 256).next_multiple_of(per_round));
             let leaves = model.leaves(table, trees.clone(), options)?;
-            self.ahead.resize(trees.len(), Vec::new());
-            leaves.chunks(trees.len()).for_each(|row| {
-                self.ahead.iter_mut().zip(row).for_each(|(ahead, &leaf)| ahead.push(leaf))
-            });
+            self.ahead.resize(trees.len(), vec![0; n_rows]);
+            // A run of rows stays in cache while each tree takes its column of them.
+            for (first, rows) in (0..).step_by(RUN).zip(leaves.chunks(RUN * trees.len())) {
+                for (tree, ahead) in self.ahead.iter_mut().enumerate() {
+                    ahead[first..]
+                        .iter_mut()
+                        .zip(rows.chunks_exact(trees.len()))
+                        .for_each(|(slot, row)| *slot = row[tree]);
+                }
+            }
         }
         ensure!(self.ahead[0].len() == n_rows, "X changed during a staged prediction");
         // The engine's values, so that the last stage is the prediction, bit for bit.

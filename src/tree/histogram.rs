@@ -104,8 +104,15 @@ impl Histogram {
         })
     }
 
-    /// Adds rows, which come in parts, to the sums.
-    fn add_rows(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, parts: &[&[u32]]) {
+    fn clear(&mut self, panel: &Panel, n_planes: usize) {
+        self.words(panel, n_planes).for_each(bytemuck::fill_zeroes);
+    }
+
+    /// Becomes the sums of rows, which come in parts.
+    fn set_to_rows(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, parts: &[&[u32]]) {
+        if !matches!(stats.form, Form::Runs { .. }) {
+            self.clear(panel, stats.n_planes());
+        }
         let batches = |size| parts.iter().flat_map(move |rows| rows.chunks(size));
         let mut add = |plane, values| {
             batches(BATCH_ROWS)
@@ -114,8 +121,14 @@ impl Histogram {
         match stats.form {
             Form::Packed { words, .. } => return add(0, Some(words)),
             Form::Runs { words, packing, largest } => {
-                let mut run =
-                    Run { histogram: pool.zeroed(panel, 1), load: [0; 3], words, packing, largest };
+                let mut run = Run {
+                    histogram: pool.zeroed(panel, 1),
+                    load: [0; 3],
+                    words,
+                    packing,
+                    largest,
+                    has_flushed: false,
+                };
                 batches(BATCH_ROWS).for_each(|rows| run.add(self, panel, stats, rows));
                 run.flush(self, panel, stats);
                 return pool.give_back(run.histogram);
@@ -151,6 +164,7 @@ struct Run<'a> {
     words: &'a [i64],
     packing: Packing,
     largest: [i64; 3],
+    has_flushed: bool,
 }
 
 impl Run<'_> {
@@ -170,27 +184,34 @@ impl Run<'_> {
         }
         if !self.packing.holds([0, 1, 2].map(|field| self.load[field] + load[field])) {
             self.flush(planes, panel, stats);
+            self.histogram.clear(panel, 1);
         }
         add_sums(&mut self.load, &load, 1);
         kernel::add(self.histogram.plane_mut(0), panel, rows, Some(self.words));
     }
 
+    /// Moves the words into the planes. The first time sets those, which saves clearing them.
     fn flush(&mut self, planes: &mut Histogram, panel: &Panel, stats: &Stats) {
-        let packing = self.packing;
+        let (packing, kept) = (self.packing, -i64::from(self.has_flushed));
         vectorized!(for (block, &n_bins) in panel.block_bins.iter().enumerate() {
-            let words = self.histogram.plane_mut(0)[block].0[..n_bins].as_flattened_mut();
+            let words = self.histogram.plane_mut(0)[block].0[..n_bins].as_flattened();
             for plane in 0..stats.n_sums() {
                 let sums =
-                    planes.plane_mut(plane)[block].0.as_flattened_mut().iter_mut().zip(&*words);
+                    planes.plane_mut(plane)[block].0.as_flattened_mut().iter_mut().zip(words);
                 match plane {
-                    0 => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[0]),
-                    1 => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[1]),
-                    _ => sums.for_each(|(sum, &word)| *sum += packing.unpack(word)[2]),
+                    0 => {
+                        sums.for_each(|(sum, &word)| *sum = (*sum & kept) + packing.unpack(word)[0])
+                    }
+                    1 => {
+                        sums.for_each(|(sum, &word)| *sum = (*sum & kept) + packing.unpack(word)[1])
+                    }
+                    _ => {
+                        sums.for_each(|(sum, &word)| *sum = (*sum & kept) + packing.unpack(word)[2])
+                    }
                 }
             }
-            words.fill(0);
         });
-        self.load = [0; 3];
+        (self.load, self.has_flushed) = ([0; 3], true);
     }
 }
 
@@ -248,7 +269,7 @@ impl Pool {
 
     pub fn zeroed(&self, panel: &Panel, n_planes: usize) -> Histogram {
         let mut histogram = self.take(n_planes);
-        histogram.words(panel, n_planes).for_each(bytemuck::fill_zeroes);
+        histogram.clear(panel, n_planes);
         histogram
     }
 
@@ -276,8 +297,8 @@ impl Pool {
             self.give_back(other);
             return sum;
         }
-        let mut histogram = self.zeroed(panel, stats.n_planes());
-        histogram.add_rows(self, panel, stats, parts);
+        let mut histogram = self.take(stats.n_planes());
+        histogram.set_to_rows(self, panel, stats, parts);
         histogram
     }
 }

@@ -99,7 +99,9 @@ class Link:
             )
             while (message := await outbox.get()) is not None:
                 is_short = len(message) < _SHORT
-                await comm.write({"message": message.tobytes() if is_short else to_serialize(message.data)})
+                await comm.write(
+                    {"message": message.tobytes() if is_short else to_serialize(message.data)}
+                )
             await comm.close()
             pool.reuse(address, comm)
         except OSError:
