@@ -25,10 +25,11 @@ wheel: .venv/ready
 	$(BIN)/maturin build --release --out dist
 
 bench: wheel
+	cargo build --release --features capi --target-dir target/c
 	$(BENCH_PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -r benchmarks/requirements.txt dist/*.whl
 	.venv-bench/bin/pip install -q --force-reinstall --no-deps dist/*.whl
-	.venv-bench/bin/python -m benchmarks $(ARGS)
+	.venv-bench/bin/python -m benchmarks $(ARGS) --library target/c/release/librboost.so
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

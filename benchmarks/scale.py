@@ -1,4 +1,4 @@
-"""Memory and time on large inputs, leaks, and the CPU levels, each in a Linux process of its own."""
+"""Memory and time on large inputs, leaks, and CPU levels, each in a Linux process of its own."""
 
 import json
 import os
@@ -54,7 +54,7 @@ def _leaks():
         (partial(model.fit, work.X, work.y), 1000),
         (partial(model.predict_proba, work.X[:1]), 10**6),
     ):
-        for repeats in (count // 5, count):
+        for repeats in (count, count):
             before = _status("VmRSS")
             for _ in range(repeats):
                 call()

@@ -1,4 +1,4 @@
-"""Moving from scikit-learn's AdaBoost: the same arguments, and with exact splits the same rounds."""
+"""From scikit-learn's AdaBoost: the same arguments, and with exact splits the same rounds."""
 
 import numpy as np
 import rboost

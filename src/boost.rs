@@ -7,7 +7,7 @@ mod validation;
 
 pub use holdout::split_off;
 pub use metric::error_rate;
-pub use plan::{Plan, usual_l2};
+pub use plan::{Plan, Stopping, usual_l2};
 pub use validation::{Evaluate, Patience, Validation};
 
 use crate::collective::Collective;
@@ -97,7 +97,12 @@ pub struct Schedule<'a> {
 
 impl Default for Schedule<'_> {
     fn default() -> Self {
-        Self { n_rounds: None, most_rounds: 20_000, deadline: None, callback: None }
+        Self {
+            n_rounds: None,
+            most_rounds: Stopping::THOROUGH.most_rounds,
+            deadline: None,
+            callback: None,
+        }
     }
 }
 

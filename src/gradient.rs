@@ -16,7 +16,7 @@ use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
 use crate::params::{Booster, Params};
 use crate::predict::{Scores, add_values};
 use crate::threads;
-use learner::{Learner, Worker};
+use learner::{Buffers, Learner};
 use std::sync::Mutex;
 
 /// Threads take an output each while their buffers together hold at most this many rows.
@@ -28,9 +28,9 @@ pub struct Gradient<'a> {
     prior: Vec<f64>,
     scores: Scores,
     train_loss: f64,
-    /// The worker that has all threads to itself, and those that have one each.
-    main: Worker<'a>,
-    helpers: Mutex<Vec<Worker<'a>>>,
+    /// The buffers of a tree that has all threads to itself, and of those that have one each.
+    main: Buffers<'a>,
+    helpers: Mutex<Vec<Buffers<'a>>>,
 }
 
 impl Round for Gradient<'_> {
@@ -39,8 +39,8 @@ impl Round for Gradient<'_> {
         let trees = if self.learner.plan.shares_trees && self.scores.n_outputs() > 1 {
             vec![self.fit_shared_tree(round)?]
         } else {
-            self.for_each_output(|learner, worker, output, scores| {
-                learner.fit_tree(worker, round, output, scores)
+            self.for_each_output(|learner, buffers, output, scores| {
+                learner.fit_tree(buffers, round, output, scores)
             })?
         };
         if round == 0
@@ -107,11 +107,10 @@ impl<'a> Gradient<'a> {
         );
         let scores = Scores::new(&base, Combine::Sum, sample.len(), sample.offset.as_deref());
         let train_loss = loss.evaluate(&scores)?;
-        let n_classes =
-            if matches!(loss.link(), Link::Softmax(_)) { base.len() as f64 } else { 0.0 };
+        let n_classes = matches!(loss.link(), Link::Softmax(_)).then_some(base.len() as f64);
         let learner = Learner { plan, bins, loss, bag: None, from_zero, n_classes };
         Ok(Self {
-            main: learner.worker(),
+            main: learner.buffers(),
             learner,
             base,
             prior,
@@ -126,10 +125,11 @@ impl<'a> Gradient<'a> {
         let mut tree = self.learner.grow_on_sketch(&mut self.main, round, &self.scores)?;
         let (leaves, n_leaves) =
             (std::mem::take(&mut self.main.grower.rows.leaves), tree.n_leaves());
-        let steps = self.for_each_output(|learner, Worker { gradients, .. }, output, scores| {
-            let shift = learner.derive(gradients, output, scores)?;
-            Ok(learner.steps(gradients, shift, output, scores, (&leaves, n_leaves)))
-        })?;
+        let steps =
+            self.for_each_output(|learner, Buffers { gradients, .. }, output, scores| {
+                let shift = learner.derive(gradients, output, scores)?;
+                Ok(learner.steps(gradients, shift, output, scores, (&leaves, n_leaves)))
+            })?;
         tree.values =
             (0..n_leaves).flat_map(|leaf| steps.iter().map(move |steps| steps[leaf])).collect();
         add_values(&mut self.scores.values, &tree, &leaves);
@@ -140,7 +140,7 @@ impl<'a> Gradient<'a> {
     /// An output on each thread beats all threads on each output, for as long as there are some to go round.
     fn for_each_output<R: Send>(
         &mut self,
-        work: impl Fn(&Learner<'a>, &mut Worker<'a>, usize, &mut [f64]) -> Result<R> + Sync,
+        work: impl Fn(&Learner<'a>, &mut Buffers<'a>, usize, &mut [f64]) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let (learner, helpers) = (&self.learner, &self.helpers);
         let (n_rows, n_outputs, n_threads) =
@@ -158,9 +158,9 @@ impl<'a> Gradient<'a> {
             threads::try_map(outputs.by_ref().take(side_by_side), |(output, scores)| {
                 threads::alone(|| {
                     let spare = helpers.lock().expect("no thread panics with the lock").pop();
-                    let mut worker = spare.unwrap_or_else(|| learner.worker());
-                    let result = work(learner, &mut worker, output, scores);
-                    helpers.lock().expect("no thread panics with the lock").push(worker);
+                    let mut buffers = spare.unwrap_or_else(|| learner.buffers());
+                    let result = work(learner, &mut buffers, output, scores);
+                    helpers.lock().expect("no thread panics with the lock").push(buffers);
                     result
                 })
             })?;
@@ -172,15 +172,7 @@ impl<'a> Gradient<'a> {
 
     fn is_constant(&self) -> bool {
         let sample = self.learner.sample();
-        let highest = |targets: &[f64], sign: f64| {
-            sample
-                .collective()
-                .max(targets.iter().fold(f64::MIN, |top, target| top.max(sign * target)))
-        };
-        sample.offset.is_none()
-            && sample
-                .target_columns()
-                .all(|targets| highest(targets, 1.0) == -highest(targets, -1.0))
+        sample.offset.is_none() && !sample.constant_targets().contains(&false)
     }
 
     /// Whether a round without a gain may owe that to its draws.

@@ -5,7 +5,7 @@ use crate::tree::Policy;
 use serde::{Deserialize, Serialize};
 
 /// The deepest symmetric tree. Other trees have no limit.
-const MAX_SYMMETRIC_DEPTH: u64 = 16;
+pub const MAX_SYMMETRIC_DEPTH: u64 = 16;
 
 macro_rules! choices {
     ($($(#[$doc:meta])+ $name:ident { $($variant:ident = $text:literal),+ $(,)? })+) => {$(

@@ -23,6 +23,8 @@ use tour::Tour;
 
 /// The rows that go through a tree together. Up to a quarter as many go one by one.
 const TILE: usize = 16;
+/// Rows of more results than this go one by one too, or a tile of them would take too much memory.
+const WIDEST_TILE: usize = 1 << 20;
 
 /// Shares a model's [`Output::Decision`](crate::Output::Decision) out among the caller's columns.
 pub struct Explainer {
@@ -43,7 +45,7 @@ impl Explainer {
         let ensemble = model.shared_ensemble();
         ensure!(
             ensemble.combine != Combine::Median,
-            "AdaBoost.R2 predicts the median of its trees, which is not additive, so it has no SHAP values or step functions"
+            "AdaBoost.R2 predicts the median of its trees, which is not additive, so its predictions cannot be shared out among the columns"
         );
         let tours: Vec<Tour> =
             ensemble.trees.iter().map(|tree| Tour::new(tree, &ensemble.inputs)).collect();
@@ -93,7 +95,7 @@ impl Explainer {
         Batch { n_rows: table.n_rows(), width, row_work, tile: TILE }.run(
             options,
             |rows, results| {
-                if rows.len() <= TILE / 4 {
+                if rows.len() <= TILE / 4 || width > WIDEST_TILE {
                     self.explain::<1>(&sources, rows, paired, results)
                 } else {
                     self.explain::<TILE>(&sources, rows, paired, results)

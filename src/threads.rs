@@ -95,21 +95,26 @@ fn stay_awake(is_done: impl Fn() -> bool) {
     }
 }
 
-/// Like [`map`], for tasks that can fail.
+/// Like [`map`], for tasks that can fail. None starts after one has.
 pub fn try_map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> Result<R> + Sync + Send,
 ) -> Result<Vec<R>> {
-    map(items, task).into_iter().collect()
+    try_map_if(true, items, task)
 }
 
-/// Like [`map_if`], for tasks that can fail.
+/// Like [`try_map`], but on this thread unless the work is `worth_threads`.
 pub fn try_map_if<T: Send, R: Send>(
     worth_threads: bool,
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> Result<R> + Sync + Send,
 ) -> Result<Vec<R>> {
-    if worth_threads { try_map(items, task) } else { items.into_iter().map(task).collect() }
+    let has_failed = AtomicBool::new(false);
+    let attempt = |item| {
+        (!has_failed.load(Ordering::Relaxed))
+            .then(|| task(item).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)))
+    };
+    map_if(worth_threads, items, attempt).into_iter().flatten().collect()
 }
 
 /// Runs a task whose helpers stay on its thread, because the other threads have tasks of their own.

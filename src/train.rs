@@ -10,7 +10,7 @@ mod trials;
 pub use inspect::{ndcg, sample_weights};
 
 use crate::adaboost::Calibrator;
-use crate::boost::{Callback, Patience, Schedule, split_off};
+use crate::boost::{Callback, Patience, Schedule, Stopping, split_off};
 use crate::collective::{Transport, guard};
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Error, Result, ensure};
@@ -124,17 +124,16 @@ impl Trainer<'_> {
         if params.booster.pick(false, false, is_automatic) && self.options.earlier.is_none() {
             self.fit_by_trials(&all, given.as_ref())
         } else {
-            self.fit_once(&all, given.as_ref(), None)
+            self.fit_once(&all, given.as_ref(), Stopping::THOROUGH)
         }
     }
 
-    /// One booster, on the rows that early stopping leaves it. `thrift` is a limit on the rounds, and
-    /// the least improvement that is worth going on for.
+    /// One booster, on the rows that early stopping leaves it.
     fn fit_once(
         &self,
         all: &Sample,
         given: Option<&Sample>,
-        thrift: Option<(usize, f64)>,
+        stopping: Stopping,
     ) -> Result<Ensemble> {
         let params = self.params;
         let n_rounds =
@@ -151,12 +150,11 @@ impl Trainer<'_> {
             "early_stopping=True holds out no row of these {} at validation_fraction={share}",
             all.n_rows()
         );
-        let (most_rounds, least_gain) = thrift.unwrap_or((Schedule::default().most_rounds, 0.0));
-        let patience = (stops_early && validation.is_some()).then(|| self.patience(least_gain));
+        let patience = (stops_early && validation.is_some()).then(|| self.patience(stopping));
         let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
         let schedule = Schedule {
             n_rounds: n_rounds.or(patience.is_none().then_some(UNWATCHED_ROUNDS)),
-            most_rounds,
+            most_rounds: stopping.most_rounds,
             deadline: self.deadline(if calibrates && validation.is_none() { 0.55 } else { 1.0 }),
             callback: self.options.callback,
         };
@@ -168,7 +166,7 @@ impl Trainer<'_> {
                 Some(validation) => Ok(Calibrator::new(validation).fit(&scores).0),
                 None => self.temperature_without_validation(&ensemble, all),
             })
-            .map_err(|error| self.keeping(error, Some(&ensemble)))?;
+            .map_err(|error| Self::with_rounds(error, Some(&ensemble)))?;
             ensemble.link = if self.classes.len() == 2 {
                 Link::Logistic(temperature)
             } else {
@@ -179,7 +177,7 @@ impl Trainer<'_> {
     }
 
     /// If a worker was lost, puts the rounds that are worth keeping in the error.
-    fn keeping(&self, error: Error, finished: Option<&Ensemble>) -> Error {
+    fn with_rounds(error: Error, finished: Option<&Ensemble>) -> Error {
         let Error::WorkerLost { cause, .. } = error else { return error };
         let model =
             finished.filter(|ensemble| ensemble.n_rounds() > 0).cloned().map(|mut ensemble| {
@@ -196,8 +194,11 @@ impl Trainer<'_> {
             .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.n_rows() as f64))
     }
 
-    fn patience(&self, share: f64) -> Patience {
-        Patience { rounds: self.params.n_iter_no_change.try_into().unwrap_or(usize::MAX), share }
+    fn patience(&self, stopping: Stopping) -> Patience {
+        Patience {
+            rounds: self.params.n_iter_no_change.try_into().unwrap_or(usize::MAX),
+            share: stopping.least_gain,
+        }
     }
 
     fn split_off<'b>(

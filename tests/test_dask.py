@@ -180,6 +180,19 @@ def test_chunks_of_any_shape_and_lazy_offsets(client):
     ).all()
 
 
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_offsets_of_any_kind(client, as_frame):
+    X, y = table(60)
+    frame = pd.DataFrame(X).add_prefix("x")
+    lazy = dd.from_pandas(frame, 3)
+    model = rboost.dask.GradientBoostingRegressor(n_estimators=2).fit(frame, y)
+    for offset in (X[:, 0], frame["x0"], da.from_array(X[:, 0], 25), lazy["x0"]):
+        found = model.predict(lazy if as_frame else da.from_array(X, (20, 4)), offset=offset)
+        assert (np.asarray(found.compute()) == model.predict(X, offset=X[:, 0])).all()
+    with pytest.raises(ValueError, match="sample_weight must be finite"):
+        model.score(lazy, y, np.r_[np.nan, np.ones(59)])
+
+
 def test_what_cannot_be_done_is_refused(client):
     X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
     Classifier = rboost.dask.GradientBoostingClassifier

@@ -120,3 +120,39 @@ def test_shared_trees_take_newton_steps_for_every_output():
     np.testing.assert_allclose(model.predict(X), means, atol=1e-12)
     with pytest.raises(ValueError, match="monotonic_cst"):
         model.set_params(monotonic_cst={0: 1}).fit(X, targets)
+
+
+@pytest.mark.parametrize("row", range(5))
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_the_one_row_that_differs_is_learned_wherever_it_is(row, loss):
+    y = 100.0 * (np.arange(20) == row)
+    assert Regressor(loss=loss).fit(y[:, None], y).predict([[100]]) > 10
+
+
+def test_constant_features_give_the_mean_of_all_rows():
+    y = np.arange(50.0) ** 2
+    with pytest.warns(UserWarning, match="prior"):
+        assert Regressor().fit(np.ones((50, 2)), y).predict([[1, 1]]) == pytest.approx(y.mean())
+
+
+def test_a_warm_start_goes_on_with_shared_trees():
+    X, y = table()
+    model = Classifier(learning_rate=0.5).fit(X, y := y + (X[:, 1] > 1))
+    before, n_rounds = model.predict_proba(X), model.n_estimators_
+    model.set_params(warm_start=True, n_estimators=2 * n_rounds).fit(X, y)
+    assert model.apply(X).shape == (len(X), 2 * n_rounds)
+    assert (list(model.staged_predict_proba(X))[n_rounds - 1] == before).all()
+    with pytest.raises(ValueError, match="same multi_strategy"):
+        model.set_params(multi_strategy="one_output_per_tree").fit(X, y)
+
+
+def test_a_failing_loss_ends_all_trials():
+    calls = []
+
+    def loss(y, raw):
+        calls.append(1 / (len(calls) != 20))
+        return raw - y, 1.0
+
+    with pytest.raises(ZeroDivisionError):
+        Regressor(loss=loss, n_jobs=1).fit(*table())
+    assert len(calls) == 20

@@ -48,3 +48,22 @@ def test_every_parameter_is_documented(make):
     text = (ROOT / "docs/parameters.md").read_text()
     assert [name for name in make().get_params() if f"`{name}`" not in text] == []
     assert make.func.__name__ in dir(rboost)
+
+
+def test_every_public_name_is_in_the_reference(make):
+    text = (ROOT / "docs/api.md").read_text()
+    own = [
+        kind for kind in (*make.func.__mro__, rboost.Model) if kind.__module__.startswith("rboost")
+    ]
+    names = {
+        name
+        for kind in own
+        for name in vars(kind)
+        if name[0] != "_" and not name.endswith("_request")
+    }
+    names = (names - make().get_params().keys()) | {
+        *rboost.__all__,
+        *rboost.plot.__all__,
+        *rboost.dask.__all__,
+    }
+    assert sorted(name for name in names if not re.search(rf"[`.]{name}\b", text)) == []

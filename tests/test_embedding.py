@@ -20,6 +20,7 @@ MODELS = ESTIMATORS | {
     "poisson": partial(Regressor, loss="poisson"),
     "quantiles": partial(Regressor, loss="quantile", quantile=[0.4, 0.5, 0.6]),
     "symmetric": partial(Regressor, grow_policy="symmetric"),
+    "default": partial(rboost.GradientBoostingClassifier, learning_rate=0.5, n_iter_no_change=3),
     "stumps": partial(Regressor, max_depth=1),
 }
 

@@ -54,7 +54,7 @@ def test_text_reads_in_the_callers_terms():
         "    no: +12 (weight 2)",
         "",
         "tree 1",
-        "  a\\nb in {'y'} or missing?",
+        "  a\\nb in {'y'} or missing or unseen?",
         "    yes: +1 (weight 2)",
         "    no: -1 (weight 2)",
     ]
@@ -108,3 +108,10 @@ def test_adaboosts_own_plots(n_levels, figures):
         rboost.plot.step_function(model, "nope")
     with pytest.raises(TypeError, match="AdaBoostClassifier"):
         rboost.plot.margins(rboost.BoostingTreeRegressor().fit(frame, y), frame, y)
+
+
+def test_a_large_threshold_keeps_its_digits():
+    X = 1.7e9 + np.arange(200)[:, None]
+    assert (
+        "x0 <= 1700000120.5" in rboost.AdaBoostClassifier().fit(X, np.arange(200) > 120).tree_text()
+    )

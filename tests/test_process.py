@@ -219,3 +219,15 @@ def test_sparse_input_too_large_for_symmetric_trees_is_refused():
     X = sparse.eye_array(100_000, format="csc")
     with pytest.raises(ValueError, match="symmetric"):
         rboost.GradientBoostingRegressor(grow_policy="symmetric").fit(X, np.arange(100_000))
+
+
+def test_inputs_without_a_copy_by_column_give_the_same_trees():
+    """Past 2^27 bins, some splits read their bins from the rows that histograms use."""
+    few = np.random.default_rng(0).integers(4, size=(4096, 128), dtype=np.uint8)
+    y, repeats = few @ np.linspace(1, 2, 128), 257
+    model = rboost.BoostingTreeRegressor(n_estimators=7, max_depth=5)
+    expected = model.fit(few, y).predict(few)
+    assert sum(map(bool, model.importances("splits").values())) > 64
+    np.testing.assert_allclose(
+        model.fit(np.tile(few, (repeats, 1)), np.tile(y, repeats)).predict(few), expected
+    )

@@ -35,8 +35,9 @@ class Explainable:
     @property
     def expected_value_(self) -> float | Array:
         """The score from which SHAP values start: one number, or one for each output."""
+        model = self._model
         try:
-            return self._model.expected_value
+            return model.expected_value
         except ValueError as error:
             # Tools that list an estimator's attributes pass over only this kind of error.
             raise _NoValue(str(error)) from None

@@ -159,7 +159,7 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
     loss : "log_loss", "exponential" or a function
         A function takes the class positions and raw scores, and returns gradients and hessians.
     n_estimators : int or "auto"
-        The number of rounds. "auto" finds it on held-out rows.
+        The number of rounds. "auto" tries three recipes on held-out rows and fits their best blend.
     class_weight : dict, "balanced" or None
         A factor on the weight of each class's rows.
 
@@ -201,7 +201,7 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
         A function takes the targets and raw scores, and returns gradients and hessians.
     n_estimators : int or "auto"
-        The number of rounds. "auto" finds it on held-out rows.
+        The number of rounds. "auto" tries three recipes on held-out rows and fits their best blend.
     quantile : float or list of floats
         What the quantile loss predicts. The predictions for a list never cross.
     huber_quantile : float

@@ -35,10 +35,14 @@ class _Scored:
         return (self._weighted_score(stage, y, sample_weight) for stage in self.staged_predict(X))
 
     def _weighted_score(self: Any, predicted: Array, y: Vector, sample_weight: Vector) -> float:
-        weights = as_weights(sample_weight, "sample_weight", len(predicted))
-        if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-            raise ValueError("sample_weight must be finite, not negative, and not all zero")
-        return float(self._score(predicted, y, weights))
+        return float(self._score(predicted, y, score_weights(sample_weight, len(predicted))))
+
+
+def score_weights(sample_weight: Vector, n_rows: int) -> Array | None:
+    weights = as_weights(sample_weight, "sample_weight", n_rows)
+    if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise ValueError("sample_weight must be finite, not negative, and not all zero")
+    return weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -98,15 +98,24 @@ class Forest:
         assert node.feature is not None
         if node.threshold == np.inf or node.categories == []:
             if node.threshold is None:
-                return "is missing" if node.missing_left else "is unseen"
+                return "is " + " or ".join(
+                    ["missing"] * bool(node.missing_left) + ["unseen"] * bool(node.unseen_left)
+                )
             return "is not missing"
         if node.categories is None:
             bound = shown(np.array([node.threshold]), self._kinds[node.feature])[0]
-            text = f"<= {bound:.7g}" if isinstance(bound, float) else f"<= {bound}"
+            text = f"<= {_digits(bound)}" if isinstance(bound, float) else f"<= {bound}"
         else:
             listed, n_more = node.categories[:_LISTED], len(node.categories) - _LISTED
             text = f"in {{{', '.join(map(repr, listed))}{f', and {n_more} more' * (n_more > 0)}}}"
-        return text + " or missing" * bool(node.missing_left)
+        return (
+            text + " or missing" * bool(node.missing_left) + " or unseen" * bool(node.unseen_left)
+        )
+
+
+def _digits(number: float) -> str:
+    """Seven digits, and more where those would not reach the decimals, as in a timestamp."""
+    return f"{number:.{7 if abs(number) < 1e4 else 15}g}"
 
 
 def one_line(text: Any) -> str:

@@ -93,7 +93,10 @@ def step_function(
         ax.set_xlabel(_short(title, 70), **_PLAIN)
         ax.set_ylabel(effect)
     if names:
-        for label in ax.legend(handles, map(_short, names), frameon=False).get_texts():
+        beside: dict[str, Any] = (
+            {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(names) > 1 else {}
+        )
+        for label in ax.legend(handles, map(_short, names), frameon=False, **beside).get_texts():
             label.set(**_PLAIN)
     return ax
 

@@ -3,13 +3,32 @@
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::math::{exp, ln};
-use crate::params::{Amount, Auto, LossName, MultiStrategy, Params, Splitter};
+use crate::model::{Combine, Ensemble};
+use crate::params::{Amount, Auto, LossName, MAX_SYMMETRIC_DEPTH, MultiStrategy, Params, Splitter};
 use crate::tree::{Constraints, Limits, Penalties, Policy};
 use serde_json::{Value, json};
 
+// What "auto" means for one booster. The recipes that trials choose among, in `train/recipes.rs`,
+// take smaller steps, since nobody has fixed the number of their rounds.
+const LEARNING_RATE: f64 = 0.1;
 const DEPTH: u64 = 6;
 const LEAVES: u64 = 31;
 const LEAF_ROWS: usize = 5;
+
+/// How long early stopping goes on when no number of rounds is given.
+#[derive(Clone, Copy)]
+pub struct Stopping {
+    pub most_rounds: usize,
+    /// The share of the best score that counts as an improvement.
+    pub least_gain: f64,
+}
+
+impl Stopping {
+    /// When the caller asks for early stopping.
+    pub const THOROUGH: Self = Self { most_rounds: 20_000, least_gain: 0.0 };
+    /// In the default fit, whose time should stay practical.
+    pub const THRIFTY: Self = Self { most_rounds: 2_000, least_gain: 3e-4 };
+}
 
 #[derive(Clone)]
 pub struct Plan {
@@ -48,16 +67,12 @@ impl Plan {
             min_gain: params.min_split_gain,
             constraints: constraints(params, schema, n_classes)?,
         };
-        let shares_trees = params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
-        ensure!(
-            !shares_trees || limits.constraints.monotone.is_empty(),
-            "monotonic_cst cannot be combined with multi_strategy=\"multi_output_tree\""
-        );
-        Ok(Self {
-            learning_rate: params
-                .learning_rate
-                .given()
-                .unwrap_or(params.booster.pick(1.0, 1.0, 0.1)),
+        let plan = Self {
+            learning_rate: params.learning_rate.given().unwrap_or(params.booster.pick(
+                1.0,
+                1.0,
+                LEARNING_RATE,
+            )),
             subsample: params.subsample.given().unwrap_or(1.0),
             penalties: Penalties {
                 l1: params.l1_regularization,
@@ -65,9 +80,31 @@ impl Plan {
             },
             limits,
             is_exact: params.max_bins.is_none(),
-            shares_trees,
+            shares_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
             seed: params.random_state,
-        })
+        };
+        plan.check().map(|()| plan)
+    }
+
+    /// Keeps to the kind of rounds that an earlier fit has.
+    pub fn go_on_from(&mut self, earlier: &Ensemble, params: &Params) -> Result<()> {
+        if earlier.combine == Combine::Sum && earlier.n_outputs() > 1 {
+            let was_shared = earlier.round(0).len() == 1;
+            ensure!(
+                was_shared == self.shares_trees || params.multi_strategy == Auto::Auto,
+                "warm_start needs the same multi_strategy as before"
+            );
+            self.shares_trees = was_shared;
+        }
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(
+            !self.shares_trees || self.limits.constraints.monotone.is_empty(),
+            "monotonic_cst cannot be combined with multi_strategy=\"multi_output_tree\""
+        );
+        Ok(())
     }
 
     /// Whether its trees can be grown on inputs that are stored as lists.
@@ -96,10 +133,12 @@ impl Plan {
 
 /// 1, but no more than a typical row's hessian where that is in the target's units.
 pub fn usual_l2(params: &Params, sample: &Sample) -> f64 {
+    use LossName::*;
     let power = match params.loss {
-        LossName::Poisson => 1.0,
-        LossName::Tweedie => 2.0 - params.power,
-        _ => return 1.0,
+        Poisson => 1.0,
+        Tweedie => 2.0 - params.power,
+        Linear | Square | Exponential | SquaredError | AbsoluteError | Huber | Quantile | Gamma
+        | LogLoss | LambdaMart => return 1.0,
     };
     let means = sample.target_columns().map(|targets| sample.weights.mean(targets));
     exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0))).min(1.0)
@@ -119,7 +158,7 @@ fn shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
         && (policy != Policy::Leafwise || params.max_leaf_nodes != Auto::Auto);
     let depth = depth.or(by_depth.then_some(DEPTH)).or(leaves
         .filter(|_| policy == Policy::Symmetric)
-        .map(|leaves| u64::from((leaves - 1).ilog2() + 1).min(16)));
+        .map(|leaves| u64::from((leaves - 1).ilog2() + 1).min(MAX_SYMMETRIC_DEPTH)));
     (
         policy,
         depth,

@@ -18,6 +18,11 @@ pub struct Patience {
     pub share: f64,
 }
 
+impl Patience {
+    /// Never stops, but still keeps the best round.
+    pub const ENDLESS: Self = Self { rounds: usize::MAX, share: 0.0 };
+}
+
 pub struct Validation<'a> {
     columns: Columns<'a>,
     rows: Rows,

@@ -48,6 +48,17 @@ impl<'a> Sample<'a> {
         (0..self.n_targets).map(|output| self.target(output))
     }
 
+    /// Whether each column of targets has one value in all rows.
+    pub fn constant_targets(&self) -> Vec<bool> {
+        let highest = |targets: &[f64], sign: f64| {
+            self.collective()
+                .max(targets.iter().fold(f64::MIN, |top, target| top.max(sign * target)))
+        };
+        self.target_columns()
+            .map(|targets| highest(targets, 1.0) == -highest(targets, -1.0))
+            .collect()
+    }
+
     /// The weighted mean of terms that `fill` writes for runs of rows.
     pub fn average(&self, fill: impl Fn(Range<usize>, &mut [f64]) + Sync + Send) -> f64 {
         let (n_rows, share) = (self.len(), threads::share(self.len()));

@@ -1,6 +1,6 @@
 //! Rows of features, borrowed from a matrix, a sparse matrix or separate columns.
 
-use super::{Indices, Label, Number, Rows, Strided, Values};
+use super::{Indices, Label, Number, Strided, Values};
 use crate::error::{Result, ensure};
 
 const MAX_ROWS: usize = i32::MAX as usize;
@@ -152,18 +152,19 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Reads the start of a row, if this is a matrix without names.
-    pub(crate) fn read_row(&self, row: usize, out: &mut [f64]) -> bool {
+    /// The rows, if this is a matrix without names.
+    pub(crate) fn plain_rows(&self) -> Option<impl Iterator<Item = Values<'a>>> {
         let (&Layout::Matrix { first_column, column_stride }, None) = (&self.layout, &self.names)
         else {
-            return false;
+            return None;
         };
-        let row = Strided {
-            stride: column_stride,
-            ..first_column.shifted(first_column.stride * row as isize, self.n_columns)
-        };
-        Values::Dense(row).read(Rows::Range(0..out.len()), out);
-        true
+        let n_columns = self.n_columns;
+        Some((0..self.n_rows as isize).map(move |row| {
+            Values::Dense(Strided {
+                stride: column_stride,
+                ..first_column.shifted(first_column.stride * row, n_columns)
+            })
+        }))
     }
 
     pub(crate) fn names(&self) -> Option<&[String]> {

@@ -23,12 +23,12 @@ pub struct Learner<'a> {
     pub bag: Option<Vec<bool>>,
     /// Whether the scores start at zero, and so may be far from all targets.
     pub from_zero: bool,
-    /// 0 unless each class has an output.
-    pub n_classes: f64,
+    /// The number of classes, if each has an output.
+    pub n_classes: Option<f64>,
 }
 
-/// The buffers for one tree at a time.
-pub struct Worker<'a> {
+/// Room for one tree at a time.
+pub struct Buffers<'a> {
     pub grower: Grower<'a>,
     pub gradients: Gradients,
 }
@@ -38,8 +38,8 @@ impl<'a> Learner<'a> {
         self.bins.sample()
     }
 
-    pub fn worker(&self) -> Worker<'a> {
-        Worker {
+    pub fn buffers(&self) -> Buffers<'a> {
+        Buffers {
             grower: Grower::new(self.bins, &self.plan.limits),
             gradients: Gradients::default(),
         }
@@ -72,16 +72,16 @@ impl<'a> Learner<'a> {
     /// Fits one output's tree and adds it to that output's scores.
     pub fn fit_tree(
         &self,
-        worker: &mut Worker,
+        buffers: &mut Buffers,
         round: usize,
         output: usize,
         scores: &mut [f64],
     ) -> Result<Tree> {
-        let shift = self.derive(&mut worker.gradients, output, scores)?;
-        let mut tree = self.grow(worker, self.key(round).at(output))?;
-        let leaves = &worker.grower.rows.leaves;
+        let shift = self.derive(&mut buffers.gradients, output, scores)?;
+        let mut tree = self.grow(buffers, self.key(round).at(output))?;
+        let leaves = &buffers.grower.rows.leaves;
         tree.values =
-            self.steps(&worker.gradients, shift, output, scores, (leaves, tree.n_leaves()));
+            self.steps(&buffers.gradients, shift, output, scores, (leaves, tree.n_leaves()));
         tree.first_output = output as u32;
         self.plan.limits.constraints.enforce(&self.bins.columns.reader.inputs, &mut tree);
         add_values(scores, &tree, leaves);
@@ -92,7 +92,7 @@ impl<'a> Learner<'a> {
     /// anew: a sketch of one dimension (after Iosipoi and Vakhrushev, 2022).
     pub fn grow_on_sketch(
         &self,
-        worker: &mut Worker,
+        buffers: &mut Buffers,
         round: usize,
         scores: &Scores,
     ) -> Result<Tree> {
@@ -100,12 +100,11 @@ impl<'a> Learner<'a> {
         let mut direction: Vec<f64> =
             (1..=n_outputs).map(|output| key.at(output).uniform()).collect();
         // Raising every class's score alike changes nothing.
-        let centre =
-            if self.n_classes > 0.0 { direction.iter().sum::<f64>() / self.n_classes } else { 0.5 };
+        let centre = self.n_classes.map_or(0.5, |count| direction.iter().sum::<f64>() / count);
         let length =
             direction.iter().map(|part| (part - centre) * (part - centre)).sum::<f64>().sqrt();
         direction.iter_mut().for_each(|part| *part = (*part - centre) / length);
-        worker.gradients.fill(
+        buffers.gradients.fill(
             &self.sample().weights,
             self.loss.has_hessians(),
             |rows, gradients, hessians| {
@@ -128,7 +127,7 @@ impl<'a> Learner<'a> {
                 }
             },
         )?;
-        self.grow(worker, key.at(0))
+        self.grow(buffers, key.at(0))
     }
 
     fn key(&self, round: usize) -> Key {
@@ -157,7 +156,7 @@ impl<'a> Learner<'a> {
         Ok(shift.unwrap_or(0.0))
     }
 
-    fn grow(&self, Worker { grower, gradients }: &mut Worker, key: Key) -> Result<Tree> {
+    fn grow(&self, Buffers { grower, gradients }: &mut Buffers, key: Key) -> Result<Tree> {
         let Plan { limits, is_exact, penalties, .. } = self.plan;
         let job = gradients.job(
             &self.sample().weights,
@@ -192,7 +191,7 @@ impl<'a> Learner<'a> {
         let max_step = if is_linear { 1e200 } else { MAX_LOG_STEP };
         // All classes step at once, each as if the others stood still. Friedman's factor allows for that.
         let rate = self.plan.learning_rate
-            * if self.n_classes > 2.0 { 1.0 - 1.0 / self.n_classes } else { 1.0 };
+            * self.n_classes.filter(|&count| count > 2.0).map_or(1.0, |count| 1.0 - 1.0 / count);
         steps.iter().map(|step| (rate * (step - shift)).clamp(-max_step, max_step)).collect()
     }
 

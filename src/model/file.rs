@@ -5,7 +5,7 @@
 
 use super::Ensemble;
 use crate::error::{Result, ensure, invalid};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 const SIGNATURE: &[u8; 8] = b"\x89RBOOST\n";
@@ -44,8 +44,15 @@ impl Ensemble {
 
     /// Writes the model to a file. Whatever goes wrong, an earlier file there stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        Ok(self.write(path).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot save to {}: {error}", path.display()))
+        })?)
+    }
+
+    fn write(&self, path: &Path) -> io::Result<()> {
         // Resolving links replaces the file that one points at, and not the link.
-        let path = path.as_ref().canonicalize().or_else(|_| std::path::absolute(&path))?;
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let create = |path: &Path| std::fs::File::create_new(path);
         let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
         if let Ok(earlier) = path.metadata() {

@@ -37,12 +37,17 @@ pub enum Rule {
 }
 
 impl Rule {
+    #[inline(always)]
+    pub(crate) fn is_above(value: f64, threshold: f64, missing_right: bool) -> bool {
+        (value > threshold) | (value.is_nan() & missing_right)
+    }
+
     /// The side of a value.
     #[inline]
     pub fn goes_right(&self, value: f64) -> bool {
         match self {
-            Self::Threshold { threshold, missing_right } => {
-                (value > *threshold) | (value.is_nan() & missing_right)
+            &Self::Threshold { threshold, missing_right } => {
+                Self::is_above(value, threshold, missing_right)
             }
             Self::Groups(right) => right.contains(value as u8),
         }

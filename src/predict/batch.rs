@@ -1,7 +1,7 @@
 //! Sharing a table's rows out among threads, with pauses in which the caller can interrupt.
 
 use super::PredictOptions;
-use crate::error::{Result, ensure};
+use crate::error::{Result, invalid};
 use crate::threads;
 use std::ops::Range;
 
@@ -9,8 +9,6 @@ use std::ops::Range;
 const PARALLEL_WORK: usize = 1 << 16;
 /// The caller is asked about interrupts after this much on each thread.
 const SLAB_WORK: usize = 1 << 24;
-/// The most numbers in one result.
-const MAX_RESULTS: usize = 1 << 33;
 
 pub struct Batch {
     pub n_rows: usize,
@@ -23,17 +21,17 @@ pub struct Batch {
 
 impl Batch {
     /// Has `part` write the results of runs of rows, row after row.
-    pub fn run<T: Send + Default + Clone>(
+    pub fn run<T: Send + bytemuck::Zeroable>(
         self,
         options: PredictOptions,
         part: impl Fn(Range<usize>, &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         let Self { n_rows, width, row_work, tile } = self;
-        ensure!(
-            n_rows.saturating_mul(width) <= MAX_RESULTS,
-            "{n_rows} rows of {width} results are over the limit of {MAX_RESULTS}; pass fewer rows at a time"
-        );
-        let mut results = vec![T::default(); n_rows * width];
+        let mut results = bytemuck::try_zeroed_vec(n_rows.saturating_mul(width)).map_err(|()| {
+            invalid!(
+                "there is no memory for {n_rows} rows of {width} results; pass fewer rows at a time"
+            )
+        })?;
         if n_rows <= tile || n_rows.saturating_mul(row_work) < PARALLEL_WORK {
             part(0..n_rows, &mut results);
             return Ok(results);

@@ -66,7 +66,7 @@ impl Engine {
     }
 
     /// Hands runs of rows' sums, row after row, to `finish`, which writes `width` results for each row.
-    pub fn run<T: Send + Default + Clone>(
+    pub fn run<T: Send + bytemuck::Zeroable>(
         &self,
         (inputs, sources): (&[Input], &[Source]),
         (n_rows, width): (usize, usize),

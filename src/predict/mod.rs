@@ -15,7 +15,7 @@ pub(crate) use batch::Batch;
 pub(crate) use scores::{Scores, add_values};
 pub use stages::Stages;
 
-use crate::data::{Kind, Table};
+use crate::data::{Kind, Rows, Table};
 use crate::error::{Result, ensure};
 use crate::math::argmax;
 use crate::model::{Combine, Ensemble, Input, Tree};
@@ -137,15 +137,15 @@ impl Model {
         if self.takes_plain_rows
             && n_rows <= FEW_ROWS
             && table.n_columns() == ensemble.inputs.len()
-            && table.read_row(0, &mut [])
+            && let Some(rows) = table.plain_rows()
         {
             let (mut sums, mut results, mut values) = (
                 engine.base.repeat(n_rows),
                 vec![0.0; n_rows * self.width(output)],
                 vec![0.0; table.n_columns()],
             );
-            for (row, sums) in sums.chunks_mut(engine.base.len()).enumerate() {
-                table.read_row(row, &mut values);
+            for (row, sums) in rows.zip(sums.chunks_mut(engine.base.len())) {
+                row.read(Rows::Range(0..values.len()), &mut values);
                 engine.walker().add_row(|input| values[input], sums);
             }
             finish(0..n_rows, &mut sums, &mut results);
@@ -196,7 +196,7 @@ impl Model {
         })
     }
 
-    fn run<T: Send + Default + Clone>(
+    fn run<T: Send + bytemuck::Zeroable>(
         &self,
         engine: &Engine,
         table: &Table,

@@ -113,7 +113,7 @@ fn follows<const W: usize>(
     match *rule {
         Rule::Threshold { threshold, missing_right } => {
             for (follows, &value) in lanes {
-                *follows &= u64::from((value > threshold) | (value.is_nan() & missing_right))
+                *follows &= u64::from(Rule::is_above(value, threshold, missing_right))
                     .wrapping_neg()
                     ^ flip;
             }

@@ -40,9 +40,10 @@ impl Trainer<'_> {
         )?;
         let recipes =
             run.blend.iter().map(|member| &member.0).chain(run.blend.is_empty().then_some(params));
-        let plans = recipes
+        let mut plans = recipes
             .map(|params| Plan::new(params, &schema, run.train, n_classes))
             .collect::<Result<Vec<_>>>()?;
+        earlier.map_or(Ok(()), |earlier| plans[0].go_on_from(earlier, params))?;
         let resolution = Resolution {
             max_bins: params.max_bins,
             allow_lists: plans.iter().all(Plan::allows_lists) && run.train.collective().is_alone(),
@@ -98,7 +99,7 @@ impl Trainer<'_> {
         let loss = ensemble.record.history.get("validation_loss").and_then(|losses| losses.last());
         ensemble.record.recipes =
             json!([describe(&plans[0], 1.0, ensemble.n_rounds(), loss.copied())]).to_string();
-        outcome.map_err(|error| self.keeping(error, Some(&ensemble)))?;
+        outcome.map_err(|error| Self::with_rounds(error, Some(&ensemble)))?;
         Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
     }
 

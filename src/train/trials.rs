@@ -3,29 +3,27 @@
 use super::recipes::{is_affordable, recipes};
 use super::run::{Run, describe};
 use super::{FitOptions, Trainer};
-use crate::boost::{Patience, Plan, Schedule};
+use crate::boost::{Patience, Plan, Schedule, Stopping};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::gradient::Portion;
 use crate::model::{Combine, Ensemble, StopReason};
-use crate::params::Params;
+use crate::params::{Auto, Params};
 use crate::predict::Scores;
 use crate::threads;
 use std::time::Instant;
 
 /// Folds are added until this many rows have been held out, or there are this many.
 const ENOUGH_HELD: (f64, usize) = (1000.0, 5);
-const MOST_ROUNDS: usize = 2000;
-/// A trial goes on only for improvements of this share of its score.
-const LEAST_GAIN: f64 = 3e-4;
 /// All rows support this many times the rounds that the trials' rows do.
 const MORE_ROUNDS: f64 = 1.15;
 /// Weights are whole numbers of this many parts.
 const PARTS: usize = 6;
 /// Uneven weights must win back about this many held-out rows' worth of loss.
 const EVENNESS: f64 = 3.0;
-/// The share of `max_time` after which there would be none for the last fit.
+/// The share of `max_time` in which trials run, and that after which none would be left for the last fit.
 const TRIAL_TIME: f64 = 0.4;
+const REFIT_TIME: f64 = 0.5;
 
 /// Rows to train on, and rows to judge by.
 type Fold<'a> = [&'a Sample<'a>; 2];
@@ -36,77 +34,82 @@ struct Trial {
     scores: Vec<f64>,
 }
 
+impl Trial {
+    fn is_whole(&self) -> bool {
+        self.ensemble.n_rounds() > 0 && self.ensemble.record.stop_reason != StopReason::MaxTime
+    }
+}
+
+/// A recipe, and its trial on every fold.
+type Tried<'a> = (&'a Params, Vec<&'a Trial>);
+
 impl Trainer<'_> {
     pub(super) fn fit_by_trials(&self, all: &Sample, given: Option<&Sample>) -> Result<Ensemble> {
-        let (params, n_classes) = (self.params, self.classes.len());
-        let mut recipes = recipes(params, all, n_classes);
+        let mut recipes = recipes(self.params, all, self.classes.len());
         // The caller's loss is known only along a path, so it cannot judge between blends.
         recipes.truncate(if self.options.loss.is_some() { 1 } else { recipes.len() });
-        let is_affordable = is_affordable(all, n_classes);
-        let splits = if is_affordable && given.is_none() { self.folds(all) } else { Vec::new() };
-        let folds: Vec<Fold> =
-            splits.iter().map(<[_; 2]>::each_ref).chain(given.map(|given| [all, given])).collect();
-        let mut ensemble = if is_affordable && !folds.is_empty() {
-            self.blend(all, given, &recipes, &folds)?
+        let mut ensemble = if is_affordable(all, self.classes.len()) {
+            self.try_and_refit(all, given, &recipes)?
         } else {
-            Trainer { params: &recipes[0], ..*self }.fit_once(
-                all,
-                given,
-                Some((MOST_ROUNDS, LEAST_GAIN)),
-            )?
+            Trainer { params: &recipes[0], ..*self }.fit_once(all, given, Stopping::THRIFTY)?
         };
-        ensemble.record.params = params.to_json();
+        ensemble.record.params = self.params.to_json();
         Ok(ensemble)
     }
 
-    fn folds<'b>(&self, all: &Sample<'b>) -> Vec<[Sample<'b>; 2]> {
-        let share = self.held_share(all);
-        let wanted =
-            (ENOUGH_HELD.0 / share / all.n_rows() as f64).min(1.0 / share).round() as usize;
-        (0..wanted.clamp(1, ENOUGH_HELD.1))
-            .filter_map(|fold| self.split_off(all, share, (0, fold)))
-            .collect()
-    }
-
-    fn blend(
+    fn try_and_refit(
         &self,
         all: &Sample,
         given: Option<&Sample>,
         recipes: &[Params],
-        folds: &[Fold],
     ) -> Result<Ensemble> {
+        let splits = if given.is_none() { self.folds(all) } else { Vec::new() };
+        let folds: Vec<Fold> =
+            splits.iter().map(<[_; 2]>::each_ref).chain(given.map(|given| [all, given])).collect();
         let jobs = recipes.iter().flat_map(|recipe| folds.iter().map(move |fold| (recipe, fold)));
         let mut trials = threads::try_map_if(
             all.collective().is_alone(),
             jobs.enumerate(),
             |(at, (recipe, fold))| self.trial(recipe, fold, if at == 0 { 1.0 } else { TRIAL_TIME }),
         )?;
-        let is_whole = |trial: &Trial| {
-            trial.ensemble.n_rounds() > 0
-                && trial.ensemble.record.stop_reason != StopReason::MaxTime
-        };
-        let finished: Vec<_> = (recipes.iter().zip(trials.chunks(folds.len())))
-            .filter_map(|(recipe, trials)| {
-                Some((
-                    recipe,
-                    trials
-                        .iter()
-                        .map(|trial| trial.as_ref().filter(|trial| is_whole(trial)))
-                        .collect::<Option<Vec<_>>>()?,
-                ))
+        let tried: Vec<Tried> = (recipes.iter().zip(trials.chunks(folds.len().max(1))))
+            .filter(|(_, trials)| {
+                trials.iter().all(|trial| trial.as_ref().is_some_and(Trial::is_whole))
             })
+            .map(|(recipe, trials)| (recipe, trials.iter().flatten().collect()))
             .collect();
-        if finished.is_empty()
-            || trials[0].as_ref().is_some_and(|first| !is_whole(first))
-            || self.is_past(all, 1.25 * TRIAL_TIME)
-        {
-            return Ok(trials.swap_remove(0).expect("the first trial always runs").ensemble);
+        let is_late = self.is_past(all, if tried.is_empty() { TRIAL_TIME } else { REFIT_TIME });
+        if !is_late && !tried.is_empty() {
+            return self.refit(all, given, &tried, &self.weights(&folds, &tried)?);
         }
+        match trials.drain(..).flatten().next() {
+            Some(first) if is_late && first.ensemble.n_rounds() > 0 => Ok(first.ensemble),
+            _ => {
+                let params = Params { early_stopping: Auto::Is(false), ..self.params.clone() };
+                Trainer { params: &params, ..*self }.fit_once(all, given, Stopping::THRIFTY)
+            }
+        }
+    }
 
-        let weights =
-            self.weights(folds, &finished.iter().map(|entry| &entry.1[..]).collect::<Vec<_>>())?;
+    /// A fold that holds out all of a target's variation has nothing to tell.
+    fn folds<'b>(&self, all: &Sample<'b>) -> Vec<[Sample<'b>; 2]> {
+        let (share, constant) = (self.held_share(all), all.constant_targets());
+        let wanted =
+            (ENOUGH_HELD.0 / share / all.n_rows() as f64).min(1.0 / share).round() as usize;
+        let folds = (0..wanted.clamp(1, ENOUGH_HELD.1))
+            .filter_map(|fold| self.split_off(all, share, (0, fold)));
+        folds.filter(|[train, _]| train.constant_targets() == constant).collect()
+    }
+
+    fn refit(
+        &self,
+        all: &Sample,
+        given: Option<&Sample>,
+        tried: &[Tried],
+        weights: &[f64],
+    ) -> Result<Ensemble> {
         let (mut blend, mut described) = (Vec::new(), Vec::new());
-        for ((recipe, trials), weight) in finished.iter().zip(weights) {
+        for ((recipe, trials), &weight) in tried.iter().zip(weights) {
             let curve = mean_curve(trials);
             let n_rounds = (curve.len() as f64 * if given.is_some() { 1.0 } else { MORE_ROUNDS })
                 .round() as usize;
@@ -125,11 +128,15 @@ impl Trainer<'_> {
             callback: self.options.callback,
             ..Schedule::default()
         };
-        let patience = Some(Patience { rounds: usize::MAX, share: 0.0 });
-        let (mut ensemble, _) =
-            self.run(Run { train: all, validation: given, patience, schedule, blend: &blend })?;
+        let (mut ensemble, _) = self.run(Run {
+            train: all,
+            validation: given,
+            patience: Some(Patience::ENDLESS),
+            schedule,
+            blend: &blend,
+        })?;
         if ensemble.record.stop_reason == StopReason::NEstimators {
-            ensemble.record.stop_reason = finished[0].1[0].ensemble.record.stop_reason;
+            ensemble.record.stop_reason = tried[0].1[0].ensemble.record.stop_reason;
         }
         ensemble.record.recipes = serde_json::json!(described).to_string();
         Ok(ensemble)
@@ -147,20 +154,20 @@ impl Trainer<'_> {
         }
         let options = FitOptions { callback: None, ..self.options };
         let schedule = Schedule {
-            most_rounds: MOST_ROUNDS,
+            most_rounds: Stopping::THRIFTY.most_rounds,
             deadline: self.deadline(time),
             ..Schedule::default()
         };
-        let patience = Some(self.patience(LEAST_GAIN));
+        let patience = Some(self.patience(Stopping::THRIFTY));
         let run = Run { train, validation: Some(held), patience, schedule, blend: &[] };
         let (ensemble, scores) = Trainer { params: recipe, options, ..*self }
             .run(run)
-            .map_err(|error| self.keeping(error, None))?;
+            .map_err(|error| Self::with_rounds(error, None))?;
         Ok(Some(Trial { ensemble, scores }))
     }
 
     /// The weights of the recipes that do best on the held-out rows, drawn towards even ones.
-    fn weights(&self, folds: &[Fold], by_recipe: &[&[&Trial]]) -> Result<Vec<f64>> {
+    fn weights(&self, folds: &[Fold], by_recipe: &[Tried]) -> Result<Vec<f64>> {
         let parts_of = |code: usize| {
             (0..by_recipe.len() as u32).map(move |at| code / (PARTS + 1).pow(at) % (PARTS + 1))
         };
@@ -170,7 +177,7 @@ impl Trainer<'_> {
             .collect();
         let mut losses = vec![0.0; blends.len()];
         for (fold, [_, held]) in folds.iter().enumerate() {
-            let base = &by_recipe[0][fold].ensemble.base;
+            let base = &by_recipe[0].1[fold].ensemble.base;
             let (mut loss, mut scores) = (
                 self.loss(held)?,
                 Scores::new(base, Combine::Sum, held.len(), held.offset.as_deref()),
@@ -181,7 +188,7 @@ impl Trainer<'_> {
                     weights
                         .iter()
                         .zip(by_recipe)
-                        .map(|(&weight, trials)| (weight, &trials[fold].scores[..])),
+                        .map(|(&weight, (_, trials))| (weight, &trials[fold].scores[..])),
                 );
                 *total += loss(&scores)?;
             }

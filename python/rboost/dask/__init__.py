@@ -78,13 +78,13 @@ class _OnCluster(Estimator):
             return super()._train(request)
         outcome = _client.fit(getattr(rboost, self._booster), request)
         model, earlier = outcome.model, request.earlier
-        if outcome.loss is None and model:
+        if outcome.failure is None and model:
             return model
         advice = "no new round was finished"
         if model and model.n_rounds > (earlier.n_rounds if earlier else 0):
             self._adopt(model, request.train.X)
             advice = f"the estimator holds {model.n_rounds} rounds for warm_start=True"
-        raise WorkerLostError(f"a worker was lost ({outcome.loss}); {advice}")
+        raise WorkerLostError(f"a worker was lost ({outcome.failure}); {advice}")
 
 
 class AdaBoostClassifier(_OnCluster, rboost.AdaBoostClassifier):

@@ -19,10 +19,6 @@ from rboost.dask._worker import Job, Outcome
 
 def fit(kind: type[Estimator], request: Request) -> Outcome:
     client, X = get_client(), request.train.X
-    if request.params["max_bins"] is None:
-        raise ValueError(
-            "max_bins=None needs every value in one place, so it cannot be used on a cluster"
-        )
     if request.validation and not _parts.is_lazy(request.validation.X):
         raise TypeError("X_val must be a Dask collection, as X is")
     parts = _parts.partitions(request.train)
@@ -96,10 +92,10 @@ def _watch(
     finally:
         for queue in filter(None, (reports, answers)):
             queue.close()
-    if (first := outcomes[job.addresses[0]]).loss is None:
+    if (first := outcomes[job.addresses[0]]).failure is None:
         return first
     models = (outcome.model for outcome in outcomes.values() if outcome.model)
-    causes = sorted({outcome.loss for outcome in outcomes.values() if outcome.loss})
+    causes = sorted({outcome.failure for outcome in outcomes.values() if outcome.failure})
     return Outcome(max(models, key=lambda model: model.n_rounds, default=None), "; ".join(causes))
 
 

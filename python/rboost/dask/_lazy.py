@@ -10,7 +10,7 @@ import pandas as pd
 
 from rboost._estimator import Rows
 from rboost._targets import as_weights, factorize
-from rboost._tasks import Regressor, r_squared
+from rboost._tasks import Regressor, r_squared, score_weights
 from rboost._typing import Array
 from rboost.dask import _parts
 
@@ -18,7 +18,7 @@ from rboost.dask import _parts
 def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     """An array for an array. For a data frame, a series or a frame on its index."""
     X = _parts.whole_rows(X)
-    offsets = [] if offset is None else [_parts.aligned(offset, X, "offset")]
+    offsets = [] if offset is None else [_parts.like(_parts.aligned(offset, X, "offset"), X)]
     columns = X.columns if hasattr(X, "columns") else estimator.model_.feature_names
     blank = np.full((1, X.shape[1]), np.nan)
     # A row of missing values tells the result's shape and type, and shows wrong columns at once.
@@ -56,7 +56,9 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
 
 
 def _predict(estimator: Any, method: str, nothing: Array, X: Any, *offset: Any) -> Array:
-    arguments = {"offset": offset[0]} if offset else {}
+    arguments = (
+        {"offset": _parts.checked("", X, None, None, *offset, None).offset} if offset else {}
+    )
     return getattr(estimator, method)(X, **arguments) if X.shape[0] else nothing
 
 
@@ -94,6 +96,7 @@ def _score(estimator: Any, part: Rows) -> tuple[Any, ...] | None:
     )
     if weights is None or not weights.any():
         return None
+    score_weights(weights, n_rows)
     offset = {} if part.offset is None else {"offset": part.offset}
     if hasattr(estimator, "_moments"):
         return weights.sum(), *estimator._moments(

@@ -50,7 +50,7 @@ class Link:
         self.place, self.parts = (addresses.index(worker.address), len(addresses)), parts
         self._worker, self._fit, self._addresses = worker, fit, addresses
         self._task = worker.state.tasks[worker.get_current_task()]
-        self._inboxes = worker.extensions[_OPERATION][fit]
+        self._inboxes: list[queue.SimpleQueue[Array | None]] = worker.extensions[_OPERATION][fit]
         self._loop: asyncio.AbstractEventLoop = worker.loop.asyncio_loop
         self._outboxes: dict[int, asyncio.Queue[Array | None]] = defaultdict(asyncio.Queue)
         self._pumps: list[Any] = []

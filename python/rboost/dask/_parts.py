@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
@@ -49,6 +50,15 @@ def aligned(values: Any, X: Any, name: str) -> Any:
     return values.rechunk((lengths, *values.shape[1:]))
 
 
+def like(values: Any, X: Any) -> Any:
+    """Aligned values as the kind of collection that X is."""
+    if not is_lazy(values) or isinstance(values, da.Array) == isinstance(X, da.Array):
+        return values
+    if isinstance(X, da.Array):
+        return values.to_dask_array(lengths=X.chunks[0] if X.shape[0] >= 0 else None)
+    return dd.from_dask_array(values, index=X.index)
+
+
 def _with_lengths(values: Any) -> Any:
     """An array whose partitions' lengths are known, which can take a pass over them."""
     if not isinstance(values, da.Array):
@@ -69,7 +79,7 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
         ),
     ]
     pieces = [_pieces(values) if is_lazy(values) else [values] * X.npartitions for values in fields]
-    return [dask.delayed(_checked)(suffix, *part) for part in zip(*pieces, strict=True)]
+    return [dask.delayed(checked)(suffix, *part) for part in zip(*pieces, strict=True)]
 
 
 def _pieces(values: Any) -> list[Any]:
@@ -77,7 +87,7 @@ def _pieces(values: Any) -> list[Any]:
     return list(pieces.ravel() if isinstance(values, da.Array) else pieces)
 
 
-def _checked(suffix: str, X: Any, *others: Any) -> Rows:
+def checked(suffix: str, X: Any, *others: Any) -> Rows:
     """Joining partitions would hide that they do not match."""
     n_rows = X.shape[0]
     others = tuple(np.full(n_rows, values) if np.isscalar(values) else values for values in others)

@@ -38,7 +38,7 @@ class Job(SimpleNamespace):
 class Outcome:
     model: Model | None
     #: Why the fit failed, if a worker was lost.
-    loss: str | None = None
+    failure: str | None = None
 
 
 def train(job: Job, orders: list[int], parts: list[Rows], held_parts: list[Rows]) -> Outcome:
