@@ -40,7 +40,8 @@ def aligned(values: Any, X: Any, name: str) -> Any:
     known = [
         part.chunks[0] for part in (X, values) if isinstance(part, da.Array) and part.shape[0] >= 0
     ]
-    if values.npartitions == X.npartitions and len(set(known)) < 2:
+    # Partitions of unknown lengths are taken to match, and are checked when they are computed.
+    if values.npartitions == X.npartitions and known[:1] == known[1:]:
         return values
     if hasattr(X, "iloc") and hasattr(values, "iloc"):
         raise ValueError(f"{name} must have the same partitions as X")
