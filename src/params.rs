@@ -270,7 +270,7 @@ params! {
 
     /// Whether to stop at the best round on validation rows.
     early_stopping: Auto<bool> = Auto::Auto,
-        "\"auto\", True or False";
+        "\"auto\", True or False (the patience is n_iter_no_change)";
     /// What early stopping watches.
     scoring: Scoring = Scoring::Loss;
     /// The share of the rows that is held out if early stopping has no validation rows.

@@ -42,7 +42,8 @@ pub struct FitOptions<'a> {
     pub loss: Option<CustomLoss<'a>>,
     /// Called after each round.
     pub callback: Option<Callback<'a>>,
-    /// After a call, the callback is passed over for this long. A progress bar needs few calls.
+    /// After a call, the callback is passed over for this long. That marks it as a progress bar,
+    /// which is also called during trials, with round 0.
     pub callback_pause: Duration,
     /// The other workers, if the rows are spread over several. All must fit with the same settings.
     pub cluster: Option<Cluster<'a>>,

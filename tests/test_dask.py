@@ -280,3 +280,19 @@ def test_a_killed_worker_leaves_rounds_to_go_on_from(client, victim):
         *(spread(client, values, LAYOUTS["two, in turns"]) for values in (X, y))
     )
     assert_same(C(**settings).fit(X, y), model)
+
+
+def test_the_bar_is_all_that_a_slow_fit_prints(client, capsys, caplog):
+    X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
+    model = rboost.dask.GradientBoostingClassifier(
+        verbose=1, learning_rate=0.5, max_depth=2, n_iter_no_change=2
+    )
+    model.fit(X, y)
+    assert f"{model.n_estimators_}/{model.n_estimators_}" in capsys.readouterr().err
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+def test_an_ordinary_estimator_points_here():
+    frame, y = mixed_frame(20)
+    with pytest.raises(TypeError, match=r"rboost\.dask"):
+        R().fit(dd.from_pandas(frame, 2), y)

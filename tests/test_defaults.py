@@ -102,11 +102,11 @@ def test_too_little_time_for_trials_gives_the_first_one():
 
 
 def test_large_data_gets_one_recipe_and_a_small_holdout():
-    X, y = table(300_000, 2)
-    model = Classifier().fit(X, y, callbacks=lambda progress: progress.round == 2)
+    X, y = table(600_000, 2)
+    model = Classifier(n_iter_no_change=1).fit(X, y, callbacks=lambda progress: progress.round == 2)
     assert (len(model.recipes_), model.n_estimators_) == (1, 2)
-    assert model.tree_table()["weight"][0] == pytest.approx(275_000, abs=5)
-    assert model.learning_rate_ == pytest.approx(0.05 * 30**0.25)
+    assert model.tree_table()["weight"][0] == pytest.approx(575_000, abs=5)
+    assert model.learning_rate_ == pytest.approx(0.05 * 60**0.25)
 
 
 def test_shared_trees_take_newton_steps_for_every_output():
@@ -156,3 +156,13 @@ def test_a_failing_loss_ends_all_trials():
     with pytest.raises(ZeroDivisionError):
         Regressor(loss=loss, n_jobs=1).fit(*table())
     assert len(calls) == 20
+
+
+def test_the_bar_shows_the_trials(capsys):
+    Classifier(verbose=1).fit(*table())
+    assert "trying recipes" in capsys.readouterr().err
+
+
+def test_a_class_for_most_rows_is_pointed_out():
+    with pytest.warns(UserWarning, match="30 classes in 30 rows"):
+        Classifier(n_estimators=1).fit(np.arange(30)[:, None], np.arange(30.0))

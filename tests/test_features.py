@@ -377,3 +377,17 @@ def test_names_are_not_silently_dropped_by_a_model_without_any(make):
         model.predict(frame)
     with pytest.raises(ValueError, match="takes no dicts"):
         model.predict(frame.to_dict("records"))
+
+
+def test_iso_text_serves_for_a_column_of_dates():
+    frame = pd.DataFrame({"day": pd.date_range("2025-01-01", periods=4, freq="h")})
+    model = rboost.BoostingTreeRegressor().fit(frame, [0, 1, 2, 3]).model_
+    rows = [
+        {"day": day}
+        for day in ("2025-01-01", "2025-01-01T03:00:00+02:00", None, "2025-01-01T03:00Z")
+    ]
+    assert (
+        model.predict(rows) == model.predict(frame.assign(day=frame["day"].mask(frame.index == 2)))
+    ).all()
+    with pytest.raises(ValueError, match="held dates"):
+        model.predict({"day": "01/02/2025"})

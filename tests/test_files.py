@@ -141,5 +141,6 @@ def test_models_of_every_release_still_open(name):
     )
     model = rboost.load(SAVED / name)
     assert output(model, rows).tolist() == expected[name]
-    assert model.n_estimators == model.n_estimators_ == len(model.history_["train_loss"])
+    assert model.n_estimators in ("auto", model.n_estimators_)
+    assert model.n_estimators_ == len(model.history_["train_loss"])
     assert list(model.feature_names_in_) == list(rows[0])

@@ -171,7 +171,7 @@ def test_explanations_drive_shaps_own_plots(n_classes, figures):
     )
     explanation = model.explain(frame.iloc[:, ::-1])
     assert list(explanation.feature_names) == list(frame)
-    assert list(explanation.data[:, 2]) == list(frame["shop"])
+    assert list(explanation.display_data[:, 2]) == list(frame["shop"])
     np.testing.assert_allclose(
         explanation.values.sum(axis=1) + explanation.base_values, score(model, frame), atol=1e-12
     )
@@ -180,6 +180,8 @@ def test_explanations_drive_shaps_own_plots(n_classes, figures):
         ("waterfall", one[0]),
         ("beeswarm", one),
         ("bar", one),
+        ("violin", one),
+        ("scatter", one[:, "day"]),
         ("scatter", one[:, "size"]),
         ("scatter", one[:, "colour"]),
     ]:

@@ -120,3 +120,12 @@ def _as_category(value: Any) -> Any:
         return np.nan
     value = value.item() if isinstance(value, np.generic) else value
     return value if isinstance(value, str | int | float | bytes) else str(value)
+
+
+def read_dates(column: Column) -> Column:
+    """Text in ISO 8601, as JSON has it, as dates. Any other column stays as it is."""
+    try:
+        dates = [dt.datetime.fromisoformat(text) for text in column.categories]
+    except (TypeError, ValueError):
+        return column
+    return from_codes(column.values, dates) if dates else column

@@ -53,7 +53,8 @@ class Explainable:
         return shap.Explanation(
             values,
             base_values=np.broadcast_to(start, (len(values), *np.shape(start))).copy(),
-            data=_trees.shown_values(model, table),
+            data=table.T,
+            display_data=_trees.shown_values(model, table),
             feature_names=model._titles,
             output_names=None if classes is None else [str(label) for label in classes],
         )

@@ -39,7 +39,11 @@ def as_table(X: Features) -> Table:
     if isinstance(X, Mapping):
         return _from_records([X])
     if isinstance(X, list | tuple):
-        return _from_records(X) if X and isinstance(X[0], Mapping) else _from_lists(X)
+        if not X:
+            raise ValueError("X has no rows")
+        return _from_records(X) if isinstance(X[0], Mapping) else _from_lists(X)
+    if hasattr(type(X), "map_partitions"):
+        raise TypeError("X is a Dask frame; compute it first, or use the estimators in rboost.dask")
     if _is_small_numeric_frame(X):
         return Columns(list(map(str, X.columns.tolist())), X.to_numpy())
     if not isinstance(X, np.ndarray):
@@ -52,7 +56,13 @@ def as_table(X: Features) -> Table:
 
 def _is_small_numeric_frame(X: Features) -> bool:
     """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
-    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
+    if (
+        not hasattr(type(X), "to_numpy")
+        or not hasattr(type(X), "iloc")
+        or X.ndim != 2
+        or len(X) > _FEW_ROWS
+        or X.size > _FEW_VALUES
+    ):
         return False
     dtypes = set(X.dtypes.tolist())
     return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)

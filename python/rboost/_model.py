@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from rboost import _core
+from rboost._columns import read_dates
 from rboost._features import Columns, Table, as_table
 from rboost._targets import as_numbers, for_each_row
 from rboost._typing import Array, Features, Path, Vector
@@ -151,6 +152,14 @@ class Model:
     def _explainer(self) -> _core.Explainer:
         return _core.Explainer(self._core)
 
+    @cached_property
+    def _dated(self) -> set[str]:
+        return {
+            name
+            for name, kind in zip(self._titles, self.feature_kinds, strict=True)
+            if kind == "instant"
+        }
+
     @property
     def _titles(self) -> list[str]:
         """The columns' names, or scikit-learn's stand-ins for them."""
@@ -179,6 +188,17 @@ class Model:
             if table.names != [str(position) for position in range(len(table.names))]:
                 message = "X has feature names, but the model has none and goes by position"
                 warnings.warn(message, UserWarning, stacklevel=4)
+        if (
+            type(table) is Columns
+            and isinstance(table.columns, list)
+            and table.names
+            and self._dated
+        ):
+            pairs = zip(table.names, table.columns, strict=True)
+            return Columns(
+                table.names,
+                [read_dates(column) if name in self._dated else column for name, column in pairs],
+            )
         return table
 
     def _compute(self, X: Features, output: str, offset: Vector, n_jobs: int | None) -> Array:

@@ -64,6 +64,11 @@ def _bar() -> Iterator[Callback]:
     with tqdm(unit="round", postfix="preparing", mininterval=_BAR_PAUSE / 2) as bar:
 
         def show(progress: Progress) -> None:
+            if not progress.round:
+                bar.set_postfix_str(
+                    f"trying recipes, validation_loss={progress.validation_loss:.5g}"
+                )
+                return
             if not bar.n:
                 # Binning and trials say nothing about the speed of the rounds.
                 bar.reset(progress.n_rounds)

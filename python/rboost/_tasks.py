@@ -1,5 +1,6 @@
 """What classifiers add to an estimator, and what regressors do."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -88,6 +89,11 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
         if request.labels is None:
             data = self._dataset(request.train, "", learn)._replace(classes=labels_of(classes))
             factors = self._class_factors(classes, data.targets, data.weights)
+            if len(classes) > max(len(data.targets), 20) / 2:
+                message = (
+                    f"y has {len(classes)} classes in {len(data.targets)} rows; use a regressor?"
+                )
+                warnings.warn(message, UserWarning, stacklevel=5)
         else:
             labels, weights = request.labels
             codes = learn(labels, "y", len(labels), weights)

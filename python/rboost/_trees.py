@@ -90,7 +90,7 @@ class Forest:
 
     def title(self, nodes: list[Node]) -> str:
         tree, output = nodes[-1].tree, nodes[-1].output
-        is_for_all = output is None or len(self.outputs) == 1
+        is_for_all = output is None or self.outputs == ["output 0"]
         return f"tree {tree}" + ("" if is_for_all else f", for {self.outputs[output or 0]}")
 
     def condition(self, node: Node) -> str:
@@ -124,18 +124,17 @@ def one_line(text: Any) -> str:
 
 
 def shown(values: Array, kind: str) -> list[Any]:
-    """Numbers as they are, and seconds as dates or durations in text."""
-    if kind not in ("instant", "duration"):
-        return list(values.tolist())
-    times = (values * 1e6).round().astype("M8[us]" if kind == "instant" else "m8[us]")
-    return [np.nan if time is None else str(time) for time in times.tolist()]
+    """Numbers as they are, and seconds as dates or durations."""
+    if kind in ("instant", "duration"):
+        values = (values * 1e6).round().astype("M8[us]" if kind == "instant" else "m8[us]")
+    return list(values.tolist())
 
 
-def shown_values(model: Model, columns: Array) -> Array:
-    """Columns that the model has read, as rows of numbers or, if some are not, of objects."""
+def shown_values(model: Model, columns: Array) -> Array | None:
+    """Columns that the model has read, as rows of the caller's values; None if all are numbers."""
     kinds = model.feature_kinds
     if set(kinds) <= {"number", "empty"}:
-        return columns.T
+        return None
     rows = np.empty(columns.T.shape, object)
     for at, (values, kind, known) in enumerate(zip(columns, kinds, model.categories, strict=True)):
         if kind == "categories":
@@ -160,8 +159,9 @@ def text(model: Model, tree: int | None) -> str:
 
 
 def output_names(model: Model, n_outputs: int) -> list[str]:
-    if model.classes is not None and len(model.classes) == n_outputs:
-        return [f"class {one_line(label)}" for label in model.classes]
+    if model.classes is not None:
+        # The one score of two classes speaks for the second.
+        return [f"class {one_line(label)}" for label in model.classes[-n_outputs:]]
     return [f"output {at}" for at in range(n_outputs)]
 
 

@@ -27,6 +27,7 @@ _BLUE, _ORANGE = "C0", "C1"
 
 def learning_curves(estimator: Estimator, *, ax: Axes | None = None) -> Axes:
     """The loss after each round and, for AdaBoost's classifier, the bound on its training error."""
+    _require(estimator)
     history, ax = estimator.history_, _axes(ax)
     rounds = np.arange(1, estimator.n_estimators_ + 1)
     is_ada = isinstance(estimator, AdaBoostClassifier)
@@ -54,6 +55,7 @@ def importances(
     ax: Axes | None = None,
 ) -> Axes:
     """The `top` columns by their share of the gain, or by their number of splits."""
+    _require(estimator)
     found = list(estimator.importances(kind).items())[: _count(top)]
     ax = _bars(ax, [name for name, _ in found], np.array([value for _, value in found]))
     ax.set_xlabel("share of the gain" if kind == "gain" else "splits")
@@ -66,6 +68,7 @@ def step_function(
     estimator: Estimator, feature: str | int, *, top: int = 20, ax: Axes | None = None
 ) -> Axes:
     """One column's effect in a model of stumps; of many categories, the `top` strongest."""
+    _require(estimator)
     model = estimator._model
     titles = model._titles
     if feature not in titles and feature not in range(len(titles)):
@@ -117,6 +120,7 @@ def tree(
     estimator: Estimator, index: int = 0, *, max_depth: int = 4, ax: Axes | None = None
 ) -> Axes:
     """One tree from left to right, down to `max_depth`. The answer yes leads up."""
+    _require(estimator)
     forest = Forest(estimator._model)
     nodes = forest.nodes(index)
     ends = {node.node for node in nodes if node.left is None or node.depth == _count(max_depth)}
@@ -223,7 +227,9 @@ def hardest_rows(
     return ax
 
 
-def _require(estimator: Any, method: str, kind: str) -> None:
+def _require(
+    estimator: Any, method: str = "importances", kind: str = "an estimator, as rboost.load gives"
+) -> None:
     if not hasattr(estimator, method):
         raise TypeError(f"this plot needs {kind}, not {type(estimator).__name__}")
 

@@ -12,11 +12,11 @@ const FEW_ROWS: f64 = 10_000.0;
 const LEARNING_RATE: f64 = 0.05;
 const LEAVES: f64 = 32.0;
 
-/// Whether there is time for trials and a second fit. Few rows still need their bins scanned, and
-/// few columns their gradients worked out.
-pub fn is_affordable(sample: &Sample, n_classes: usize) -> bool {
-    sample.n_rows().max(4096).saturating_mul(sample.table.n_columns().max(n_classes).max(64))
-        <= 1 << 24
+/// The most rows on which there is time for trials and a second fit: none, if the data is very wide.
+/// Few rows still need their bins scanned, and few columns their gradients worked out.
+pub fn affordable_rows(sample: &Sample, n_classes: usize) -> usize {
+    let rows = (1 << 25) / sample.table.n_columns().max(n_classes).max(64);
+    if rows < 8192 { 0 } else { rows }
 }
 
 /// The distinct recipes that the caller's own settings allow, the greedy one first.

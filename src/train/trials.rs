@@ -1,9 +1,9 @@
 //! Gradient boosting's default: try each recipe on held-out rows, and fit the best blend on all rows.
 
-use super::recipes::{is_affordable, recipes};
+use super::Trainer;
+use super::recipes::{affordable_rows, recipes};
 use super::run::{Run, describe};
-use super::{FitOptions, Trainer};
-use crate::boost::{Patience, Plan, Schedule, Stopping};
+use crate::boost::{Callback, Patience, Plan, Progress, Schedule, Stopping};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::gradient::Portion;
@@ -15,6 +15,8 @@ use std::time::Instant;
 
 /// Folds are added until this many rows have been held out, or there are this many.
 const ENOUGH_HELD: (f64, usize) = (1000.0, 5);
+/// Data so wide that it affords a smaller sample gets the greedy recipe, which alone keeps sparse input sparse.
+const FEWEST_SAMPLED: usize = 1 << 15;
 /// All rows support this many times the rounds that the trials' rows do.
 const MORE_ROUNDS: f64 = 1.15;
 /// Weights are whole numbers of this many parts.
@@ -48,10 +50,11 @@ impl Trainer<'_> {
         let mut recipes = recipes(self.params, all, self.classes.len());
         // The caller's loss is known only along a path, so it cannot judge between blends.
         recipes.truncate(if self.options.loss.is_some() { 1 } else { recipes.len() });
-        let mut ensemble = if is_affordable(all, self.classes.len()) {
+        let mut ensemble = if all.n_rows() <= affordable_rows(all, self.classes.len()) {
             self.try_and_refit(all, given, &recipes)?
         } else {
-            Trainer { params: &recipes[0], ..*self }.fit_once(all, given, Stopping::THRIFTY)?
+            let best = if recipes.len() > 1 { self.best_on_some_rows(all)? } else { 0 };
+            Trainer { params: &recipes[best], ..*self }.fit_once(all, given, Stopping::THRIFTY)?
         };
         ensemble.record.params = self.params.to_json();
         Ok(ensemble)
@@ -89,6 +92,26 @@ impl Trainer<'_> {
                 Trainer { params: &params, ..*self }.fit_once(all, given, Stopping::THRIFTY)
             }
         }
+    }
+
+    /// The position of the recipe that does best on an even sample of many rows.
+    fn best_on_some_rows(&self, all: &Sample) -> Result<usize> {
+        let n_classes = self.classes.len();
+        let wanted = affordable_rows(all, n_classes) / 4;
+        let some = (wanted >= FEWEST_SAMPLED)
+            .then(|| self.split_off(all, wanted as f64 / all.n_rows() as f64, (1, 0)));
+        let Some(some) = some.flatten().map(|[_, some]| some) else { return Ok(0) };
+        let Some(fold) = self.folds(&some).pop() else { return Ok(0) };
+        let trials = threads::try_map_if(
+            all.collective().is_alone(),
+            recipes(self.params, &some, n_classes),
+            |recipe| self.trial(&recipe, &fold.each_ref(), TRIAL_TIME / 2.0),
+        )?;
+        let loss = |trial: &Option<Trial>| {
+            mean_curve(&[trial.as_ref().filter(|trial| trial.is_whole())?]).pop()
+        };
+        let losses = trials.iter().enumerate().filter_map(|(at, trial)| Some((at, loss(trial)?)));
+        Ok(losses.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at))
     }
 
     /// A fold that holds out all of a target's variation has nothing to tell.
@@ -152,15 +175,17 @@ impl Trainer<'_> {
         if time < 1.0 && self.is_past(train, time) {
             return Ok(None);
         }
-        let options = FitOptions { callback: None, ..self.options };
+        let bar = self.options.callback.filter(|_| !self.options.callback_pause.is_zero());
+        let keep_alive = bar.map(|bar| move |progress| bar(Progress { round: 0, ..progress }));
         let schedule = Schedule {
             most_rounds: Stopping::THRIFTY.most_rounds,
             deadline: self.deadline(time),
-            ..Schedule::default()
+            callback: keep_alive.as_ref().map(|call| call as Callback),
+            n_rounds: None,
         };
         let patience = Some(self.patience(Stopping::THRIFTY));
         let run = Run { train, validation: Some(held), patience, schedule, blend: &[] };
-        let (ensemble, scores) = Trainer { params: recipe, options, ..*self }
+        let (ensemble, scores) = Trainer { params: recipe, ..*self }
             .run(run)
             .map_err(|error| Self::with_rounds(error, None))?;
         Ok(Some(Trial { ensemble, scores }))

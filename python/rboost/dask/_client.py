@@ -74,13 +74,10 @@ def _watch(
         while waiting := {
             address: task for address, task in tasks.items() if address not in outcomes
         }:
-            progress = None
-            with suppress(TimeoutError):
-                if reports:
-                    progress = reports.get(timeout=0.05)
-                else:
+            if not report:
+                with suppress(TimeoutError):
                     wait(list(waiting.values()), timeout=0.2, return_when="FIRST_COMPLETED")
-            if report and answers and progress:
+            elif answers and (progress := _worker.take(reports)):
                 answers.put(report(*progress))
                 continue
             members = client.nthreads()

@@ -1,5 +1,6 @@
 """One worker's part in a fit: the ordinary fit, on its own rows, with a link to the others."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -88,6 +89,16 @@ def queues(name: str) -> tuple[Queue, Queue]:
     return Queue(f"{name}-reports"), Queue(f"{name}-answers")
 
 
+def take(queue: Queue) -> Any:
+    """The next item, or None if none comes soon."""
+    # The scheduler would log a `get` that times out as an error.
+    for pause in (0.001, 0.002, 0.004, 0.008, 0.016, 0.032):
+        if queue.qsize():
+            return queue.get()
+        time.sleep(pause)
+    return None
+
+
 def _reporter(job: Job, link: Link) -> Callable[..., bool]:
     if link.place[0]:
         return lambda *_: False
@@ -95,10 +106,8 @@ def _reporter(job: Job, link: Link) -> Callable[..., bool]:
 
     def report(*progress: Any) -> bool:
         reports.put(list(progress))
-        while True:
-            try:
-                return bool(answers.get(timeout=0.2))
-            except TimeoutError:
-                link.check()
+        while (answer := take(answers)) is None:
+            link.check()
+        return bool(answer)
 
     return report
