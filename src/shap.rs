@@ -15,7 +15,7 @@ use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
 use crate::predict::{Batch, Model, PredictOptions};
 use crate::simd::vectorized;
-use kernel::{Credits, Frame, POINTS, Points};
+use kernel::{Credits, Frame, POINTS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,13 +30,18 @@ const WIDEST_TILE: usize = 1 << 20;
 pub struct Explainer {
     ensemble: Arc<Ensemble>,
     tours: Vec<Tour>,
-    /// The points of the integral, by the number of tours that they take.
-    rules: BTreeMap<usize, Vec<Points>>,
+    /// The places and weights of the integral's points, by their number.
+    rules: BTreeMap<usize, Vec<(f64, f64)>>,
     used_inputs: BTreeSet<u32>,
 }
 
-fn n_passes(tour: &Tour) -> usize {
-    tour.most_columns.div_ceil(2 * POINTS)
+/// Half a tour's points for a shallow tree, and else those of whole tours.
+fn n_points(tour: &Tour) -> usize {
+    if tour.most_columns <= POINTS {
+        POINTS / 2
+    } else {
+        tour.most_columns.div_ceil(2).next_multiple_of(POINTS)
+    }
 }
 
 impl Explainer {
@@ -50,10 +55,8 @@ impl Explainer {
         let tours: Vec<Tour> =
             ensemble.trees.iter().map(|tree| Tour::new(tree, &ensemble.inputs)).collect();
         let mut rules = BTreeMap::new();
-        for n_passes in tours.iter().map(n_passes) {
-            rules
-                .entry(n_passes)
-                .or_insert_with(|| quadrature::rule(n_passes * POINTS).as_chunks().0.to_vec());
+        for n_points in tours.iter().map(n_points) {
+            rules.entry(n_points).or_insert_with(|| quadrature::rule(n_points));
         }
         let used_inputs =
             ensemble.trees.iter().flat_map(|tree| &tree.splits).map(|split| split.input).collect();
@@ -91,7 +94,7 @@ impl Explainer {
             sources.len() * if paired { sources.len() } else { 1 } * self.ensemble.n_outputs();
         let trees = self.ensemble.trees.iter().zip(&self.tours);
         let row_work =
-            width + trees.map(|(tree, tour)| tree.values.len() * n_passes(tour)).sum::<usize>();
+            width + trees.map(|(tree, tour)| tree.values.len() * n_points(tour) / 2).sum::<usize>();
         Batch { n_rows: table.n_rows(), width, row_work, tile: TILE }.run(
             options,
             |rows, results| {
@@ -116,8 +119,8 @@ impl Explainer {
         let (n_outputs, factor) =
             (ensemble.n_outputs(), ensemble.decision_scale(ensemble.n_rounds()).0);
         let depth = self.tours.iter().map(|tour| tour.depth).max().unwrap_or(0);
-        let (mut frames, mut values) =
-            (vec![Frame::<W>::ROOT; depth + 1], vec![[0.0; W]; ensemble.inputs.len()]);
+        let mut frames = (vec![Frame::ROOT; depth + 1], vec![Frame::ROOT; depth + 1]);
+        let mut values = vec![[0.0; W]; ensemble.inputs.len()];
         let (mut slots, n_slots) = (vec![[0.0; W]; width], width / n_outputs);
         for (first, results) in rows.step_by(W).zip(results.chunks_mut(W * width)) {
             let n_rows = results.len() / width;
@@ -134,14 +137,13 @@ impl Explainer {
                     slots.chunks_mut(n_slots).skip(tree.first_output as usize).take(tree.width());
                 for (output, slots) in by_output.enumerate() {
                     let credits = &mut Credits { slots, n_columns, paired };
-                    for points in &self.rules[&n_passes(tour)] {
-                        vectorized!(kernel::tour(
-                            (tree, tour, output),
-                            points,
-                            &values,
-                            &mut frames,
-                            credits
-                        ));
+                    let (wholes, half) = self.rules[&n_points(tour)].as_chunks::<POINTS>();
+                    let job = (tree, tour, output);
+                    for points in wholes {
+                        vectorized!(kernel::tour(job, points, &values, &mut frames.0, credits));
+                    }
+                    if let Some(points) = half.first_chunk::<{ POINTS / 2 }>() {
+                        vectorized!(kernel::tour(job, points, &values, &mut frames.1, credits));
                     }
                 }
             }

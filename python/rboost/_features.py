@@ -56,13 +56,7 @@ def as_table(X: Features) -> Table:
 
 def _is_small_numeric_frame(X: Features) -> bool:
     """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
-    if (
-        not hasattr(type(X), "to_numpy")
-        or not hasattr(type(X), "iloc")
-        or X.ndim != 2
-        or len(X) > _FEW_ROWS
-        or X.size > _FEW_VALUES
-    ):
+    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
         return False
     dtypes = set(X.dtypes.tolist())
     return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)

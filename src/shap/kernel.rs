@@ -3,31 +3,31 @@
 use super::tour::{Edge, Move, Tour};
 use crate::model::{Rule, Tree};
 
-/// The values of `t` in one tour. Three suffice for six distinct columns on a path.
-pub const POINTS: usize = 3;
+/// The most values of `t` in one tour. Each suffices for two distinct columns on a path.
+pub const POINTS: usize = 6;
 
 /// Values of `t`, and their weights in the integral.
-pub type Points = [(f64, f64); POINTS];
+pub type Points<const P: usize> = [(f64, f64); P];
 
 type Lanes<const W: usize> = [f64; W];
 
 /// What is known at the lower end of an edge.
 #[derive(Clone)]
-pub struct Frame<const W: usize> {
+pub struct Frame<const W: usize, const P: usize> {
     /// All ones if the row takes this edge and all above it that ask about the same column.
     follows: [u64; W],
     /// The product of the factors of all columns so far.
-    product: [Lanes<W>; POINTS],
+    product: [Lanes<W>; P],
     /// How much this edge changes `(o - z) / factor` of its column.
-    change: [Lanes<W>; POINTS],
+    change: [Lanes<W>; P],
     /// The sum, over the leaves below, of their values times their products.
-    below: [Lanes<W>; POINTS],
+    below: [Lanes<W>; P],
     column: usize,
 }
 
-impl<const W: usize> Frame<W> {
+impl<const W: usize, const P: usize> Frame<W, P> {
     pub const ROOT: Self = {
-        let zeros = [[0.0; W]; POINTS];
+        let zeros = [[0.0; W]; P];
         Self { follows: [u64::MAX; W], product: zeros, change: zeros, below: zeros, column: 0 }
     };
 }
@@ -46,15 +46,19 @@ fn masked(mask: u64, value: f64) -> f64 {
 
 /// `values` has each input's value for each row, and `frames` room for the tree's depth and its root.
 #[inline(always)]
-pub fn tour<const W: usize>(
+pub fn tour<const W: usize, const P: usize>(
     (tree, tour, output): (&Tree, &Tour, usize),
-    points: &Points,
+    points: &Points<P>,
     values: &[Lanes<W>],
-    frames: &mut [Frame<W>],
+    frames: &mut [Frame<W, P>],
     credits: &mut Credits<W>,
 ) {
-    frames[0].product = points.map(|(_, weight)| [weight; W]);
-    frames[0].below = Frame::ROOT.below;
+    frames[0]
+        .product
+        .iter_mut()
+        .zip(points)
+        .for_each(|(product, &(_, weight))| *product = [weight; W]);
+    frames[0].below = [[0.0; W]; P];
     let (leaf_values, width) = (&tree.values[output..], tree.width());
     for &(step, edge) in &tour.moves {
         let edge = &tour.edges[edge];
@@ -69,29 +73,26 @@ pub fn tour<const W: usize>(
             let (ratios, changes) = edge_terms(edge, points);
             let [.., parent] = above else { unreachable!("every edge has the root above it") };
             let value = if let Move::Leaf(leaf) = step { leaf_values[leaf * width] } else { 0.0 };
-            // Half of all edges end in leaves, whose frames nothing but pairs would read.
-            let is_brief = matches!(step, Move::Leaf(_)) && !credits.paired;
-            for at in 0..POINTS {
-                let (mut product, mut change, mut below) = (parent.product[at], [0.0; W], [0.0; W]);
+            let mut terms = ([[0.0; W]; P], [[0.0; W]; P], [[0.0; W]; P]);
+            for at in 0..P {
                 for row in 0..W {
                     let (followed, follows) = (followed[row], follows[row]);
-                    product[row] *= edge.share
+                    let ratio = edge.share
                         + masked(followed, ratios[0][at])
                         + masked(follows, ratios[1][at]);
-                    change[row] =
+                    terms.0[at][row] = parent.product[at][row] * ratio;
+                    terms.1[at][row] =
                         masked(followed, changes[0][at]) + masked(follows, changes[1][at]);
-                    below[row] = product[row] * value;
-                }
-                if is_brief {
-                    hand_up(below, change, &mut parent.below[at], &mut credits.slots[edge.column]);
-                } else {
-                    (frame.product[at], frame.change[at], frame.below[at]) =
-                        (product, change, below);
+                    terms.2[at][row] = terms.0[at][row] * value;
                 }
             }
-            if is_brief {
+            let (product, change, below) = terms;
+            // Half of all edges end in leaves, whose frames nothing but pairs would read.
+            if matches!(step, Move::Leaf(_)) && !credits.paired {
+                hand_up(&below, &change, &mut parent.below, &mut credits.slots[edge.column]);
                 continue;
             }
+            (frame.product, frame.change, frame.below) = (product, change, below);
             (frame.follows, frame.column) = (follows, edge.column);
         }
         if !matches!(step, Move::Down) {
@@ -131,10 +132,11 @@ fn follows<const W: usize>(
 /// ratio is the edge's share, and there is no change), strays here, or still follows. These are the
 /// steps from each of the three cases to the next, for each point.
 #[inline(always)]
-fn edge_terms(edge: &Edge, points: &Points) -> ([[f64; 4]; 2], [[f64; 4]; 2]) {
-    let (mut ratios, mut changes) = ([[0.0; 4]; 2], [[0.0; 4]; 2]);
-    // A spare point fills the vector.
-    for (at, t) in [points[0].0, points[1].0, points[2].0, 0.5].into_iter().enumerate() {
+fn edge_terms<const P: usize>(edge: &Edge, points: &Points<P>) -> ([[f64; 8]; 2], [[f64; 8]; 2]) {
+    let (mut ratios, mut changes) = ([[0.0; 8]; 2], [[0.0; 8]; 2]);
+    // Spare points fill the vectors.
+    for at in 0..P.next_multiple_of(4) {
+        let t = points.get(at).map_or(0.5, |point| point.0);
         let before = edge.earlier_share * (1.0 - t) + t;
         let after = edge.earlier_share * edge.share * (1.0 - t) + t;
         let reciprocal = 1.0 / (before * after * (1.0 - t));
@@ -145,32 +147,39 @@ fn edge_terms(edge: &Edge, points: &Points) -> ([[f64; 4]; 2], [[f64; 4]; 2]) {
     (ratios, changes)
 }
 
-/// Arrays go by value, so that the compiler need not fear that they overlap, and vectorises.
 #[inline(always)]
-fn hand_up<const W: usize>(
-    below: Lanes<W>,
-    change: Lanes<W>,
-    parent: &mut Lanes<W>,
+fn hand_up<const W: usize, const P: usize>(
+    below: &[Lanes<W>; P],
+    change: &[Lanes<W>; P],
+    parent: &mut [Lanes<W>; P],
     credit: &mut Lanes<W>,
 ) {
-    parent.iter_mut().zip(&below).for_each(|(sum, below)| *sum += below);
-    for row in 0..W {
-        credit[row] += below[row] * change[row];
+    // Local sums, so that the compiler need not fear that the arrays overlap, and vectorises.
+    let (mut sums, mut gained) = (*parent, [0.0; W]);
+    for at in 0..P {
+        for row in 0..W {
+            sums[at][row] += below[at][row];
+            gained[row] += below[at][row] * change[at][row];
+        }
     }
+    *parent = sums;
+    credit.iter_mut().zip(gained).for_each(|(credit, gained)| *credit += gained);
 }
 
 #[inline(always)]
-fn ascend<const W: usize>(frame: &Frame<W>, above: &mut [Frame<W>], credits: &mut Credits<W>) {
+fn ascend<const W: usize, const P: usize>(
+    frame: &Frame<W, P>,
+    above: &mut [Frame<W, P>],
+    credits: &mut Credits<W>,
+) {
     let [.., parent] = above else { unreachable!("every edge has the root above it") };
     let own = frame.column * if credits.paired { credits.n_columns + 1 } else { 1 };
-    for at in 0..POINTS {
-        hand_up(frame.below[at], frame.change[at], &mut parent.below[at], &mut credits.slots[own]);
-    }
+    hand_up(&frame.below, &frame.change, &mut parent.below, &mut credits.slots[own]);
     if credits.paired {
         for other in above[1..].iter().filter(|other| other.column != frame.column) {
             let slot = &mut credits.slots[frame.column * credits.n_columns + other.column];
             let mut pair = *slot;
-            for at in 0..POINTS {
+            for at in 0..P {
                 for (row, pair) in pair.iter_mut().enumerate() {
                     *pair += frame.below[at][row] * frame.change[at][row] * other.change[at][row];
                 }
