@@ -296,3 +296,23 @@ def test_an_ordinary_estimator_points_here():
     frame, y = mixed_frame(20)
     with pytest.raises(TypeError, match=r"rboost\.dask"):
         R().fit(dd.from_pandas(frame, 2), y)
+
+
+def test_a_worker_killed_while_nobody_listens(client):
+    client.wait_for_workers(3)
+    X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
+    model = rboost.dask.GradientBoostingRegressor(n_estimators=10**9, max_depth=2)
+    pid = min(client.run(os.getpid).values())
+
+    def kill_in_mid_fit():
+        while not all(client.run(lambda dask_worker: dask_worker.state.long_running != set()).values()):
+            time.sleep(0.05)
+        time.sleep(2)
+        os.kill(pid, signal.SIGKILL)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(kill_in_mid_fit)
+        with pytest.raises(rboost.dask.WorkerLostError):
+            model.fit(X, y)
+    assert model.n_estimators_ > 0
+    assert is_idle(client)

@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -75,7 +76,7 @@ def _watch(
             address: task for address, task in tasks.items() if address not in outcomes
         }:
             if not report:
-                with suppress(TimeoutError):
+                with suppress(TimeoutError, CancelledError):
                     wait(list(waiting.values()), timeout=0.2, return_when="FIRST_COMPLETED")
             elif answers and (progress := _worker.take(reports)):
                 answers.put(report(*progress))
@@ -103,6 +104,6 @@ def _outcome(client: Client, task: Future) -> Outcome:
     try:
         # Without a limit, Dask would wait for ever for a result whose worker has just died.
         outcome: Outcome = client.sync(fetch, callback_timeout=60)
-    except (KilledWorker, TimeoutError) as error:
-        return Outcome(None, str(error) or "a result did not arrive")
+    except (KilledWorker, CancelledError, TimeoutError) as error:
+        return Outcome(None, str(error) or "its result did not arrive")
     return outcome
