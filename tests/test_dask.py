@@ -305,7 +305,9 @@ def test_a_worker_killed_while_nobody_listens(client):
     pid = min(client.run(os.getpid).values())
 
     def kill_in_mid_fit():
-        while not all(client.run(lambda dask_worker: dask_worker.state.long_running != set()).values()):
+        while not all(
+            client.run(lambda dask_worker: dask_worker.state.long_running != set()).values()
+        ):
             time.sleep(0.05)
         time.sleep(2)
         os.kill(pid, signal.SIGKILL)

@@ -1,5 +1,6 @@
 """One model file gives the same predictions in Python, Rust, C and ONNX."""
 
+import ctypes
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -120,3 +121,16 @@ def test_c_reports_errors_by_status(programs, tmp_path):
     ):
         done = subprocess.run([programs[1], *arguments], capture_output=True, text=True)
         assert (done.returncode, message in done.stderr) == (status, True)
+
+
+def test_c_reads_bytes_and_adds_offsets(programs):
+    library = ctypes.CDLL(str(programs[0].parent.parent / "librboost.so"))
+    (X, y), handle, size = table(), ctypes.c_void_p(), ctypes.c_size_t
+    model, offset, out = Regressor(loss="poisson").fit(X, y), X[:, 0].copy(), np.empty(len(X))
+    saved = model.model_.to_bytes()
+    assert library.rboost_from_bytes(saved, size(len(saved)), ctypes.byref(handle)) == 0
+    assert (
+        library.rboost_predict(handle, X.ctypes, size(len(X)), offset.ctypes, 0, 1, out.ctypes) == 0
+    )
+    library.rboost_free(handle)
+    assert_array_equal(out, model.predict(X, offset=offset))

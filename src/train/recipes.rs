@@ -7,7 +7,7 @@ use crate::data::Sample;
 use crate::params::{Amount, Auto, MultiStrategy, Params, Splitter};
 use crate::tree::Policy;
 
-/// Up to this many rows, the learning rate and the trees' size are at their least.
+/// The number of rows at which the learning rate and the leaves are these.
 const FEW_ROWS: f64 = 10_000.0;
 const LEARNING_RATE: f64 = 0.05;
 const LEAVES: f64 = 32.0;
@@ -22,16 +22,18 @@ pub fn affordable_rows(sample: &Sample, n_classes: usize) -> usize {
 /// The distinct recipes that the caller's own settings allow, the greedy one first.
 pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params> {
     // More rows support larger trees, and need larger steps to keep the rounds few.
-    let growth = (sample.n_rows() as f64 / FEW_ROWS).max(1.0).sqrt().sqrt();
+    let size = (sample.n_rows() as f64 / FEW_ROWS).sqrt().sqrt();
+    let growth = size.max(1.0);
     let mut common = given.clone();
     if n_classes > 2 {
         common.multi_strategy = given.multi_strategy.or(MultiStrategy::MultiOutputTree);
     }
-    // A shared tree attends to one direction among the classes, so each gets less from it.
+    // A shared tree attends to one direction among the classes, so each gets less from it. But few
+    // rows of many classes are soon separated, and large steps then make the model too sure.
     let is_shared =
         n_classes > 2 && common.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
     common.learning_rate =
-        given.learning_rate.or(LEARNING_RATE * growth * if is_shared { 2.0 } else { 1.0 });
+        given.learning_rate.or(LEARNING_RATE * if is_shared { 2.0 * size } else { growth });
     let is_shape_free = given.grow_policy == Auto::Auto
         && given.max_depth == Auto::Auto
         && given.max_leaf_nodes == Auto::Auto;

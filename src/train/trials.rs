@@ -7,6 +7,7 @@ use crate::boost::{Callback, Patience, Plan, Progress, Schedule, Stopping};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::gradient::Portion;
+use crate::math::{exp, ln};
 use crate::model::{Combine, Ensemble, StopReason};
 use crate::params::{Auto, Params};
 use crate::predict::Scores;
@@ -22,7 +23,7 @@ const MORE_ROUNDS: f64 = 1.15;
 /// Weights are whole numbers of this many parts.
 const PARTS: usize = 6;
 /// Uneven weights must win back about this many held-out rows' worth of loss.
-const EVENNESS: f64 = 3.0;
+const EVENNESS: f64 = 15.0;
 /// The share of `max_time` in which trials run, and that after which none would be left for the last fit.
 const TRIAL_TIME: f64 = 0.4;
 const REFIT_TIME: f64 = 0.5;
@@ -233,10 +234,13 @@ impl Trainer<'_> {
     }
 }
 
-/// The folds' mean loss, over their mean number of rounds.
+/// The folds' mean loss, over the geometric mean of their rounds. A fold without a hard row can
+/// improve for ever, and must not outweigh the others.
 fn mean_curve(trials: &[&Trial]) -> Vec<f64> {
     let curves = trials.iter().map(|trial| &trial.ensemble.record.history["validation_loss"]);
-    let length = curves.clone().map(Vec::len).sum::<usize>().div_ceil(trials.len());
+    let mean_log =
+        curves.clone().map(|curve| ln(curve.len() as f64)).sum::<f64>() / trials.len() as f64;
+    let length = exp(mean_log).round() as usize;
     let mean_after = |round: usize| {
         curves.clone().map(|curve| curve[(round * curve.len()).div_ceil(length) - 1]).sum::<f64>()
             / trials.len() as f64
