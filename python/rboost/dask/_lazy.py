@@ -19,11 +19,10 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     """An array for an array. For a data frame, a series or a frame on its index."""
     X = _parts.whole_rows(X)
     offsets = [] if offset is None else [_parts.like(_parts.aligned(offset, X, "offset"), X)]
-    columns = X.columns if hasattr(X, "columns") else estimator.model_.feature_names
     blank = np.full((1, X.shape[1]), np.nan)
     # A row of missing values tells the result's shape and type, and shows wrong columns at once.
     nothing = getattr(estimator, method)(
-        blank if isinstance(X, da.Array) else pd.DataFrame(blank, columns=columns)
+        blank if isinstance(X, da.Array) else pd.DataFrame(blank, columns=X.columns)
     )[:0]
     call = partial(_predict, estimator, method, nothing)
     if isinstance(X, da.Array):
@@ -43,14 +42,11 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
         )
     if nothing.ndim > 2:
         return X.map_partitions(call, *offsets, meta=nothing)
-    labels = {"predict_proba": "classes_", "predict_log_proba": "classes_"}.get(method)
-    names = (
-        getattr(estimator, labels)
-        if labels
-        else estimator.model_._titles
-        if method == "shap_values"
-        else None
-    )
+    names = None
+    if method in ("predict_proba", "predict_log_proba"):
+        names = estimator.classes_
+    elif method == "shap_values":
+        names = estimator.model_._titles
     as_pandas = partial(_as_pandas, call, names)
     return X.map_partitions(as_pandas, *offsets, meta=as_pandas(X._meta))
 

@@ -15,8 +15,6 @@ from rboost._estimator import Rows
 from rboost._targets import as_weights, class_totals, factorize
 from rboost._typing import Array
 
-_NAMES = ("X", "y", "sample_weight", "offset", "qid")
-
 
 def is_lazy(values: Any) -> bool:
     return bool(dask.is_dask_collection(values))
@@ -76,7 +74,7 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
         X,
         *(
             aligned(values, X, name + suffix)
-            for name, values in zip(_NAMES[1:], rows[1:], strict=True)
+            for name, values in zip(Rows._fields[1:], rows[1:], strict=True)
         ),
     ]
     pieces = [_pieces(values) if is_lazy(values) else [values] * X.npartitions for values in fields]
@@ -92,7 +90,7 @@ def checked(suffix: str, X: Any, *others: Any) -> Rows:
     """Joining partitions would hide that they do not match."""
     n_rows = X.shape[0]
     others = tuple(np.full(n_rows, values) if np.isscalar(values) else values for values in others)
-    for name, values in zip(_NAMES[1:], others, strict=True):
+    for name, values in zip(Rows._fields[1:], others, strict=True):
         both_indexed = hasattr(X, "iloc") and hasattr(values, "iloc")
         if values is not None and (
             len(values) != n_rows or (both_indexed and not X.index.equals(values.index))
