@@ -10,24 +10,25 @@ mod regression;
 pub use calibration::Calibrator;
 pub use regression::Regressor;
 
-use crate::binning::Bins;
-use crate::boost::{Outline, Plan, Round, Stage, error_rate};
+use crate::binning::BinnedData;
+use crate::boost::{InitialModel, Settings, Stage, Stagewise};
 use crate::data::Sample;
 use crate::error::Result;
-use crate::math::{argmax, ln};
+use crate::loss::error_rate;
+use crate::model::Scores;
 use crate::model::{Combine, Link, StopReason, Tree};
+use crate::numeric::math::{argmax, ln};
+use crate::numeric::rng::{Purpose, RngKey};
 use crate::params::{Algorithm, Impurity, OnChance, Params};
-use crate::predict::Scores;
-use crate::rng::{Key, Purpose};
-use crate::tree::{Criterion, Grower, Job, Sums};
+use crate::tree::{Criterion, GrowTask, NodeSums, TreeGrower};
 use distribution::Distribution;
 
 pub struct Classifier<'a> {
     params: &'a Params,
-    plan: &'a Plan,
+    settings: &'a Settings,
     sample: &'a Sample<'a>,
     n_classes: usize,
-    grower: Grower<'a>,
+    grower: TreeGrower<'a>,
     weights: Distribution<'a>,
     scores: Scores,
     /// The summed weights of the trees so far.
@@ -37,11 +38,11 @@ pub struct Classifier<'a> {
 /// A tree, and the weight of each class in each of its leaves.
 struct Learner {
     tree: Tree,
-    leaves: Vec<Sums>,
+    leaves: Vec<NodeSums>,
     error: f64,
 }
 
-impl Round for Classifier<'_> {
+impl Stagewise for Classifier<'_> {
     fn step(&mut self, round: usize) -> Result<Stage> {
         if self.n_classes == 1 {
             return Ok(Stage::none(StopReason::PerfectFit));
@@ -56,7 +57,7 @@ impl Round for Classifier<'_> {
             return Ok(Stage::none(StopReason::NoWeakLearner));
         }
         let (error, rate, n_rivals) =
-            (learner.error, self.plan.learning_rate, (self.n_classes - 1) as f64);
+            (learner.error, self.settings.learning_rate, (self.n_classes - 1) as f64);
         let say = match self.params.algorithm {
             Algorithm::SammeR => 1.0,
             // A perfect tree must outvote all the others.
@@ -78,7 +79,7 @@ impl Round for Classifier<'_> {
         let tree = stage.trees.remove(0);
         let leaves = self
             .weights
-            .by_leaf(self.grower.rows.route(&self.grower.bins.columns, &tree), tree.n_leaves());
+            .by_leaf(self.grower.rows.route(&self.grower.bins.matrix, &tree), tree.n_leaves());
         Ok(self.take_in(self.learner(tree, leaves), stage.weight, stage.restarted))
     }
 
@@ -86,7 +87,7 @@ impl Round for Classifier<'_> {
         error_rate(self.sample, &self.scores)
     }
 
-    fn outline(&self) -> Outline {
+    fn initial_model(&self) -> InitialModel {
         let logs: Vec<f64> = self.sample.class_shares(self.n_classes).into_iter().map(ln).collect();
         let (combine, scale) = match self.params.algorithm {
             Algorithm::Samme => (Combine::Votes, 1.0),
@@ -95,7 +96,7 @@ impl Round for Classifier<'_> {
         let prior = as_outputs(logs.iter().map(|log| log * scale).collect());
         let link =
             if self.n_classes == 2 { Link::Logistic(1.0) } else { Link::Softmax(1.0 / scale) };
-        Outline { base: vec![0.0; prior.len()], prior, combine, link }
+        InitialModel { base: vec![0.0; prior.len()], prior, combine, link }
     }
 }
 
@@ -105,17 +106,26 @@ fn as_outputs(scores: Vec<f64>) -> Vec<f64> {
 }
 
 impl<'a> Classifier<'a> {
-    pub fn new(params: &'a Params, plan: &'a Plan, bins: &'a Bins<'a>, n_classes: usize) -> Self {
+    pub fn new(
+        params: &'a Params,
+        settings: &'a Settings,
+        bins: &'a BinnedData<'a>,
+        n_classes: usize,
+    ) -> Self {
         let sample = bins.sample();
-        let weights = Distribution::new(sample, n_classes, plan.limits.min_samples_leaf > 1);
-        let scores =
-            Scores::new(&as_outputs(vec![0.0; n_classes]), Combine::Sum, sample.len(), None);
+        let weights = Distribution::new(sample, n_classes, settings.tree.min_samples_leaf > 1);
+        let scores = Scores::new(
+            &as_outputs(vec![0.0; n_classes]),
+            Combine::Sum,
+            sample.n_local_rows(),
+            None,
+        );
         Self {
             params,
-            plan,
+            settings,
             sample,
             n_classes,
-            grower: Grower::new(bins, &plan.limits),
+            grower: TreeGrower::new(bins, &settings.tree),
             weights,
             scores,
             total_say: 0.0,
@@ -129,9 +139,11 @@ impl<'a> Classifier<'a> {
             Impurity::Error => (Criterion::Error, 1.0),
         };
         self.weights.update_root(&self.grower);
-        let (key, gain_unit) =
-            (Key::new(self.plan.seed, Purpose::Features).at(round), unit / self.weights.total());
-        let job = Job {
+        let (key, gain_unit) = (
+            RngKey::new(self.settings.seed, Purpose::Features).at(round),
+            unit / self.weights.total(),
+        );
+        let job = GrowTask {
             stats: self.weights.stats(),
             total: self.weights.sums(),
             criterion,
@@ -144,7 +156,7 @@ impl<'a> Classifier<'a> {
         Ok(self.learner(tree, leaves))
     }
 
-    fn learner(&self, tree: Tree, leaves: Vec<Sums>) -> Learner {
+    fn learner(&self, tree: Tree, leaves: Vec<NodeSums>) -> Learner {
         let outvoted = |weights: &[i64]| weights.iter().sum::<i64>() - weights[argmax(weights)];
         let wrong: i64 = leaves.iter().map(|weights| outvoted(&weights[..self.n_classes])).sum();
         Learner { tree, leaves, error: wrong as f64 / self.weights.total() }
@@ -157,7 +169,7 @@ impl<'a> Classifier<'a> {
     }
 
     fn restart(&mut self, round: usize) {
-        self.weights.reset(Some(Key::new(self.plan.seed, Purpose::Restart).at(round)));
+        self.weights.reset(Some(RngKey::new(self.settings.seed, Purpose::Restart).at(round)));
     }
 
     /// A vote for the heaviest class, or for real AdaBoost the centred logarithms of the class shares.
@@ -174,7 +186,9 @@ impl<'a> Classifier<'a> {
                     .collect();
                 let mean = logs.iter().sum::<f64>() / self.n_classes as f64;
                 logs.iter()
-                    .map(|log| self.plan.learning_rate * (self.n_classes - 1) as f64 * (log - mean))
+                    .map(|log| {
+                        self.settings.learning_rate * (self.n_classes - 1) as f64 * (log - mean)
+                    })
                     .collect()
             }
         })
@@ -200,12 +214,12 @@ impl<'a> Classifier<'a> {
         self.scores.add(&tree, say, &self.grower.rows.leaves);
         self.total_say += say;
         let end = (error == 0.0 && self.train_loss() == 0.0).then_some(StopReason::PerfectFit);
-        let figures = vec![
+        let metrics = vec![
             ("error", error),
             ("alpha", if is_real { 1.0 } else { say / 2.0 }),
             ("normalizer", normalizer),
         ];
-        Stage { trees: vec![tree], weight: say, restarted, figures, end }
+        Stage { trees: vec![tree], weight: say, restarted, metrics, end }
     }
 
     /// Each row's share of the weight.

@@ -1,19 +1,20 @@
 //! The one forward stagewise loop: add a round of trees, leave the earlier ones alone, and decide when to stop.
 
-mod holdout;
-mod metric;
-mod plan;
-mod validation;
+mod derivatives;
+mod early_stopping;
+mod gradient;
+mod quantize;
+mod settings;
 
-pub use holdout::split_off;
-pub use metric::error_rate;
-pub use plan::{Plan, Stopping, usual_l2};
-pub use validation::{Evaluate, Patience, Validation};
+pub use derivatives::Derivatives;
+pub use early_stopping::{Evaluate, Patience, Validation};
+pub use gradient::{Blend, GradientBoosting, Portion};
+pub use settings::{Settings, Stopping, usual_l2};
 
-use crate::collective::Collective;
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
-use crate::threads::Interrupt;
+use crate::parallel::AllReduce;
+use crate::parallel::Interrupt;
 use std::time::Instant;
 
 /// What one round adds.
@@ -24,7 +25,7 @@ pub struct Stage {
     /// Whether AdaBoost drew new weights first.
     pub restarted: bool,
     /// Entries for the history.
-    pub figures: Vec<(&'static str, f64)>,
+    pub metrics: Vec<(&'static str, f64)>,
     /// Why no round can follow, if none can. A stage without trees always has a reason.
     pub end: Option<StopReason>,
 }
@@ -47,7 +48,7 @@ impl Stage {
 }
 
 /// What a model looks like before its first tree.
-pub struct Outline {
+pub struct InitialModel {
     /// The scores that trees add to.
     pub base: Vec<f64>,
     /// The scores of a model that never gets a tree.
@@ -57,8 +58,8 @@ pub struct Outline {
 }
 
 /// A family of boosters: its state for each row, and one round.
-pub trait Round {
-    fn outline(&self) -> Outline;
+pub trait Stagewise {
+    fn initial_model(&self) -> InitialModel;
 
     /// Fits the round's trees and brings the rows up to date.
     fn step(&mut self, round: usize) -> Result<Stage>;
@@ -87,7 +88,7 @@ pub type Callback<'a> = &'a (dyn Fn(Progress) -> Result<bool> + Sync);
 
 /// When to stop, other than on the validation rows' word.
 #[derive(Clone, Copy)]
-pub struct Schedule<'a> {
+pub struct StopRules<'a> {
     pub n_rounds: Option<usize>,
     /// The limit if no number is planned.
     pub most_rounds: usize,
@@ -95,7 +96,7 @@ pub struct Schedule<'a> {
     pub callback: Option<Callback<'a>>,
 }
 
-impl Default for Schedule<'_> {
+impl Default for StopRules<'_> {
     fn default() -> Self {
         Self {
             n_rounds: None,
@@ -108,12 +109,12 @@ impl Default for Schedule<'_> {
 
 /// Adds rounds to an ensemble that has none, starting with those of an `earlier` one.
 pub fn boost(
-    booster: &mut dyn Round,
+    booster: &mut dyn Stagewise,
     ensemble: &mut Ensemble,
     earlier: Option<&Ensemble>,
     mut validation: Option<&mut Validation>,
-    schedule: Schedule,
-    (interrupt, collective): (&Interrupt, Collective),
+    schedule: StopRules,
+    (interrupt, allreduce): (&Interrupt, AllReduce),
 ) -> Result<()> {
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
     ensemble.record.history.insert("train_loss".into(), Vec::new());
@@ -125,25 +126,25 @@ pub fn boost(
         };
         let mut end = stage.end.filter(|_| round + 1 >= n_earlier);
         if !stage.trees.is_empty() {
-            let mut figures = vec![("train_loss", booster.train_loss())];
+            let mut metrics = vec![("train_loss", booster.train_loss())];
             ensure!(
-                figures[0].1.is_finite(),
+                metrics[0].1.is_finite(),
                 "the fit diverged: its loss overflows; lower learning_rate"
             );
             if let Some(validation) = validation.as_deref_mut() {
-                figures.extend(validation.add(&stage, round + 1 >= n_earlier)?);
+                metrics.extend(validation.add(&stage, round + 1 >= n_earlier)?);
             }
             let progress = Progress {
                 round: round + 1,
                 n_rounds: schedule.n_rounds,
-                train_loss: figures[0].1,
-                validation_loss: (figures.iter().chain(&stage.figures))
+                train_loss: metrics[0].1,
+                validation_loss: (metrics.iter().chain(&stage.metrics))
                     .find_map(|&(name, figure)| (name == "validation_loss").then_some(figure)),
             };
-            record(ensemble, stage, figures);
+            record(ensemble, stage, metrics);
             if round >= n_earlier {
                 end =
-                    end.or(schedule.reason_to_stop(progress, validation.as_deref(), collective)?);
+                    end.or(schedule.reason_to_stop(progress, validation.as_deref(), allreduce)?);
             }
         }
         if let Some(reason) = end {
@@ -155,15 +156,15 @@ pub fn boost(
         ensemble.truncate(best_round);
     }
     if ensemble.n_rounds() == 0 {
-        ensemble.base = booster.outline().prior;
+        ensemble.base = booster.initial_model().prior;
     }
     Ok(())
 }
 
 /// Replays a round, and keeps the figures that it had: the rows may be others now.
-fn replay(booster: &mut dyn Round, earlier: &Ensemble, round: usize) -> Result<Stage> {
+fn replay(booster: &mut dyn Stagewise, earlier: &Ensemble, round: usize) -> Result<Stage> {
     let mut stage = booster.replay(round, Stage::of(earlier, round))?;
-    for (name, figure) in &mut stage.figures {
+    for (name, figure) in &mut stage.metrics {
         *figure = *earlier
             .record
             .history
@@ -175,7 +176,7 @@ fn replay(booster: &mut dyn Round, earlier: &Ensemble, round: usize) -> Result<S
 }
 
 fn record(ensemble: &mut Ensemble, stage: Stage, losses: Vec<(&'static str, f64)>) {
-    for (name, figure) in losses.into_iter().chain(stage.figures) {
+    for (name, figure) in losses.into_iter().chain(stage.metrics) {
         ensemble.record.history.entry(name.into()).or_default().push(figure);
     }
     ensemble.record.restarts.extend(stage.restarted.then_some(ensemble.n_rounds() as u32));
@@ -183,25 +184,25 @@ fn record(ensemble: &mut Ensemble, stage: Stage, losses: Vec<(&'static str, f64)
     ensemble.round_weights.push(stage.weight);
 }
 
-impl Schedule<'_> {
+impl StopRules<'_> {
     fn reason_to_stop(
         &self,
         progress: Progress,
         validation: Option<&Validation>,
-        collective: Collective,
+        allreduce: AllReduce,
     ) -> Result<Option<StopReason>> {
         Ok(
             if self
                 .callback
                 .map(|callback| callback(progress))
                 .transpose()?
-                .is_some_and(|stop| collective.any(stop))
+                .is_some_and(|stop| allreduce.any(stop))
             {
                 Some(StopReason::Callback)
             } else if validation.is_some_and(Validation::has_stalled) {
                 Some(StopReason::EarlyStopping)
             } else if Some(progress.round) != self.n_rounds
-                && self.deadline.is_some_and(|deadline| collective.any(Instant::now() >= deadline))
+                && self.deadline.is_some_and(|deadline| allreduce.any(Instant::now() >= deadline))
             {
                 Some(StopReason::MaxTime)
             } else {

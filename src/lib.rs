@@ -17,31 +17,32 @@
 //! # Ok::<(), rboost::Error>(())
 //! ```
 
-mod collective;
 mod error;
-mod ladder;
-mod math;
-mod rng;
-mod simd;
-mod sum;
-mod threads;
+
+mod numeric;
+
+mod parallel;
+
+mod params;
 
 mod data;
 
 pub mod model;
 
 mod predict;
+
 mod shap;
 
 mod binning;
+
 mod loss;
+
 mod tree;
 
-mod adaboost;
 mod boost;
-mod gradient;
-mod params;
-mod relay;
+
+mod adaboost;
+
 mod train;
 
 #[cfg(feature = "capi")]
@@ -50,18 +51,17 @@ mod capi;
 mod python;
 
 pub use boost::{Callback, Progress};
-pub use collective::Transport;
 pub use data::{
     Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
     Table,
 };
 pub use error::{Error, Result};
 pub use loss::CustomLoss;
+pub use parallel::Transport;
 pub use params::{
-    Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Params,
+    Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Params, Policy,
     Quantiles, Scoring, Splitter,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use shap::Explainer;
 pub use train::{Cluster, FitOptions, fit, ndcg, sample_weights};
-pub use tree::Policy;

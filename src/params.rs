@@ -1,7 +1,6 @@
 //! Every parameter, with its default and its range. The Python estimators take theirs from here.
 
 use crate::error::{Result, ensure, invalid};
-use crate::tree::Policy;
 use serde::{Deserialize, Serialize};
 
 /// The deepest symmetric tree. Other trees have no limit.
@@ -64,6 +63,18 @@ choices! {
         R2 = "r2",
         Ndcg = "ndcg",
     }
+}
+
+/// The order in which a tree's nodes are split.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    /// Level by level.
+    Depthwise,
+    /// The greatest gain first.
+    Leafwise,
+    /// Level by level, with one rule for each level.
+    Symmetric,
 }
 
 /// A setting that may be left to rboost.
@@ -297,6 +308,14 @@ impl Booster {
             BoostingTreeRegressor => boosting_tree,
             _ => gradient,
         }
+    }
+
+    pub(crate) fn is_adaboost(self) -> bool {
+        matches!(self, AdaBoostClassifier | AdaBoostRegressor)
+    }
+
+    pub(crate) fn is_gradient_boosting(self) -> bool {
+        !self.is_adaboost() && self != BoostingTreeRegressor
     }
 
     pub(crate) fn is_classifier(self) -> bool {

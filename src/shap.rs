@@ -10,11 +10,11 @@ mod kernel;
 mod quadrature;
 mod tour;
 
-use crate::data::{Rows, Source, Table};
+use crate::data::{BoundColumn, RowSelection, Table};
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
+use crate::numeric::simd::vectorized;
 use crate::predict::{Batch, Model, PredictOptions};
-use crate::simd::vectorized;
 use kernel::{Credits, Frame, POINTS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -109,7 +109,7 @@ impl Explainer {
 
     fn explain<const W: usize>(
         &self,
-        sources: &[Source],
+        sources: &[BoundColumn],
         rows: Range<usize>,
         paired: bool,
         results: &mut [f64],
@@ -127,7 +127,7 @@ impl Explainer {
             for input in self.used_inputs.iter().map(|&input| input as usize) {
                 ensemble.inputs[input].read(
                     sources,
-                    Rows::Range(first..first + n_rows),
+                    RowSelection::Range(first..first + n_rows),
                     &mut values[input][..n_rows],
                 );
             }

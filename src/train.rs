@@ -1,6 +1,8 @@
 //! A whole fit: check the request, hold rows out, bin, boost, and calibrate.
 
+mod callbacks;
 mod checks;
+mod folds;
 mod inspect;
 mod recipes;
 mod run;
@@ -10,17 +12,17 @@ mod trials;
 pub use inspect::{ndcg, sample_weights};
 
 use crate::adaboost::Calibrator;
-use crate::boost::{Callback, Patience, Schedule, Stopping, split_off};
-use crate::collective::{Transport, guard};
+use crate::boost::{Callback, Patience, StopRules, Stopping};
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Error, Result, ensure};
 use crate::loss::CustomLoss;
 use crate::model::{Ensemble, Link, StopReason};
+use crate::numeric::rng::{Purpose, RngKey};
+use crate::parallel::{self, Interrupt};
+use crate::parallel::{Transport, catch_worker_loss};
 use crate::params::{Auto, Booster, Params};
 use crate::predict::Model;
-use crate::relay;
-use crate::rng::{Key, Purpose};
-use crate::threads::{self, Interrupt};
+use folds::split_off;
 use run::Run;
 use std::time::{Duration, Instant};
 
@@ -74,19 +76,19 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     let (start, interrupt) = (Instant::now(), Interrupt::new(options.poll.unwrap_or(&|| Ok(()))));
     let is_small =
         data.table.n_values().saturating_mul(data.classes.len().max(2) - 1) < PARALLEL_VALUES;
-    let n_threads = if is_small { 1 } else { threads::resolve(params.n_jobs)? };
-    Model::new(relay::run(
+    let n_threads = if is_small { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
+    Model::new(callbacks::run(
         n_threads,
         &interrupt,
         (options.callback, options.loss),
         |(callback, loss)| {
-            let paced = callback.map(|callback| relay::paced(callback, options.callback_pause));
+            let paced = callback.map(|callback| callbacks::paced(callback, options.callback_pause));
             let options = FitOptions {
                 callback: paced.as_ref().map(|paced| paced as Callback),
                 loss,
                 ..options
             };
-            guard(|| {
+            catch_worker_loss(|| {
                 Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start }
                     .fit(data)
             })
@@ -149,11 +151,11 @@ impl Trainer<'_> {
         ensure!(
             validation.is_some() || params.early_stopping != Auto::Is(true),
             "early_stopping=True holds out no row of these {} at validation_fraction={share}",
-            all.n_rows()
+            all.n_global_rows()
         );
         let patience = (stops_early && validation.is_some()).then(|| self.patience(stopping));
         let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
-        let schedule = Schedule {
+        let schedule = StopRules {
             n_rounds: n_rounds.or(patience.is_none().then_some(UNWATCHED_ROUNDS)),
             most_rounds: stopping.most_rounds,
             deadline: self.deadline(if calibrates && validation.is_none() { 0.55 } else { 1.0 }),
@@ -163,7 +165,7 @@ impl Trainer<'_> {
             self.run(Run { train, validation, patience, schedule, blend: &[] })?;
 
         if calibrates && ensemble.n_rounds() > 0 {
-            let temperature = guard(|| match validation {
+            let temperature = catch_worker_loss(|| match validation {
                 Some(validation) => Ok(Calibrator::new(validation).fit(&scores).0),
                 None => self.temperature_without_validation(&ensemble, all),
             })
@@ -192,7 +194,7 @@ impl Trainer<'_> {
         self.params
             .validation_fraction
             .given()
-            .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.n_rows() as f64))
+            .unwrap_or(HELD_OUT.0.min(HELD_OUT.1 / all.n_global_rows() as f64))
     }
 
     fn patience(&self, stopping: Stopping) -> Patience {
@@ -208,7 +210,7 @@ impl Trainer<'_> {
         share: f64,
         (draw, fold): (usize, usize),
     ) -> Option<[Sample<'b>; 2]> {
-        let key = Key::new(self.params.random_state, Purpose::Holdout).at(draw);
+        let key = RngKey::new(self.params.random_state, Purpose::Holdout).at(draw);
         split_off(sample, self.classes.len(), share, key, fold)
     }
 

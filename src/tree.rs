@@ -7,13 +7,11 @@
 mod cluster;
 mod constraints;
 mod criterion;
-mod gradients;
 mod histogram;
 mod kernel;
 mod list_scan;
 mod lists;
 mod partition;
-mod quantize;
 mod rows;
 mod rule;
 mod sapling;
@@ -24,45 +22,31 @@ mod stats;
 mod symmetric;
 
 pub use constraints::Constraints;
-pub use criterion::Criterion;
-pub use gradients::Gradients;
+pub use criterion::{Criterion, Penalties};
 pub use histogram::Histogram;
 pub use partition::partition_rows;
-pub use quantize::Penalties;
-pub use rows::Rows;
-pub use stats::{Form, Stats, Sums};
+pub use rows::RowPartition;
+pub use stats::{NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
 
-use crate::binning::Bins;
+use crate::binning::BinnedData;
 use crate::error::Result;
 use crate::model::Tree;
-use crate::rng::Key;
-use crate::threads;
+use crate::numeric::rng::RngKey;
+use crate::parallel;
+use crate::params::Policy;
 use histogram::Pool;
 use lists::Lists;
 use rows::Span;
 use rule::Test;
 use sapling::{Place, Sapling};
 use search::Family;
-use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 use split::Choice;
 use symmetric::Levels;
 
-/// The order in which a tree's nodes are split.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Policy {
-    /// Level by level.
-    Depthwise,
-    /// The greatest gain first.
-    Leafwise,
-    /// Level by level, with one rule for each level.
-    Symmetric,
-}
-
 /// What every tree of a fit must respect.
 #[derive(Clone)]
-pub struct Limits {
+pub struct TreeParams {
     pub policy: Policy,
     pub max_depth: usize,
     pub max_leaves: usize,
@@ -74,10 +58,10 @@ pub struct Limits {
 }
 
 /// What one tree is to learn.
-pub struct Job<'a> {
-    pub stats: Stats<'a>,
+pub struct GrowTask<'a> {
+    pub stats: RowStats<'a>,
     /// The sums of the rows in the bag.
-    pub total: Sums,
+    pub total: NodeSums,
     pub criterion: Criterion,
     /// Turns a gain in the rows' integers into the caller's units.
     pub gain_unit: f64,
@@ -85,7 +69,7 @@ pub struct Job<'a> {
     pub bag: Option<&'a [bool]>,
     /// The root's histogram for each panel, if known.
     pub root: Option<&'a [Histogram]>,
-    pub key: Key,
+    pub key: RngKey,
 }
 
 /// A node that may yet be split.
@@ -93,8 +77,8 @@ pub struct Job<'a> {
 struct Bud {
     place: Place,
     depth: usize,
-    key: Key,
-    sums: Sums,
+    key: RngKey,
+    sums: NodeSums,
     rows: Span,
     /// With those of the other workers, once it has been searched.
     n_rows: usize,
@@ -110,18 +94,18 @@ struct Bud {
 }
 
 /// Grows trees on one binned sample, reusing its buffers.
-pub struct Grower<'a> {
-    pub bins: &'a Bins<'a>,
-    pub limits: &'a Limits,
-    pub rows: Rows,
+pub struct TreeGrower<'a> {
+    pub bins: &'a BinnedData<'a>,
+    pub limits: &'a TreeParams,
+    pub rows: RowPartition,
     usable_columns: Vec<usize>,
     lists: Lists<'a>,
     pool: Pool,
 }
 
-impl<'a> Grower<'a> {
-    pub fn new(bins: &'a Bins<'a>, limits: &'a Limits) -> Self {
-        let (n_rows, inputs) = (bins.columns.n_rows(), &bins.columns.reader.inputs);
+impl<'a> TreeGrower<'a> {
+    pub fn new(bins: &'a BinnedData<'a>, limits: &'a TreeParams) -> Self {
+        let (n_rows, inputs) = (bins.sample().n_local_rows(), bins.inputs());
         let mut usable_columns: Vec<usize> =
             bins.usable_inputs().iter().map(|&input| inputs[input].column as usize).collect();
         usable_columns.sort_unstable();
@@ -129,20 +113,20 @@ impl<'a> Grower<'a> {
         Self {
             bins,
             limits,
-            rows: Rows::new(n_rows),
+            rows: RowPartition::new(n_rows),
             usable_columns,
-            lists: Lists::new(&bins.strips),
+            lists: Lists::new(&bins.presorted),
             pool: Pool::new(),
         }
     }
 
     /// Grows a tree without leaf values, and gives each leaf's sums. `self.rows` then has each row's leaf.
-    pub fn grow(&mut self, job: &Job) -> Result<(Tree, Vec<Sums>)> {
+    pub fn grow(&mut self, job: &GrowTask) -> Result<(Tree, Vec<NodeSums>)> {
         let [in_bag, out_of_bag] = self.rows.root(job.bag);
         let (mut sapling, mut levels) = (Sapling::default(), None);
         let (mut families, mut waiting) = (vec![self.root(job, in_bag)], Vec::new());
         loop {
-            self.bins.columns.reader.interrupt.check()?;
+            self.bins.interrupt().check()?;
             for bud in self.search(job, families, waiting.len()) {
                 if bud.choice.is_some() || (bud.open && self.limits.policy == Policy::Symmetric) {
                     waiting.push(bud);
@@ -166,12 +150,12 @@ impl<'a> Grower<'a> {
             self.rows.end(&sapling.endings, sapling.n_leaves(), &self.bins.sample().weights);
         let (tree, leaf_sums) = sapling.into_tree(covers);
         if out_of_bag.len() > 0 {
-            self.rows.send_down(&self.bins.columns, &tree, &out_of_bag);
+            self.rows.send_down(&self.bins.matrix, &tree, &out_of_bag);
         }
         Ok((tree, leaf_sums))
     }
 
-    fn root(&mut self, job: &Job, rows: Span) -> Family {
+    fn root(&mut self, job: &GrowTask, rows: Span) -> Family {
         let bounds =
             (!self.limits.constraints.monotone.is_empty()).then_some(constraints::UNBOUNDED);
         let entries = self.lists.root(&job.stats, job.bag);
@@ -191,8 +175,8 @@ impl<'a> Grower<'a> {
             gain: 0.0,
         };
         root.open = self.is_open(job, &root);
-        let known = job.root.unwrap_or_default().iter().zip(&*self.bins.panels);
-        let histograms = threads::map(known, |(histogram, panel)| {
+        let known = job.root.unwrap_or_default().iter().zip(&*self.bins.groups);
+        let histograms = parallel::map(known, |(histogram, panel)| {
             let mut copy = self.pool.zeroed(panel, job.stats.n_planes());
             copy.add::<1>(histogram, panel, job.stats.n_planes());
             Some(copy)
@@ -223,14 +207,14 @@ impl<'a> Grower<'a> {
     }
 
     /// Adds the nodes' splits to the tree, and gives the children that are not leaves for certain.
-    fn split(&mut self, job: &Job, sapling: &mut Sapling<'a>, batch: Vec<Bud>) -> Vec<Family> {
+    fn split(&mut self, job: &GrowTask, sapling: &mut Sapling<'a>, batch: Vec<Bud>) -> Vec<Family> {
         let decision = (self.limits.policy == Policy::Symmetric).then_some(sapling.n_leaves() - 1);
         let is_last_batch = sapling.n_leaves() + batch.len() == self.limits.max_leaves;
         let (mut parents, mut tests) = (Vec::new(), Vec::new());
         for mut bud in batch {
             let choice = bud.choice.take().expect("only nodes with a choice are split");
             let at = sapling.add_split(bud.place, &choice, bud.gain, decision);
-            let test = Test::new(&self.bins.columns, choice.input, &choice.rule);
+            let test = Test::new(&self.bins.matrix, choice.input, &choice.rule);
             let mut right = bud.sums.clone();
             stats::add_sums(&mut right, &choice.left, -1);
             let sides = [(Some((at, 0)), choice.left), (Some((at, 1)), right)];
@@ -249,7 +233,7 @@ impl<'a> Grower<'a> {
             .rows
             .split(&parents.iter().map(|parent| &parent.0.rows).zip(tests).collect::<Vec<_>>());
         let goes_right =
-            if self.bins.strips.is_empty() { &[][..] } else { self.rows.mark_sides(&rows) };
+            if self.bins.presorted.is_empty() { &[][..] } else { self.rows.mark_sides(&rows) };
         let entries = self
             .lists
             .split(&parents.iter().map(|parent| &parent.0.entries).collect::<Vec<_>>(), goes_right);
@@ -263,15 +247,14 @@ impl<'a> Grower<'a> {
 
     fn family(
         &self,
-        job: &Job,
+        job: &GrowTask,
         mut parent: Bud,
         input: usize,
-        sides: [(Place, Sums); 2],
+        sides: [(Place, NodeSums); 2],
         rows: [Span; 2],
         entries: [Span; 2],
     ) -> Family {
-        let (constraints, input) =
-            (&self.limits.constraints, &self.bins.columns.reader.inputs[input]);
+        let (constraints, input) = (&self.limits.constraints, &self.bins.inputs()[input]);
         let bounds =
             parent.bounds.zip(self.terms(job, &parent).newton()).map(|(bounds, newton)| {
                 let middle = sides
@@ -318,14 +301,15 @@ impl<'a> Grower<'a> {
     pub fn add_to_histograms(
         &self,
         histograms: &mut Vec<Histogram>,
-        stats: &Stats,
+        stats: &RowStats,
         parts: &[&[u32]],
     ) {
         let n_rows: usize = parts.iter().map(|rows| rows.len()).sum();
-        let n_tasks = (n_rows / 1024).min(2 * threads::count() / self.bins.panels.len().max(1));
+        let n_tasks =
+            (n_rows / 1024).min(2 * parallel::n_threads() / self.bins.groups.len().max(1));
         let earlier =
             std::mem::take(histograms).into_iter().map(Some).chain(std::iter::repeat_with(|| None));
-        *histograms = threads::map(self.bins.panels.iter().zip(earlier), |(panel, earlier)| {
+        *histograms = parallel::map(self.bins.groups.iter().zip(earlier), |(panel, earlier)| {
             let added = self.pool.build(panel, stats, parts, n_tasks);
             let Some(mut histogram) = earlier else { return added };
             histogram.add::<1>(&added, panel, stats.n_planes());

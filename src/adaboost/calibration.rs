@@ -1,10 +1,10 @@
 //! One temperature that turns summed votes into honest probabilities.
 
 use crate::data::Sample;
-use crate::math::{at_least, exp, ln};
-use crate::simd::vectorized;
-use crate::sum::Sum;
-use crate::threads;
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::{at_least, exp, ln};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 
 const RUN: usize = 256;
 
@@ -25,7 +25,7 @@ impl<'a> Calibrator<'a> {
     pub fn fit(&mut self, scores: &[f64]) -> (f64, f64) {
         let largest = self
             .sample
-            .collective()
+            .allreduce()
             .max(scores.iter().fold(1e-100, |top, score| at_least(score.abs(), top)));
         let (mut low, mut high) = (-5.0, 9.0);
         loop {
@@ -47,9 +47,9 @@ impl<'a> Calibrator<'a> {
 
     /// The mean loss, and its derivatives for a relative change of the factor.
     fn measure(&self, scores: &[f64], factor: f64) -> [f64; 3] {
-        let (sample, n_rows) = (self.sample, self.sample.len());
-        let smoothing = 1.0 / (1.0 + sample.weights.units());
-        let sums = threads::map_if(scores.len() > 4 * RUN, (0..n_rows).step_by(RUN), |start| {
+        let (sample, n_rows) = (self.sample, self.sample.n_local_rows());
+        let smoothing = 1.0 / (1.0 + sample.weights.n_effective_rows());
+        let sums = parallel::map_if(scores.len() > 4 * RUN, (0..n_rows).step_by(RUN), |start| {
             let rows = start..n_rows.min(start + RUN);
             // A single output is the second of two classes, against a first that stays at zero.
             let implicit = (scores.len() == n_rows).then_some(&[0.0; RUN][..rows.len()]);
@@ -61,12 +61,12 @@ impl<'a> Calibrator<'a> {
                 vectorized!(terms(&classes, &sample.targets[rows.clone()], factor, smoothing));
             terms.map(|mut terms| {
                 sample.weights.apply(start, &mut terms[..rows.len()]);
-                Sum::of(&terms[..rows.len()])
+                ExactSum::of(&terms[..rows.len()])
             })
         });
-        let sums = sample
-            .collective()
-            .sums((0..3).map(|part| sums.iter().map(|sums| sums[part]).sum::<Sum>()).collect());
+        let sums = sample.allreduce().sums(
+            (0..3).map(|part| sums.iter().map(|sums| sums[part]).sum::<ExactSum>()).collect(),
+        );
         [0, 1, 2].map(|part| sums[part].value() / sample.weights.total)
     }
 }

@@ -4,11 +4,11 @@
 //! the right ones), and the root's histogram is amended by those rows and not built anew.
 
 use crate::data::Sample;
-use crate::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
-use crate::rng::Key;
-use crate::simd::vectorized;
-use crate::threads;
-use crate::tree::{Form, Grower, Histogram, Stats, Sums, partition_rows};
+use crate::numeric::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
+use crate::numeric::rng::RngKey;
+use crate::numeric::simd::vectorized;
+use crate::parallel;
+use crate::tree::{Histogram, NodeSums, RowStats, StatsLayout, TreeGrower, partition_rows};
 
 /// The total that weights are scaled to, and the window in which it is left alone.
 const TOTAL: f64 = power_of_two(48);
@@ -22,7 +22,7 @@ pub struct Distribution<'a> {
     classes: Vec<u16>,
     counted: bool,
     weights: Vec<i64>,
-    class_totals: Sums,
+    class_totals: NodeSums,
     pub root: Vec<Histogram>,
     /// The latest change to each weight, and shard by shard the rows that the root has yet to take in.
     changes: Vec<i64>,
@@ -31,15 +31,20 @@ pub struct Distribution<'a> {
 
 impl<'a> Distribution<'a> {
     pub fn new(sample: &'a Sample<'a>, n_classes: usize, counted: bool) -> Self {
-        let (classes, zeros) =
-            (sample.targets.iter().map(|&class| class as u16).collect(), || vec![0; sample.len()]);
-        let changed = vec![Vec::new(); sample.len().div_ceil(threads::share(sample.len()))];
+        let (classes, zeros) = (sample.targets.iter().map(|&class| class as u16).collect(), || {
+            vec![0; sample.n_local_rows()]
+        });
+        let changed =
+            vec![
+                Vec::new();
+                sample.n_local_rows().div_ceil(parallel::row_block_len(sample.n_local_rows()))
+            ];
         let mut distribution = Self {
             sample,
             classes,
             counted,
             weights: zeros(),
-            class_totals: Sums::from_elem(0, n_classes),
+            class_totals: NodeSums::from_elem(0, n_classes),
             root: Vec::new(),
             changes: zeros(),
             changed,
@@ -49,15 +54,15 @@ impl<'a> Distribution<'a> {
     }
 
     /// Goes back to the sample's weights, or to a bootstrap of them.
-    pub fn reset(&mut self, bootstrap: Option<Key>) {
+    pub fn reset(&mut self, bootstrap: Option<RngKey>) {
         let given = &self.sample.weights;
         let draws: Vec<f64> = bootstrap.map_or(Vec::new(), |key| {
             (0..self.weights.len())
-                .map(|row| key.at(self.sample.placement.rank(row)).poisson(1.0))
+                .map(|row| key.at(self.sample.ranks.rank(row)).poisson(1.0))
                 .collect()
         });
         let scale =
-            TOTAL / given.total / given.collective.max(draws.iter().copied().fold(1.0, f64::max));
+            TOTAL / given.total / given.allreduce.max(draws.iter().copied().fold(1.0, f64::max));
         for (row, weight) in self.weights.iter_mut().enumerate() {
             let (before, after) =
                 if given.repeats { (1.0, given.get(row)) } else { (given.get(row), 1.0) };
@@ -74,7 +79,7 @@ impl<'a> Distribution<'a> {
     }
 
     pub fn of_mean_row(&self) -> f64 {
-        self.total() / self.sample.weights.units()
+        self.total() / self.sample.weights.n_effective_rows()
     }
 
     /// The most that rounding the weights can have moved an error.
@@ -87,9 +92,9 @@ impl<'a> Distribution<'a> {
         self.weights.iter().map(|&weight| weight as f64 / total).collect()
     }
 
-    pub fn stats(&self) -> Stats<'_> {
-        Stats {
-            form: Form::Classes {
+    pub fn stats(&self) -> RowStats<'_> {
+        RowStats {
+            form: StatsLayout::Classes {
                 classes: &self.classes,
                 weights: &self.weights,
                 n_classes: self.class_totals.len(),
@@ -99,37 +104,37 @@ impl<'a> Distribution<'a> {
     }
 
     /// The root's sums.
-    pub fn sums(&self) -> Sums {
+    pub fn sums(&self) -> NodeSums {
         self.class_totals
             .iter()
             .copied()
-            .chain(self.counted.then_some(self.sample.n_rows() as i64))
+            .chain(self.counted.then_some(self.sample.n_global_rows() as i64))
             .collect()
     }
 
     /// Each class's weight in each leaf.
-    pub fn by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<Sums> {
+    pub fn by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<NodeSums> {
         let n_classes = self.class_totals.len();
         let mut sums = vec![0; n_leaves * n_classes];
         for ((&leaf, &class), weight) in leaves.iter().zip(&self.classes).zip(&self.weights) {
             sums[leaf as usize * n_classes + usize::from(class)] += weight;
         }
-        self.sample.collective().sums(sums).chunks(n_classes).map(Sums::from_slice).collect()
+        self.sample.allreduce().sums(sums).chunks(n_classes).map(NodeSums::from_slice).collect()
     }
 
     /// Brings the root's histograms up to date.
-    pub fn update_root(&mut self, grower: &Grower) {
+    pub fn update_root(&mut self, grower: &TreeGrower) {
         let mut root = std::mem::take(&mut self.root);
         let stats = if root.is_empty() {
             let (n_rows, share) =
-                (self.weights.len() as u32, threads::share(self.weights.len()) as u32);
+                (self.weights.len() as u32, parallel::row_block_len(self.weights.len()) as u32);
             self.changed.iter_mut().zip(0..).for_each(|(rows, shard)| {
                 *rows = (shard * share..n_rows.min((shard + 1) * share)).collect()
             });
             self.stats()
         } else {
-            Stats {
-                form: Form::Classes {
+            RowStats {
+                form: StatsLayout::Classes {
                     classes: &self.classes,
                     weights: &self.changes,
                     n_classes: self.class_totals.len(),
@@ -148,7 +153,7 @@ impl<'a> Distribution<'a> {
 
     /// Multiplies each weight by `exp` of the exponent for its leaf and class, up to a common factor.
     /// Gives what the total would have been multiplied by without that factor.
-    pub fn multiply(&mut self, leaves: &[u32], leaf_sums: &[Sums], exponents: &[f64]) -> f64 {
+    pub fn multiply(&mut self, leaves: &[u32], leaf_sums: &[NodeSums], exponents: &[f64]) -> f64 {
         let n_classes = self.class_totals.len();
         let masses: Vec<f64> =
             leaf_sums.iter().flat_map(|sums| &sums[..n_classes]).map(|&mass| mass as f64).collect();
@@ -175,14 +180,14 @@ impl<'a> Distribution<'a> {
         if self.changed.iter().any(|rows| !rows.is_empty()) {
             self.root.clear();
         }
-        let (share, given) = (threads::share(leaves.len()), &self.sample.weights);
+        let (share, given) = (parallel::row_block_len(leaves.len()), &self.sample.weights);
         let shards = self
             .weights
             .chunks_mut(share)
             .zip(self.changes.chunks_mut(share))
             .zip(&mut self.changed)
             .enumerate();
-        let totals = threads::map(shards, |(shard, ((weights, changes), changed))| {
+        let totals = parallel::map(shards, |(shard, ((weights, changes), changed))| {
             let (first, repeats) =
                 (shard * share, given.values.as_deref().filter(|_| given.repeats));
             let (mut totals, mut scaled) = (vec![0; n_classes], [0.0; RUN]);
@@ -217,7 +222,7 @@ impl<'a> Distribution<'a> {
         });
         let totals =
             (0..n_classes).map(|class| totals.iter().map(|totals| totals[class]).sum::<i64>());
-        self.class_totals = given.collective.sums(totals.collect()).into();
+        self.class_totals = given.allreduce.sums(totals.collect()).into();
         normalizer
     }
 }

@@ -1,28 +1,29 @@
 //! AdaBoost.R2 (Drucker, 1997): trees on weighted draws of the rows, combined by a weighted median.
 
-use crate::binning::Bins;
-use crate::boost::{Outline, Plan, Round, Stage};
+use crate::binning::BinnedData;
+use crate::boost::Derivatives;
+use crate::boost::{InitialModel, Settings, Stage, Stagewise};
 use crate::data::{Sample, Weights};
 use crate::error::Result;
-use crate::math::{at_least, exp, ln};
+use crate::model::Scores;
 use crate::model::{Combine, Link, StopReason, Tree};
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::{at_least, exp, ln};
+use crate::numeric::rng::{Purpose, RngKey};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use crate::params::{LossName, OnChance, Params};
-use crate::predict::Scores;
-use crate::rng::{Key, Purpose};
-use crate::simd::vectorized;
-use crate::sum::Sum;
-use crate::threads;
-use crate::tree::{Gradients, Grower};
+use crate::tree::TreeGrower;
 
 /// A running median costs a list for each row, so the training loss watches at most this many.
 const WATCHED_ROWS: usize = 4096;
 
 pub struct Regressor<'a> {
     params: &'a Params,
-    plan: &'a Plan,
+    settings: &'a Settings,
     sample: &'a Sample<'a>,
-    grower: Grower<'a>,
-    gradients: Gradients,
+    grower: TreeGrower<'a>,
+    gradients: Derivatives,
     mean: f64,
     /// Errors up to this size are rounding.
     negligible: f64,
@@ -34,7 +35,7 @@ pub struct Regressor<'a> {
     total_say: f64,
 }
 
-impl Round for Regressor<'_> {
+impl Stagewise for Regressor<'_> {
     fn step(&mut self, round: usize) -> Result<Stage> {
         let mut tree = self.grow(round, true)?;
         if round == 0 && tree.splits.is_empty() {
@@ -57,7 +58,7 @@ impl Round for Regressor<'_> {
         }
         let say = match error {
             0.0 => self.total_say + 1.0,
-            ..0.5 => self.plan.learning_rate * ln((1.0 - error) / error),
+            ..0.5 => self.settings.learning_rate * ln((1.0 - error) / error),
             // A lone first tree still predicts better than the mean.
             _ if round == 0 => 1.0,
             _ => return Ok(Stage::none(StopReason::NoWeakLearner)),
@@ -72,7 +73,7 @@ impl Round for Regressor<'_> {
         if stage.restarted {
             self.reset(Some(round));
         }
-        self.grower.rows.route(&self.grower.bins.columns, &stage.trees[0]);
+        self.grower.rows.route(&self.grower.bins.matrix, &stage.trees[0]);
         let error = self.measure(&stage.trees[0]);
         Ok(self.take_in(stage, error))
     }
@@ -86,11 +87,11 @@ impl Round for Regressor<'_> {
             .zip(&self.medians.values)
             .map(|((target, weight), median)| (weight * (median - target).powi(2), weight))
             .unzip();
-        self.total([Sum::of(&errors)]) / self.total([Sum::of(&weights)])
+        self.total([ExactSum::of(&errors)]) / self.total([ExactSum::of(&weights)])
     }
 
-    fn outline(&self) -> Outline {
-        Outline {
+    fn initial_model(&self) -> InitialModel {
+        InitialModel {
             base: vec![0.0],
             prior: vec![self.mean],
             combine: Combine::Median,
@@ -100,24 +101,26 @@ impl Round for Regressor<'_> {
 }
 
 impl<'a> Regressor<'a> {
-    pub fn new(params: &'a Params, plan: &'a Plan, bins: &'a Bins<'a>) -> Self {
-        let (sample, n_rows) = (bins.sample(), bins.columns.n_rows());
-        let stride = sample.n_rows().div_ceil(WATCHED_ROWS);
-        let watched: Vec<usize> = (0..sample.n_rows() / stride)
-            .map(|at| at * stride + Key::new(plan.seed, Purpose::Holdout).at(at).below(stride))
-            .filter_map(|rank| sample.placement.row(rank))
+    pub fn new(params: &'a Params, settings: &'a Settings, bins: &'a BinnedData<'a>) -> Self {
+        let (sample, n_rows) = (bins.sample(), bins.sample().n_local_rows());
+        let stride = sample.n_global_rows().div_ceil(WATCHED_ROWS);
+        let watched: Vec<usize> = (0..sample.n_global_rows() / stride)
+            .map(|at| {
+                at * stride + RngKey::new(settings.seed, Purpose::Holdout).at(at).below(stride)
+            })
+            .filter_map(|rank| sample.ranks.row(rank))
             .collect();
         let mut regressor = Self {
             params,
-            plan,
+            settings,
             sample,
-            grower: Grower::new(bins, &plan.limits),
-            gradients: Gradients::default(),
+            grower: TreeGrower::new(bins, &settings.tree),
+            gradients: Derivatives::default(),
             mean: sample.weights.mean(&sample.targets),
             negligible: 8.0
                 * f64::EPSILON
                 * sample
-                    .collective()
+                    .allreduce()
                     .max(sample.targets.iter().fold(0.0, |top, target| target.abs().max(top))),
             weights: vec![0.0; n_rows],
             losses: vec![0.0; n_rows],
@@ -131,12 +134,11 @@ impl<'a> Regressor<'a> {
 
     /// Goes back to the sample's weights, or for a restart before some round to a bootstrap of them.
     fn reset(&mut self, restart: Option<usize>) {
-        let key = restart.map(|round| Key::new(self.plan.seed, Purpose::Restart).at(round));
+        let key = restart.map(|round| RngKey::new(self.settings.seed, Purpose::Restart).at(round));
         for (row, weight) in self.weights.iter_mut().enumerate() {
             *weight = self.sample.weights.get(row)
-                * key.map_or(1.0, |key| {
-                    key.at(self.sample.placement.rank(row)).poisson(1.0).max(1e-50)
-                });
+                * key
+                    .map_or(1.0, |key| key.at(self.sample.ranks.rank(row)).poisson(1.0).max(1e-50));
         }
         self.normalize();
     }
@@ -145,19 +147,19 @@ impl<'a> Regressor<'a> {
         &mut self,
         work: impl Fn(usize, &mut [f64], &mut [f64]) -> R + Sync + Send,
     ) -> Vec<R> {
-        let share = threads::share(self.weights.len());
+        let share = parallel::row_block_len(self.weights.len());
         let shards = self.weights.chunks_mut(share).zip(self.losses.chunks_mut(share)).enumerate();
-        threads::map(shards, |(shard, (weights, losses))| work(shard * share, weights, losses))
+        parallel::map(shards, |(shard, (weights, losses))| work(shard * share, weights, losses))
     }
 
     /// The sum over all workers.
-    fn total(&self, sums: impl IntoIterator<Item = Sum>) -> f64 {
-        self.sample.collective().sum(sums.into_iter().sum::<Sum>()).value()
+    fn total(&self, sums: impl IntoIterator<Item = ExactSum>) -> f64 {
+        self.sample.allreduce().sum(sums.into_iter().sum::<ExactSum>()).value()
     }
 
     /// Makes the weights sum to 1, and gives what they summed to.
     fn normalize(&mut self) -> f64 {
-        let sums = self.in_shards(|_, weights, _| Sum::of(weights));
+        let sums = self.in_shards(|_, weights, _| ExactSum::of(weights));
         let total = self.total(sums);
         self.in_shards(|_, weights, _| {
             weights.iter_mut().for_each(|weight| *weight = at_least(*weight / total, 1e-150))
@@ -167,22 +169,23 @@ impl<'a> Regressor<'a> {
 
     /// Fits a least-squares tree to the rows, each drawn about `n * weight` times or else once.
     fn grow(&mut self, round: usize, draw: bool) -> Result<Tree> {
-        let (key, sample) = (Key::new(self.plan.seed, Purpose::Rows).at(round), self.sample);
+        let (key, sample) = (RngKey::new(self.settings.seed, Purpose::Rows).at(round), self.sample);
         let draw_shard = |first: usize, weights: &mut [f64], _: &mut [f64]| {
             (first..)
                 .zip(weights)
                 .map(|(row, weight)| {
-                    key.at(sample.placement.rank(row)).poisson(*weight * sample.n_rows() as f64)
+                    key.at(sample.ranks.rank(row)).poisson(*weight * sample.n_global_rows() as f64)
                 })
                 .collect::<Vec<_>>()
         };
         let counts = draw
             .then(|| self.in_shards(draw_shard).concat())
-            .filter(|counts| sample.collective().any(counts.iter().any(|&count| count > 0.0)));
+            .filter(|counts| sample.allreduce().any(counts.iter().any(|&count| count > 0.0)));
         let bag: Option<Vec<bool>> =
             counts.as_ref().map(|counts| counts.iter().map(|&count| count > 0.0).collect());
-        let drawn = counts
-            .map(|counts| Weights::new(Some(counts.into()), sample.len(), sample.collective()));
+        let drawn = counts.map(|counts| {
+            Weights::new(Some(counts.into()), sample.n_local_rows(), sample.allreduce())
+        });
         let (weights, bag, targets) = (
             drawn.as_ref().unwrap_or(&self.sample.weights),
             bag.as_deref(),
@@ -195,13 +198,13 @@ impl<'a> Regressor<'a> {
                 .zip(&targets[rows])
                 .for_each(|(gradient, target)| *gradient = self.mean - target);
         })?;
-        let key = Key::new(self.plan.seed, Purpose::Features).at(round);
+        let key = RngKey::new(self.settings.seed, Purpose::Features).at(round);
         let mut job = self.gradients.job(
             weights,
             bag,
-            &self.plan.limits,
-            self.plan.is_exact,
-            self.plan.penalties,
+            &self.settings.tree,
+            self.settings.is_exact,
+            self.settings.penalties,
             key,
         );
         job.gain_unit /= weights.total;
@@ -230,7 +233,7 @@ impl<'a> Regressor<'a> {
             errors.iter().copied().fold(0.0, at_least)
         });
         self.grower.rows.leaves = leaves;
-        let largest = self.sample.collective().max(largest.into_iter().fold(0.0, f64::max));
+        let largest = self.sample.allreduce().max(largest.into_iter().fold(0.0, f64::max));
         let scale = if largest > self.negligible { 1.0 / largest } else { 0.0 };
         let sums = self.in_shards(|_, weights, losses| {
             vectorized!(for loss in losses.iter_mut() {
@@ -241,7 +244,7 @@ impl<'a> Regressor<'a> {
                     _ => relative,
                 };
             });
-            Sum::of(
+            ExactSum::of(
                 &weights
                     .iter()
                     .zip(losses)
@@ -261,7 +264,7 @@ impl<'a> Regressor<'a> {
                 |(weight, loss)| *weight *= exp((say * (*loss - 1.0)).max(-250.0))
             ))
         });
-        stage.figures = vec![("error", error), ("alpha", say), ("normalizer", self.normalize())];
+        stage.metrics = vec![("error", error), ("alpha", say), ("normalizer", self.normalize())];
         stage.end = (error == 0.0)
             .then_some(StopReason::PerfectFit)
             .or((error >= 0.5).then_some(StopReason::NoWeakLearner));

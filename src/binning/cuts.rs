@@ -1,6 +1,6 @@
 //! Where to cut a column of numbers into bins.
 
-use super::grid::{Cluster, bin_weight};
+use super::sketch::{Cluster, bin_weight};
 
 /// A gap is wide if it is this fraction of its distance from the bulk of the column.
 const WIDE_GAP: f64 = 0.25;
@@ -76,9 +76,9 @@ fn largest_first(scores: impl Iterator<Item = f64>, least: f64) -> impl Iterator
 
 #[cfg(test)]
 mod tests {
-    use super::super::grid::Grid;
+    use super::super::sketch::Grid;
     use super::*;
-    use crate::rng::{Key, Purpose};
+    use crate::numeric::rng::{Purpose, RngKey};
 
     fn cuts(values: &[f64], max_bins: usize) -> Vec<f64> {
         let mut grid = Grid::new();
@@ -91,7 +91,7 @@ mod tests {
     }
 
     fn uniform(count: usize) -> impl Iterator<Item = f64> {
-        (0..count).map(|row| Key::new(0, Purpose::Rows).at(row).uniform())
+        (0..count).map(|row| RngKey::new(0, Purpose::Rows).at(row).uniform())
     }
 
     #[test]

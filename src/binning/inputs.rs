@@ -1,12 +1,12 @@
 //! Which inputs each of the caller's columns gives the trees.
 
-use super::reader::Reader;
-use super::scale::Scale;
-use super::{Resolution, statistics};
+use super::bin_mapper::BinMapper;
+use super::reader::InputReader;
+use super::{BinningOptions, target_encoding};
 use crate::data::{FIRST_CATEGORY, Kind, Schema};
 use crate::model::Input;
-use crate::rng::Key;
-use crate::threads;
+use crate::numeric::rng::RngKey;
+use crate::parallel;
 
 const MAX_GROUPS: usize = 256;
 /// With more categories than this, trees that may split off any set of them memorise their rows.
@@ -15,18 +15,22 @@ const FEW_CATEGORIES: usize = 32;
 const LEAST_WEIGHT: f64 = 5.0;
 
 /// An input, its scale (yet to be filled, for numbers), and any values that training rows take instead.
-type Wanted = (Input, Scale, Option<Vec<f64>>);
+type Wanted = (Input, BinMapper, Option<Vec<f64>>);
 
 /// Gives each column its inputs, and returns every input's scale. Those that the reader has keep their places.
-pub fn add(reader: &mut Reader, schema: &Schema, resolution: Resolution) -> Vec<Scale> {
+pub fn add(
+    reader: &mut InputReader,
+    schema: &Schema,
+    resolution: BinningOptions,
+) -> Vec<BinMapper> {
     let has_many =
         schema.features.iter().any(|feature| feature.categories().len() > FEW_CATEGORIES);
     let learns_from = resolution
         .statistics
         .filter(|_| has_many)
-        .map(|(n_classes, key)| (statistics::targets(reader.sample, n_classes), key));
-    let wanted = threads::map_if(
-        reader.sample.collective().is_alone(),
+        .map(|(n_classes, key)| (target_encoding::targets(reader.sample, n_classes), key));
+    let wanted = parallel::map_if(
+        reader.sample.allreduce().is_single_worker(),
         schema.features.iter().enumerate(),
         |(column, feature)| match &feature.kind {
             Kind::Empty => vec![],
@@ -35,12 +39,12 @@ pub fn add(reader: &mut Reader, schema: &Schema, resolution: Resolution) -> Vec<
             }
             _ => vec![(
                 Input { column: column as u32, table: Vec::new() },
-                Scale::Exact(Vec::new()),
+                BinMapper::Exact(Vec::new()),
                 None,
             )],
         },
     );
-    let mut scales = vec![Scale::Unused; reader.inputs.len()];
+    let mut mappers = vec![BinMapper::Unused; reader.inputs.len()];
     let mut earlier = vec![Vec::new(); schema.features.len()];
     reader
         .inputs
@@ -58,21 +62,21 @@ pub fn add(reader: &mut Reader, schema: &Schema, resolution: Resolution) -> Vec<
         let known = earlier[input.column as usize].extract_if(.., is_same).next();
         let at = known.unwrap_or_else(|| {
             reader.inputs.push(input);
-            scales.push(Scale::Unused);
-            scales.len() - 1
+            mappers.push(BinMapper::Unused);
+            mappers.len() - 1
         });
-        scales[at] = scale;
+        mappers[at] = scale;
         reader.stand_ins.extend(in_training.map(|values| (at, values)));
     }
-    scales
+    mappers
 }
 
 /// Few categories are split as sets. Many are split by their mean targets and by how common they are.
 fn of_categories(
-    reader: &Reader,
+    reader: &InputReader,
     column: usize,
     n_categories: usize,
-    learns_from: Option<&(Vec<Vec<f64>>, Key)>,
+    learns_from: Option<&(Vec<Vec<f64>>, RngKey)>,
 ) -> Vec<Wanted> {
     let (codes, input) = (reader.column(column), |table| Input { column: column as u32, table });
     let mut weights = vec![0; FIRST_CATEGORY + n_categories];
@@ -82,7 +86,7 @@ fn of_categories(
         .for_each(|(row, &code)| weights[code as usize] += reader.sample.weights.count(row));
     let weights: Vec<f64> = reader
         .sample
-        .collective()
+        .allreduce()
         .sums(weights)
         .iter()
         .map(|&weight| weight as f64 / reader.sample.weights.unit)
@@ -92,10 +96,10 @@ fn of_categories(
     else {
         let table = groups(&weights);
         let n_groups = table.iter().copied().fold(0.0, f64::max) as usize + 1;
-        return vec![(input(table), Scale::Groups(n_groups), None)];
+        return vec![(input(table), BinMapper::Categories(n_groups), None)];
     };
     let means = targets.iter().map(|targets| {
-        statistics::encode(&codes, weights.len(), targets, reader.sample, key.at(column))
+        target_encoding::encode(&codes, weights.len(), targets, reader.sample, key.at(column))
     });
     let frequency =
         weights.iter().map(|&weight| if weight > 0.0 { weight } else { f64::NAN }).collect();
@@ -103,7 +107,7 @@ fn of_categories(
         .map(|encoding| (encoding.table, Some(encoding.in_training)))
         .chain([(frequency, None)]);
     tables
-        .map(|(table, in_training)| (input(table), Scale::Exact(Vec::new()), in_training))
+        .map(|(table, in_training)| (input(table), BinMapper::Exact(Vec::new()), in_training))
         .collect()
 }
 

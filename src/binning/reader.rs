@@ -1,9 +1,9 @@
 //! Reads a sample's inputs in tiles, so that a matrix stored by row is fetched once for many columns.
 
-use crate::data::{Rows, Sample, Schema, Source, Values};
+use crate::data::{BoundColumn, RowSelection, Sample, Schema, Values};
 use crate::error::Result;
 use crate::model::Input;
-use crate::threads::{self, Interrupt};
+use crate::parallel::{self, Interrupt};
 use std::collections::HashMap;
 
 /// A tile is long, so that the work on one column finds its tables still in cache.
@@ -13,18 +13,18 @@ const RUN_ROWS: usize = 128;
 const TILE_COLUMNS: usize = 16;
 const LEFT_OUT: u32 = u32::MAX;
 
-pub struct Reader<'a> {
+pub struct InputReader<'a> {
     pub sample: &'a Sample<'a>,
     pub inputs: Vec<Input>,
     /// For some inputs, the values that the rows take in place of those in the input's table.
     pub stand_ins: HashMap<usize, Vec<f64>>,
     pub interrupt: &'a Interrupt<'a>,
-    sources: Vec<Source<'a>>,
+    sources: Vec<BoundColumn<'a>>,
     /// Each table row's number in the sample, which only sparse columns need.
     numbers: Option<Vec<u32>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> InputReader<'a> {
     pub fn new(
         sample: &'a Sample<'a>,
         schema: &'a Schema,
@@ -60,14 +60,14 @@ impl<'a> Reader<'a> {
             .map(|all| rows.iter().map(|&row| all[row as usize]).collect());
         self.inputs[input].read(
             &self.sources,
-            Rows::Listed(in_table.as_deref().unwrap_or(rows)),
+            RowSelection::Listed(in_table.as_deref().unwrap_or(rows)),
             out,
         );
     }
 
     /// A whole column, as numbers or category codes.
     pub fn column(&self, column: usize) -> Vec<f64> {
-        let mut values = vec![0.0; self.sample.len()];
+        let mut values = vec![0.0; self.sample.n_local_rows()];
         self.sources[column].read(self.sample.table_rows(0..values.len()), &mut values);
         values
     }
@@ -96,8 +96,9 @@ impl<'a> Reader<'a> {
         jobs: &mut [T],
         work: impl Fn(&mut [T]) -> Result<R> + Sync + Send,
     ) -> Result<Vec<R>> {
-        let n_groups = jobs.len().div_ceil(TILE_COLUMNS).max(1).next_multiple_of(threads::count());
-        threads::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_groups).max(1)), work)
+        let n_groups =
+            jobs.len().div_ceil(TILE_COLUMNS).max(1).next_multiple_of(parallel::n_threads());
+        parallel::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_groups).max(1)), work)
     }
 
     /// Visits each job with successive runs of its input's values, and the first row of each run.
@@ -107,7 +108,7 @@ impl<'a> Reader<'a> {
         mut visit: impl FnMut(&mut T, usize, &[f64]),
     ) -> Result<()> {
         self.interrupt.check()?;
-        let n_rows = if jobs.is_empty() { 0 } else { self.sample.len() };
+        let n_rows = if jobs.is_empty() { 0 } else { self.sample.n_local_rows() };
         // The odd stride keeps the columns in different cache sets.
         let stride = TILE_ROWS.min(n_rows) + 8;
         let mut tile = vec![0.0; stride * jobs.len()];

@@ -125,7 +125,7 @@ impl Indices<'_> {
 
 /// Which rows of a table to read.
 #[derive(Clone)]
-pub enum Rows<'a> {
+pub enum RowSelection<'a> {
     Range(Range<usize>),
     Listed(&'a [u32]),
 }
@@ -142,19 +142,19 @@ pub enum Values<'a> {
 }
 
 impl Values<'_> {
-    pub fn read(&self, wanted: Rows, out: &mut [f64]) {
+    pub fn read(&self, wanted: RowSelection, out: &mut [f64]) {
         match (*self, wanted) {
-            (Self::Dense(values), Rows::Range(wanted)) => values.read_range(wanted, out),
-            (Self::Dense(values), Rows::Listed(wanted)) => {
+            (Self::Dense(values), RowSelection::Range(wanted)) => values.read_range(wanted, out),
+            (Self::Dense(values), RowSelection::Listed(wanted)) => {
                 values.gather(wanted.iter().map(|&row| row as usize), out)
             }
-            (Self::Sparse { rows, values }, Rows::Range(wanted)) => {
+            (Self::Sparse { rows, values }, RowSelection::Range(wanted)) => {
                 out.fill(0.0);
                 for at in rows.count_below(wanted.start)..rows.count_below(wanted.end) {
                     out[rows.get(at) - wanted.start] = values.get(at);
                 }
             }
-            (Self::Sparse { rows, values }, Rows::Listed(wanted)) => {
+            (Self::Sparse { rows, values }, RowSelection::Listed(wanted)) => {
                 for (&row, value) in wanted.iter().zip(out) {
                     let at = rows.count_below(row as usize);
                     let present = at < rows.len() && rows.get(at) == row as usize;

@@ -1,9 +1,9 @@
 //! Rows with their targets and weights, as the caller gives them.
 
 use super::weights::at_working_scale;
-use super::{Label, Placement, Sample, Table, Weights};
-use crate::collective::Collective;
+use super::{Label, RowRanks, Sample, Table, Weights};
 use crate::error::{Result, ensure};
+use crate::parallel::AllReduce;
 use std::borrow::Cow;
 
 /// Squares of targets, times weights and rows, must stay finite.
@@ -38,7 +38,7 @@ impl<'a> Dataset<'a> {
     pub(crate) fn sample(
         &'a self,
         suffix: &str,
-        collective: Collective<'a>,
+        allreduce: AllReduce<'a>,
         parts: &[(u64, usize)],
     ) -> Result<Sample<'a>> {
         let n_rows = self.table.n_rows();
@@ -68,7 +68,7 @@ impl<'a> Dataset<'a> {
             "sample_weight{suffix} contains a negative weight"
         );
         ensure!(
-            collective.any(weights.iter().any(|&weight| weight > 0.0)),
+            allreduce.any(weights.iter().any(|&weight| weight > 0.0)),
             "sample_weight{suffix} must contain at least one non-zero weight"
         );
 
@@ -83,20 +83,23 @@ impl<'a> Dataset<'a> {
             rows: None,
             targets: self.targets.into(),
             n_targets: self.targets.len() / n_rows,
-            weights: Weights::new(self.weights.map(Cow::from), n_rows, collective),
+            weights: Weights::new(self.weights.map(Cow::from), n_rows, allreduce),
             offset: self.offset.map(Cow::from),
             n_offsets: self.offset.map_or(0, <[_]>::len) / n_rows,
             queries: self.queries.map(Cow::from),
-            placement: Placement::new(parts.iter().copied(), collective),
+            ranks: RowRanks::new(parts.iter().copied(), allreduce),
         };
-        if collective.any(weights.contains(&0.0)) {
+        if allreduce.any(weights.contains(&0.0)) {
             sample = sample.subset(|row| sample.weights.get(row) > 0.0);
         }
         if !sample.weights.are_ones {
-            let values =
-                sample.weights.values.take().unwrap_or_else(|| vec![1.0; sample.len()].into());
-            let scaled = at_working_scale(values, MAX_MAGNITUDE.sqrt(), collective);
-            sample.weights = Weights::new(Some(scaled), sample.len(), collective);
+            let values = sample
+                .weights
+                .values
+                .take()
+                .unwrap_or_else(|| vec![1.0; sample.n_local_rows()].into());
+            let scaled = at_working_scale(values, MAX_MAGNITUDE.sqrt(), allreduce);
+            sample.weights = Weights::new(Some(scaled), sample.n_local_rows(), allreduce);
         }
         for (name, values) in [("y", Some(&sample.targets)), ("offset", sample.offset.as_ref())] {
             let bounded =

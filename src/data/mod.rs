@@ -3,17 +3,17 @@
 mod column;
 mod dataset;
 mod label;
-mod placement;
+mod row_ranks;
 mod sample;
 mod schema;
 mod table;
 mod weights;
 
-pub use column::{Element, Indices, Number, Rows, Strided, Values};
+pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
 pub use dataset::Dataset;
 pub use label::Label;
-pub use placement::Placement;
+pub use row_ranks::RowRanks;
 pub use sample::Sample;
-pub use schema::{FIRST_CATEGORY, Feature, Kind, Schema, Source};
+pub use schema::{BoundColumn, FIRST_CATEGORY, Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};
 pub use weights::Weights;

@@ -1,9 +1,9 @@
 //! Rows with their targets and weights, as training uses them.
 
-use super::{Placement, Rows, Table, Weights};
-use crate::collective::Collective;
-use crate::sum::Sum;
-use crate::threads;
+use super::{RowRanks, RowSelection, Table, Weights};
+use crate::numeric::exact_sum::ExactSum;
+use crate::parallel;
+use crate::parallel::AllReduce;
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -21,27 +21,27 @@ pub struct Sample<'a> {
     pub offset: Option<Cow<'a, [f64]>>,
     pub n_offsets: usize,
     pub queries: Option<Cow<'a, [i64]>>,
-    pub placement: Placement,
+    pub ranks: RowRanks,
 }
 
 impl<'a> Sample<'a> {
     /// The number of this worker's rows.
-    pub fn len(&self) -> usize {
-        self.weights.len()
+    pub fn n_local_rows(&self) -> usize {
+        self.weights.n_local_rows()
     }
 
     /// The number of all workers' rows.
-    pub fn n_rows(&self) -> usize {
-        self.weights.n_rows
+    pub fn n_global_rows(&self) -> usize {
+        self.weights.n_global_rows
     }
 
-    pub fn collective(&self) -> Collective<'a> {
-        self.weights.collective
+    pub fn allreduce(&self) -> AllReduce<'a> {
+        self.weights.allreduce
     }
 
     /// The targets that an output learns. One column of targets serves all outputs.
     pub fn target(&self, output: usize) -> &[f64] {
-        &self.targets[output % self.n_targets * self.len()..][..self.len()]
+        &self.targets[output % self.n_targets * self.n_local_rows()..][..self.n_local_rows()]
     }
 
     pub fn target_columns(&self) -> impl Iterator<Item = &[f64]> {
@@ -51,7 +51,7 @@ impl<'a> Sample<'a> {
     /// Whether each column of targets has one value in all rows.
     pub fn constant_targets(&self) -> Vec<bool> {
         let highest = |targets: &[f64], sign: f64| {
-            self.collective()
+            self.allreduce()
                 .max(targets.iter().fold(f64::MIN, |top, target| top.max(sign * target)))
         };
         self.target_columns()
@@ -61,18 +61,18 @@ impl<'a> Sample<'a> {
 
     /// The weighted mean of terms that `fill` writes for runs of rows.
     pub fn average(&self, fill: impl Fn(Range<usize>, &mut [f64]) + Sync + Send) -> f64 {
-        let (n_rows, share) = (self.len(), threads::share(self.len()));
-        let sums = threads::map((0..n_rows).step_by(share), |first| {
+        let (n_rows, share) = (self.n_local_rows(), parallel::row_block_len(self.n_local_rows()));
+        let sums = parallel::map((0..n_rows).step_by(share), |first| {
             let (end, mut terms) = (n_rows.min(first + share), [0.0; 512]);
             let sum_run = |start: usize| {
                 let terms = &mut terms[..512.min(end - start)];
                 fill(start..start + terms.len(), terms);
                 self.weights.apply(start, terms);
-                Sum::of(terms)
+                ExactSum::of(terms)
             };
-            (first..end).step_by(512).map(sum_run).sum::<Sum>()
+            (first..end).step_by(512).map(sum_run).sum::<ExactSum>()
         });
-        self.collective().sum(sums.into_iter().sum::<Sum>()).value() / self.weights.total
+        self.allreduce().sum(sums.into_iter().sum::<ExactSum>()).value() / self.weights.total
     }
 
     /// Each class's share of the weight, kept above zero.
@@ -82,12 +82,15 @@ impl<'a> Sample<'a> {
             .iter()
             .enumerate()
             .for_each(|(row, &class)| weights[class as usize].push(self.weights.get(row)));
-        let sums = self.collective().sums(weights.iter().map(|weights| Sum::of(weights)).collect());
+        let sums =
+            self.allreduce().sums(weights.iter().map(|weights| ExactSum::of(weights)).collect());
         sums.iter().map(|sum| (sum.value() / self.weights.total).max(1e-15)).collect()
     }
 
-    pub fn table_rows(&self, range: Range<usize>) -> Rows<'_> {
-        self.rows.as_ref().map_or(Rows::Range(range.clone()), |rows| Rows::Listed(&rows[range]))
+    pub fn table_rows(&self, range: Range<usize>) -> RowSelection<'_> {
+        self.rows
+            .as_ref()
+            .map_or(RowSelection::Range(range.clone()), |rows| RowSelection::Listed(&rows[range]))
     }
 
     pub fn subset(&self, keep: impl Fn(usize) -> bool) -> Sample<'a> {
@@ -98,15 +101,15 @@ impl<'a> Sample<'a> {
                 .for_each(|column| picked.extend(kept.iter().map(|&row| column[row as usize])));
             picked.into()
         }
-        let (n_rows, collective) = (self.len(), self.collective());
+        let (n_rows, allreduce) = (self.n_local_rows(), self.allreduce());
         let kept: Vec<u32> = (0..n_rows as u32).filter(|&row| keep(row as usize)).collect();
         let weights = self.weights.values.as_ref().map(|values| pick(values, n_rows, &kept));
         Sample {
             targets: pick(&self.targets, n_rows, &kept),
-            weights: Weights::new(weights, kept.len(), collective),
+            weights: Weights::new(weights, kept.len(), allreduce),
             offset: self.offset.as_ref().map(|values| pick(values, n_rows, &kept)),
             queries: self.queries.as_ref().map(|values| pick(values, n_rows, &kept)),
-            placement: self.placement.subset(&kept, collective),
+            ranks: self.ranks.subset(&kept, allreduce),
             rows: Some(
                 self.rows
                     .as_ref()

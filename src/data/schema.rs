@@ -1,8 +1,8 @@
 //! The names, kinds and categories of a model's columns, and how a table is matched to them.
 
-use super::{Label, Meaning, Rows, Sample, Table, Values};
+use super::{Label, Meaning, RowSelection, Sample, Table, Values};
 use crate::error::{Error, Result, ensure};
-use crate::threads;
+use crate::parallel;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -56,7 +56,7 @@ impl Schema {
             "categorical_features names column {}, but X has {n_columns} features",
             unknown.unwrap_or(&0)
         );
-        let features = threads::try_map(0..n_columns, |index| {
+        let features = parallel::try_map(0..n_columns, |index| {
             let (values, meaning) = sample.table.column(index);
             let kind = match meaning {
                 _ if is_empty(values, meaning, sample.table.n_rows()) => Kind::Empty,
@@ -81,7 +81,7 @@ impl Schema {
         let merge = |all: &mut Result<_, String>, other| {
             *all = Self::merge(std::mem::replace(all, Ok(Vec::new())), other)
         };
-        let features = sample.collective().reduce(Ok(features), merge).map_err(Error::Invalid)?;
+        let features = sample.allreduce().reduce(Ok(features), merge).map_err(Error::Invalid)?;
         for (index, feature) in features.iter().enumerate() {
             let count = feature.categories().len();
             ensure!(
@@ -127,7 +127,7 @@ impl Schema {
     }
 
     /// Finds each feature in the table: by name if both have names, else by position.
-    pub(crate) fn bind<'a>(&'a self, table: &Table<'a>) -> Result<Vec<Source<'a>>> {
+    pub(crate) fn bind<'a>(&'a self, table: &Table<'a>) -> Result<Vec<BoundColumn<'a>>> {
         let positions = self.positions_by_name(table)?;
         let (found, expected) = (table.n_columns(), self.features.len());
         ensure!(
@@ -148,7 +148,7 @@ impl Schema {
                     ));
                 }
             };
-            sources.push(Source { values, decoder });
+            sources.push(BoundColumn { values, decoder });
         }
         Ok(sources)
     }
@@ -161,7 +161,7 @@ impl Schema {
         sources
             .iter()
             .zip(values.chunks_mut(n_rows))
-            .for_each(|(source, out)| source.read(Rows::Range(0..n_rows), out));
+            .for_each(|(source, out)| source.read(RowSelection::Range(0..n_rows), out));
         Ok(values)
     }
 
@@ -307,7 +307,7 @@ fn item_at<T>(items: &[T], position: f64) -> Option<&T> {
 fn is_empty(values: Values, meaning: &Meaning, n_rows: usize) -> bool {
     (0..n_rows).all(|row| {
         let mut value = [0.0];
-        values.read(Rows::Range(row..row + 1), &mut value);
+        values.read(RowSelection::Range(row..row + 1), &mut value);
         match meaning {
             Meaning::Categories(given) => item_at(given, value[0]).is_none(),
             _ => value[0].is_nan(),
@@ -317,8 +317,8 @@ fn is_empty(values: Values, meaning: &Meaning, n_rows: usize) -> bool {
 
 /// The distinct categories in the sample's rows, sorted.
 fn categories(sample: &Sample, values: Values, meaning: &Meaning) -> Vec<Label> {
-    let mut read = vec![0.0; sample.len()];
-    values.read(sample.table_rows(0..sample.len()), &mut read);
+    let mut read = vec![0.0; sample.n_local_rows()];
+    values.read(sample.table_rows(0..sample.n_local_rows()), &mut read);
     let found: Vec<Label> = if let Meaning::Categories(given) = meaning {
         let mut present = vec![false; given.len()];
         for position in read.into_iter().filter(|&position| item_at(given, position).is_some()) {
@@ -352,13 +352,13 @@ enum Decoder<'a> {
 }
 
 /// A column matched to a feature. It reads as numbers, with NaN for missing, or as category codes.
-pub struct Source<'a> {
+pub struct BoundColumn<'a> {
     pub values: Values<'a>,
     decoder: Decoder<'a>,
 }
 
-impl Source<'_> {
-    pub fn read(&self, rows: Rows, out: &mut [f64]) {
+impl BoundColumn<'_> {
+    pub fn read(&self, rows: RowSelection, out: &mut [f64]) {
         self.values.read(rows, out);
         match &self.decoder {
             Decoder::Plain => {}

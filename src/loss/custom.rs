@@ -4,7 +4,7 @@ use super::{Loss, solve_baseline};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::model::Link;
-use crate::predict::Scores;
+use crate::model::Scores;
 use std::ops::Range;
 
 /// From the targets, the raw scores and the number of rows to the gradients and hessians, before
@@ -50,7 +50,7 @@ impl Loss for Custom<'_> {
 
     /// Gives the change in the loss since the first scores, by the trapezoid rule on the gradients.
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
-        let n_rows = self.sample.len();
+        let n_rows = self.sample.n_local_rows();
         let [gradients, mut hessians] = if n_rows > 0 {
             (self.function)(&self.sample.targets, &scores.values, n_rows)?
         } else {
@@ -93,7 +93,7 @@ impl Loss for Custom<'_> {
         hessians: &mut [f64],
     ) {
         for (out, all) in [gradients, hessians].into_iter().zip(&self.derivatives) {
-            out.copy_from_slice(&all[output * self.sample.len()..][rows.clone()]);
+            out.copy_from_slice(&all[output * self.sample.n_local_rows()..][rows.clone()]);
         }
     }
 }

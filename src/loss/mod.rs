@@ -1,6 +1,8 @@
 //! Differentiable losses: formulas, and nothing about trees.
 
+mod by_name;
 mod custom;
+mod metric;
 mod pointwise;
 mod quantile;
 mod ranking;
@@ -9,7 +11,9 @@ mod softmax;
 #[cfg(test)]
 mod tests;
 
+pub use by_name::loss_on;
 pub use custom::{Custom, CustomLoss};
+pub use metric::{Metric, error_rate};
 pub use pointwise::{Exponential, Gamma, Logistic, Pointwise, Poisson, Squared, Tweedie};
 pub use quantile::Group;
 pub use ranking::{LambdaMart, Queries};
@@ -18,8 +22,8 @@ pub use softmax::Softmax;
 
 use crate::data::Sample;
 use crate::error::Result;
+use crate::model::Scores;
 use crate::model::{Combine, Link};
-use crate::predict::Scores;
 use std::ops::Range;
 
 /// A loss on one sample.
@@ -61,7 +65,7 @@ pub trait LeafFit: Sync {
 /// For outputs that do not depend on each other, the constants at which the gradients cancel.
 /// Newton steps from `start`, kept inside a bracket that grows until it holds the root.
 fn solve_baseline(loss: &mut dyn Loss, sample: &Sample, start: Vec<f64>) -> Result<Vec<f64>> {
-    let (mut base, n_rows) = (start, sample.len());
+    let (mut base, n_rows) = (start, sample.n_local_rows());
     let mut searches = vec![([f64::NEG_INFINITY, f64::INFINITY], 1.0f64); base.len()];
     for _ in 0..200 {
         let (scores, before) =
@@ -93,8 +97,10 @@ fn solve_baseline(loss: &mut dyn Loss, sample: &Sample, start: Vec<f64>) -> Resu
 
 /// The targets less the offset.
 fn residuals(sample: &Sample, output: usize) -> Vec<f64> {
-    let offset =
-        sample.offset.as_deref().map(|offset| &offset[output % sample.n_offsets * sample.len()..]);
+    let offset = sample
+        .offset
+        .as_deref()
+        .map(|offset| &offset[output % sample.n_offsets * sample.n_local_rows()..]);
     sample
         .target(output)
         .iter()
@@ -109,7 +115,7 @@ fn mean_of(sample: &Sample, scores: &Scores, value: impl Fn(usize, f64, f64) -> 
     let of_output = |output: usize| {
         let (targets, scores) = (sample.target(output), scores.output(output));
         sample.average(|rows, terms| {
-            crate::simd::vectorized!(for ((term, &target), &score) in
+            crate::numeric::simd::vectorized!(for ((term, &target), &score) in
                 terms.iter_mut().zip(&targets[rows.clone()]).zip(&scores[rows])
             {
                 *term = value(output, target, score);

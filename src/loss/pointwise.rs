@@ -3,11 +3,11 @@
 use super::{Loss, solve_baseline};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::math::{at_least, exp, ln, sigmoid};
 use crate::model::Link;
-use crate::predict::Scores;
-use crate::simd::vectorized;
-use crate::threads;
+use crate::model::Scores;
+use crate::numeric::math::{at_least, exp, ln, sigmoid};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::ops::Range;
 
 pub trait Formula: Copy + Send + Sync {
@@ -214,7 +214,7 @@ impl<'a, F: Formula> Pointwise<'a, F> {
         scores: &'b [f64],
     ) -> impl Iterator<Item = ((&'b f64, &'b f64), &'b f64)> {
         let shared = if F::HAS_HESSIANS {
-            &self.shared[output * self.sample.len()..][rows.clone()]
+            &self.shared[output * self.sample.n_local_rows()..][rows.clone()]
         } else {
             scores
         };
@@ -254,13 +254,13 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
         let (formula, sample, share) =
-            (self.formula, self.sample, threads::share(self.sample.len()));
+            (self.formula, self.sample, parallel::row_block_len(self.sample.n_local_rows()));
         self.shared.resize(if F::HAS_HESSIANS { scores.values.len() } else { 0 }, 0.0);
         let parts = self
             .shared
             .chunks_mut(share)
             .zip(sample.targets.chunks(share).zip(scores.values.chunks(share)));
-        threads::map(parts, |(shared, (targets, scores))| {
+        parallel::map(parts, |(shared, (targets, scores))| {
             vectorized!(for ((shared, &target), &score) in
                 shared.iter_mut().zip(targets).zip(scores)
             {

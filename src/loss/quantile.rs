@@ -1,9 +1,9 @@
 //! Exact weighted quantiles, of one worker's values or of all workers'.
 
-use crate::collective::Collective;
 use crate::data::Weights;
-use crate::math::{from_order_key, order_key};
-use crate::threads;
+use crate::numeric::math::{from_order_key, order_key};
+use crate::parallel;
+use crate::parallel::AllReduce;
 use std::cmp::Ordering;
 
 /// Values, each with the integer count of its weight.
@@ -18,18 +18,18 @@ pub fn weight_of(items: &[(f64, u64)]) -> u64 {
 }
 
 /// For each group, the value with this share of the weight below it: midway if that falls between two.
-pub fn quantiles(groups: &mut [Group], share: f64, collective: Collective) -> Vec<f64> {
+pub fn quantiles(groups: &mut [Group], share: f64, allreduce: AllReduce) -> Vec<f64> {
     // The units of weight, counted from 1, whose values lie on either side of the quantile.
     let places = |total: u64| {
         let place = share * total as f64;
         [place.ceil() as u64, place as u64 + 1].map(|place| place.clamp(1, total.max(1)))
     };
-    let totals = collective.sums(groups.iter().map(|group| weight_of(group)).collect());
+    let totals = allreduce.sums(groups.iter().map(|group| weight_of(group)).collect());
     let places: Vec<[u64; 2]> = totals.into_iter().map(places).collect();
-    let pairs = if collective.is_alone() {
-        threads::map(groups.iter_mut().zip(places), |(group, places)| select(group, places))
+    let pairs = if allreduce.is_single_worker() {
+        parallel::map(groups.iter_mut().zip(places), |(group, places)| select(group, places))
     } else {
-        narrow_down(groups, &places, collective)
+        narrow_down(groups, &places, allreduce)
     };
     pairs
         .into_iter()
@@ -60,8 +60,8 @@ fn select(mut items: &mut [(f64, u64)], [mut wanted, next]: [u64; 2]) -> [f64; 2
 }
 
 /// Finds each place's value a byte at a time, from the weights that all workers have below each candidate.
-fn narrow_down(groups: &[Group], places: &[[u64; 2]], collective: Collective) -> Vec<[f64; 2]> {
-    let cumulative = threads::map(groups, |group| {
+fn narrow_down(groups: &[Group], places: &[[u64; 2]], allreduce: AllReduce) -> Vec<[f64; 2]> {
+    let cumulative = parallel::map(groups, |group| {
         let mut keyed: Vec<(u64, u64)> =
             group.iter().map(|&(value, weight)| (order_key(value), weight)).collect();
         keyed.sort_unstable_by_key(|item| item.0);
@@ -75,7 +75,7 @@ fn narrow_down(groups: &[Group], places: &[[u64; 2]], collective: Collective) ->
                 (&cumulative[at / 512], keys[at / 256] | (at as u64 % 256) << shift);
             items[..items.partition_point(|item| item.0 < bound)].last().map_or(0, |item| item.1)
         };
-        let below = collective.sums((0..256 * keys.len()).map(weight_below).collect());
+        let below = allreduce.sums((0..256 * keys.len()).map(weight_below).collect());
         for ((key, below), place) in
             keys.iter_mut().zip(below.chunks(256)).zip(places.as_flattened())
         {
@@ -87,12 +87,12 @@ fn narrow_down(groups: &[Group], places: &[[u64; 2]], collective: Collective) ->
 
 #[cfg(test)]
 mod tests {
-    use crate::rng::{Key, Purpose};
+    use crate::numeric::rng::{Purpose, RngKey};
 
     #[test]
     fn weighted_quantiles_equal_those_of_repeated_values() {
         for case in 0..300 {
-            let key = Key::new(case, Purpose::Rows);
+            let key = RngKey::new(case, Purpose::Rows);
             let items: Vec<_> = (0..1 + key.below(60))
                 .map(|at| (key.at(at).below(20) as f64, 1 + key.at(at).at(0).below(3) as u64))
                 .collect();

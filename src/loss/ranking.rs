@@ -1,16 +1,16 @@
 //! LambdaMART: pairs of a query's rows pull apart by the NDCG that swapping them would change.
 
 use super::Loss;
-use crate::collective::Collective;
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
-use crate::math::{exp, ln, order_key};
 use crate::model::Link;
-use crate::predict::Scores;
-use crate::rng::{Key, Purpose};
-use crate::simd::{inlined, vectorized};
-use crate::sum::Sum;
-use crate::threads;
+use crate::model::Scores;
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::{exp, ln, order_key};
+use crate::numeric::rng::{Purpose, RngKey};
+use crate::numeric::simd::{inlined, vectorized};
+use crate::parallel;
+use crate::parallel::AllReduce;
 use fearless_simd::{f64x4, prelude::*};
 use std::f64::consts::LN_2;
 use std::ops::Range;
@@ -143,7 +143,7 @@ pub struct Queries<'a> {
     queries: Vec<Query>,
     /// The discount of each rank.
     discounts: Vec<f64>,
-    collective: Collective<'a>,
+    allreduce: AllReduce<'a>,
 }
 
 impl<'a> Queries<'a> {
@@ -166,7 +166,7 @@ impl<'a> Queries<'a> {
             let mut rows: Vec<(usize, f64)> =
                 rows.iter().map(|&row| (row, exp(sample.targets[row] * LN_2) - 1.0)).collect();
             (1..rows.len())
-                .for_each(|at| rows.swap(at, Key::new(0, Purpose::Rows).at(at).below(at + 1)));
+                .for_each(|at| rows.swap(at, RngKey::new(0, Purpose::Rows).at(at).below(at + 1)));
             let mut gains: Vec<f64> = rows.iter().map(|row| row.1).collect();
             gains.sort_by(|a, b| b.total_cmp(a));
             let ideal = [REPORTED_RANKS, TRAINED_RANKS]
@@ -175,11 +175,7 @@ impl<'a> Queries<'a> {
                 rows.iter().map(|row| sample.weights.get(row.0)).sum::<f64>() / rows.len() as f64;
             Query { rows, ideal, weight }
         };
-        Ok(Self {
-            queries: groups.map(query).collect(),
-            discounts,
-            collective: sample.collective(),
-        })
+        Ok(Self { queries: groups.map(query).collect(), discounts, allreduce: sample.allreduce() })
     }
 
     /// The mean NDCG at 10, each query counting by the mean weight of its rows.
@@ -194,7 +190,7 @@ impl<'a> Queries<'a> {
         items: &mut [T],
         visit: impl Fn(&Query, &mut Ranking, &mut T) + Sync,
     ) -> f64 {
-        let found = threads::map(
+        let found = parallel::map(
             self.queries.chunks(BATCH).zip(items.chunks_mut(BATCH)),
             |(queries, items)| {
                 let mut ranking = Ranking::default();
@@ -216,7 +212,7 @@ impl<'a> Queries<'a> {
             .zip(values)
             .map(|(query, value)| (value * query.weight, query.weight))
             .unzip();
-        let sums = self.collective.sums(vec![Sum::of(&terms), Sum::of(&weights)]);
+        let sums = self.allreduce.sums(vec![ExactSum::of(&terms), ExactSum::of(&weights)]);
         sums[0].value() / sums[1].value()
     }
 }
@@ -231,14 +227,14 @@ pub struct LambdaMart<'a> {
 
 impl<'a> LambdaMart<'a> {
     pub fn new(sample: &Sample<'a>) -> Result<Self> {
-        let (queries, mut places) = (Queries::new(sample)?, vec![0; sample.len()]);
+        let (queries, mut places) = (Queries::new(sample)?, vec![0; sample.n_local_rows()]);
         queries
             .queries
             .iter()
             .flat_map(|query| &query.rows)
             .zip(0..)
             .for_each(|(row, place)| places[row.0] = place);
-        Ok(Self { queries, lambdas: vec![[0.0; 2]; sample.len()], places })
+        Ok(Self { queries, lambdas: vec![[0.0; 2]; sample.n_local_rows()], places })
     }
 }
 

@@ -4,12 +4,12 @@ use super::quantile::{Group, quantiles, weight_of, weighted};
 use super::{LeafFit, Loss, mean_of, residuals};
 use crate::data::Sample;
 use crate::error::Result;
-use crate::math::at_least;
 use crate::model::Link;
-use crate::predict::Scores;
-use crate::simd::vectorized;
-use crate::sum::Sum;
-use crate::threads;
+use crate::model::Scores;
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::at_least;
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::ops::Range;
 
 /// The pinball loss with a quantile for each output.
@@ -67,7 +67,7 @@ impl Loss for Pinball<'_> {
 
 impl LeafFit for Pinball<'_> {
     fn fit(&self, output: usize, leaves: &mut [Group]) -> Vec<f64> {
-        quantiles(leaves, self.quantiles[output], self.sample.collective())
+        quantiles(leaves, self.quantiles[output], self.sample.allreduce())
     }
 }
 
@@ -109,7 +109,7 @@ impl Loss for Huber<'_> {
             let knee = quantiles(
                 &mut [weighted(sizes(), &self.sample.weights)],
                 self.quantile,
-                self.sample.collective(),
+                self.sample.allreduce(),
             )[0];
             // A knee at zero would leave the few rows that are wrong without a gradient.
             if knee > 0.0 { knee } else { self.sample.weights.mean(&sizes().collect::<Vec<_>>()) }
@@ -156,19 +156,19 @@ impl Loss for Huber<'_> {
 impl LeafFit for Huber<'_> {
     /// One step from the median.
     fn fit(&self, output: usize, leaves: &mut [Group]) -> Vec<f64> {
-        let (collective, knee) = (self.sample.collective(), self.knees[output]);
-        let medians = quantiles(leaves, 0.5, collective);
-        let sums = threads::map(leaves.iter().zip(&medians), |(residuals, median)| {
+        let (allreduce, knee) = (self.sample.allreduce(), self.knees[output]);
+        let medians = quantiles(leaves, 0.5, allreduce);
+        let sums = parallel::map(leaves.iter().zip(&medians), |(residuals, median)| {
             let pulls: Vec<f64> = residuals
                 .iter()
                 .map(|&(value, weight)| {
                     at_least(value - median, -knee).min(knee) * weight as i64 as f64
                 })
                 .collect();
-            (Sum::of(&pulls), weight_of(residuals))
+            (ExactSum::of(&pulls), weight_of(residuals))
         });
         let (pulls, weights) = sums.into_iter().unzip();
-        let steps = collective.sums(pulls).into_iter().zip(collective.sums(weights));
+        let steps = allreduce.sums(pulls).into_iter().zip(allreduce.sums(weights));
         medians
             .iter()
             .zip(steps)

@@ -3,11 +3,11 @@
 use super::Loss;
 use crate::data::Sample;
 use crate::error::Result;
-use crate::math::{at_least, exp, ln};
+use crate::model::Scores;
 use crate::model::{Combine, Link};
-use crate::predict::Scores;
-use crate::simd::vectorized;
-use crate::threads;
+use crate::numeric::math::{at_least, exp, ln};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::ops::Range;
 
 pub struct Softmax<'a> {
@@ -19,7 +19,7 @@ pub struct Softmax<'a> {
 
 impl<'a> Softmax<'a> {
     pub fn new(sample: &'a Sample<'a>, n_classes: usize) -> Self {
-        Self { sample, n_classes, normalizers: vec![0.0; sample.len()] }
+        Self { sample, n_classes, normalizers: vec![0.0; sample.n_local_rows()] }
     }
 }
 
@@ -33,7 +33,8 @@ impl Loss for Softmax<'_> {
         let mut base: Vec<f64> = shares.iter().copied().map(ln).collect();
         // Under an offset, iterative scaling brings each class's expected share to the observed one.
         for _ in 0..if sample.offset.is_some() { 30 } else { 0 } {
-            let scores = Scores::new(&base, Combine::Sum, sample.len(), sample.offset.as_deref());
+            let scores =
+                Scores::new(&base, Combine::Sum, sample.n_local_rows(), sample.offset.as_deref());
             self.evaluate(&scores)?;
             for (class, base) in base.iter_mut().enumerate() {
                 let chances = scores
@@ -50,7 +51,7 @@ impl Loss for Softmax<'_> {
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
         const RUN: usize = 256;
-        threads::map(self.normalizers.chunks_mut(RUN).enumerate(), |(run, tops)| {
+        parallel::map(self.normalizers.chunks_mut(RUN).enumerate(), |(run, tops)| {
             let (class_scores, mut totals) =
                 (|class| &scores.output(class)[run * RUN..], [0.0; RUN]);
             tops.fill(f64::MIN);
@@ -72,7 +73,7 @@ impl Loss for Softmax<'_> {
                 }
             });
         });
-        let (n_rows, targets) = (self.sample.len(), &self.sample.targets[..]);
+        let (n_rows, targets) = (self.sample.n_local_rows(), &self.sample.targets[..]);
         Ok(self.sample.average(|rows, terms| {
             rows.zip(terms).for_each(|(row, term)| {
                 *term = self.normalizers[row]

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::data::{Dataset, Table};
-use crate::rng::{Key, Purpose};
+use crate::numeric::rng::{Purpose, RngKey};
 
 const ROWS: usize = 61;
 type Make = for<'a> fn(&'a Sample<'a>) -> Result<Box<dyn Loss + 'a>>;
@@ -56,7 +56,7 @@ fn cases() -> Vec<Case> {
 }
 
 fn draws(stream: usize, count: usize) -> Vec<f64> {
-    (0..count).map(|row| Key::new(0, Purpose::Rows).at(stream).at(row).uniform()).collect()
+    (0..count).map(|row| RngKey::new(0, Purpose::Rows).at(stream).at(row).uniform()).collect()
 }
 
 fn with_sample(targets: &[f64], offset: Option<&[f64]>, test: impl FnOnce(&Sample)) {

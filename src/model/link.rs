@@ -1,6 +1,6 @@
 //! From raw scores to predictions.
 
-use crate::math::{exp, sigmoid};
+use crate::numeric::math::{exp, sigmoid};
 use serde::{Deserialize, Serialize};
 
 /// How a row's raw scores become its predictions or class probabilities.
@@ -43,7 +43,7 @@ impl Link {
             Self::Softmax(scale) => {
                 for (out, row) in out.chunks_exact_mut(n_scores).zip(scores.chunks_exact(n_scores))
                 {
-                    let top = row.iter().copied().fold(f64::MIN, crate::math::at_least);
+                    let top = row.iter().copied().fold(f64::MIN, crate::numeric::math::at_least);
                     out.iter_mut().zip(row).for_each(|(out, score)| *out = (score - top) * scale);
                 }
                 for out in out.iter_mut() {

@@ -1,14 +1,16 @@
 //! A fitted ensemble as plain data, and its file format.
 
-mod check;
-mod file;
+mod format;
 mod link;
+mod scores;
 mod tree;
+mod validate;
 
 pub use link::Link;
+pub(crate) use scores::{Scores, add_values, weighted_median};
 pub use tree::{ByteSet, Node, Rule, Split, Tree};
 
-use crate::data::{Label, Rows, Schema, Source};
+use crate::data::{BoundColumn, Label, RowSelection, Schema};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -23,7 +25,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub(crate) fn read(&self, sources: &[Source], rows: Rows, out: &mut [f64]) {
+    pub(crate) fn read(&self, sources: &[BoundColumn], rows: RowSelection, out: &mut [f64]) {
         sources[self.column as usize].read(rows, out);
         if !self.table.is_empty() {
             out.iter_mut().for_each(|value| *value = self.table[*value as u32 as usize]);

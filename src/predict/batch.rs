@@ -2,7 +2,7 @@
 
 use super::PredictOptions;
 use crate::error::{Result, invalid};
-use crate::threads;
+use crate::parallel;
 use std::ops::Range;
 
 /// Threads are woken for this much work, in units of one row going down one tree.
@@ -36,14 +36,14 @@ impl Batch {
             part(0..n_rows, &mut results);
             return Ok(results);
         }
-        let n_threads = threads::resolve(options.n_jobs)?;
+        let n_threads = parallel::resolve_n_jobs(options.n_jobs)?;
         let slab_rows = (SLAB_WORK / row_work).max(1).next_multiple_of(tile) * n_threads;
         for (slab, results) in results.chunks_mut(slab_rows * width).enumerate() {
             let part_rows = (results.len() / width).div_ceil(4 * n_threads).next_multiple_of(tile);
             let parts =
                 results.chunks_mut(part_rows * width).zip((slab * slab_rows..).step_by(part_rows));
-            threads::run_shared(n_threads, || {
-                threads::map(parts, |(results, first)| {
+            parallel::run_on_shared_pool(n_threads, || {
+                parallel::map(parts, |(results, first)| {
                     part(first..first + results.len() / width, results)
                 })
             })?;

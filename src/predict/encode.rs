@@ -1,9 +1,9 @@
 //! Turns a tile of rows into bytes, so that a split is one comparison of many rows at once.
 
-use crate::data::{Rows, Source};
-use crate::ladder::{Ladder, MAX_RUNGS};
+use crate::data::{BoundColumn, RowSelection};
 use crate::model::{ByteSet, Input, Rule, Split, Tree};
-use crate::simd::vectorized;
+use crate::numeric::bucketize::{Bucketizer, MAX_THRESHOLDS};
+use crate::numeric::simd::vectorized;
 use fearless_simd::{i8x64, mask8x64, prelude::*, u8x16, u8x64};
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ impl Question {
 
 /// One ladder of an input, or its groups, and the slots that it fills.
 struct Feed {
-    ladder: Option<Ladder>,
+    ladder: Option<Bucketizer>,
     /// The slot with missing values lowest, and the one with them highest.
     slots: [Option<u32>; 2],
 }
@@ -47,7 +47,7 @@ struct Feed {
 #[derive(Default)]
 struct InputFeeds {
     thresholds: Vec<f64>,
-    /// The groups, then a ladder for every [`MAX_RUNGS`] thresholds.
+    /// The groups, then a ladder for every [`MAX_THRESHOLDS`] thresholds.
     feeds: Vec<Feed>,
 }
 
@@ -72,7 +72,8 @@ impl Encoder {
         for InputFeeds { thresholds, feeds } in encoder.inputs.values_mut() {
             thresholds.sort_unstable_by(f64::total_cmp);
             thresholds.dedup();
-            let ladders = thresholds.chunks(MAX_RUNGS).map(|rungs| Some(Ladder::new(rungs)));
+            let ladders =
+                thresholds.chunks(MAX_THRESHOLDS).map(|rungs| Some(Bucketizer::new(rungs)));
             *feeds = [None]
                 .into_iter()
                 .chain(ladders)
@@ -89,9 +90,9 @@ impl Encoder {
             &Rule::Threshold { threshold, missing_right } => {
                 let rank = input.thresholds.partition_point(|&other| other < threshold);
                 (
-                    1 + rank / MAX_RUNGS,
+                    1 + rank / MAX_THRESHOLDS,
                     missing_right,
-                    (rank % MAX_RUNGS) as u8 + u8::from(!missing_right),
+                    (rank % MAX_THRESHOLDS) as u8 + u8::from(!missing_right),
                     0,
                 )
             }
@@ -120,14 +121,14 @@ impl Encoder {
     pub fn encode(
         &self,
         inputs: &[Input],
-        sources: &[Source],
+        sources: &[BoundColumn],
         rows: std::ops::Range<usize>,
         slots: &mut [Bytes],
     ) {
         let (mut values, mut ranks) = ([0.0; TILE], [0; TILE]);
         let values = &mut values[..rows.len()];
         for (&input, InputFeeds { feeds, .. }) in &self.inputs {
-            inputs[input as usize].read(sources, Rows::Range(rows.clone()), values);
+            inputs[input as usize].read(sources, RowSelection::Range(rows.clone()), values);
             for feed in feeds.iter().filter(|feed| feed.slots != [None; 2]) {
                 let sign = match &feed.ladder {
                     Some(ladder) => {

@@ -4,10 +4,10 @@ use super::encode::TILE;
 use super::tiles::Tiler;
 use super::walk::Walker;
 use super::{Batch, PredictOptions};
-use crate::data::{Rows, Source};
+use crate::data::{BoundColumn, RowSelection};
 use crate::error::Result;
-use crate::math::{exponent, power_of_two};
 use crate::model::{Input, Tree};
+use crate::numeric::math::{exponent, power_of_two};
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -68,7 +68,7 @@ impl Engine {
     /// Hands runs of rows' sums, row after row, to `finish`, which writes `width` results for each row.
     pub fn run<T: Send + bytemuck::Zeroable>(
         &self,
-        (inputs, sources): (&[Input], &[Source]),
+        (inputs, sources): (&[Input], &[BoundColumn]),
         (n_rows, width): (usize, usize),
         options: PredictOptions,
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
@@ -80,7 +80,7 @@ impl Engine {
     fn run_part<T>(
         &self,
         inputs: &[Input],
-        sources: &[Source],
+        sources: &[BoundColumn],
         rows: Range<usize>,
         results: &mut [T],
         finish: &impl Fn(Range<usize>, &mut [f64], &mut [T]),
@@ -91,7 +91,7 @@ impl Engine {
             for (row, sums) in rows.clone().zip(sums.chunks_mut(n_outputs)) {
                 let value_of = |input: usize| {
                     let mut value = [0.0];
-                    inputs[input].read(sources, Rows::Range(row..row + 1), &mut value);
+                    inputs[input].read(sources, RowSelection::Range(row..row + 1), &mut value);
                     value[0]
                 };
                 self.walker().add_row(value_of, sums);

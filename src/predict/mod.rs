@@ -6,20 +6,18 @@ mod encode;
 mod engine;
 mod pieces;
 mod program;
-mod scores;
 mod stages;
 mod tiles;
 mod walk;
 
 pub(crate) use batch::Batch;
-pub(crate) use scores::{Scores, add_values};
 pub use stages::Stages;
 
-use crate::data::{Kind, Rows, Table};
+use crate::data::{Kind, RowSelection, Table};
 use crate::error::{Result, ensure};
-use crate::math::argmax;
-use crate::model::{Combine, Ensemble, Input, Tree};
-use crate::simd::vectorized;
+use crate::model::{Combine, Ensemble, Input, Tree, weighted_median};
+use crate::numeric::math::argmax;
+use crate::numeric::simd::vectorized;
 use engine::{Engine, FEW_ROWS};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -145,7 +143,7 @@ impl Model {
                 vec![0.0; table.n_columns()],
             );
             for (row, sums) in rows.zip(sums.chunks_mut(engine.base.len())) {
-                row.read(Rows::Range(0..values.len()), &mut values);
+                row.read(RowSelection::Range(0..values.len()), &mut values);
                 engine.walker().add_row(|input| values[input], sums);
             }
             finish(0..n_rows, &mut sums, &mut results);
@@ -218,7 +216,7 @@ impl Model {
             ballots
                 .extend(values[row * weights.len()..].iter().copied().zip(weights.iter().copied()));
             ballots.sort_by(|a, b| a.0.total_cmp(&b.0));
-            values[row] = scores::weighted_median(ballots.iter().copied(), total);
+            values[row] = weighted_median(ballots.iter().copied(), total);
         }
         &mut values[..n_rows]
     }

@@ -2,7 +2,7 @@
 
 use super::encode::{Bytes, Encoder, Question, TILE, WIDTH};
 use crate::model::{Node, Tree};
-use crate::simd::inlined;
+use crate::numeric::simd::inlined;
 use fearless_simd::{i8x64, prelude::*};
 use std::collections::BinaryHeap;
 

@@ -1,9 +1,10 @@
 //! Predictions after each round, at the cost of one prediction in all.
 
-use super::{Model, Output, PredictOptions, Scores};
+use super::{Model, Output, PredictOptions};
 use crate::data::Table;
 use crate::error::{Result, ensure};
 use crate::model::Combine;
+use crate::model::Scores;
 use std::collections::VecDeque;
 
 /// Leaves are found for as many rounds at once as fit in this many numbers.

@@ -4,9 +4,9 @@ use super::descent::Descent;
 use super::encode::{Bytes, Encoder, Question, TILE, WIDTH};
 use super::pieces::pieces;
 use super::program::{Program, compile, repeated_questions};
-use crate::data::Source;
+use crate::data::BoundColumn;
 use crate::model::{Input, Node, Tree};
-use crate::simd::vectorized;
+use crate::numeric::simd::vectorized;
 use fearless_simd::Simd;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -154,7 +154,7 @@ impl Tiler {
     pub fn add_tile(
         &self,
         inputs: &[Input],
-        sources: &[Source],
+        sources: &[BoundColumn],
         rows: Range<usize>,
         space: &mut Workspace,
     ) {

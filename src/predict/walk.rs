@@ -1,7 +1,7 @@
 //! The engine for a few rows: a branch-free walk down several trees at once, on the values themselves.
 
-use crate::math::order_key;
 use crate::model::{ByteSet, Node, Rule, Tree};
+use crate::numeric::math::order_key;
 use std::collections::HashMap;
 
 /// The walks of this many trees overlap, which hides the wait for each node.

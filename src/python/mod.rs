@@ -61,6 +61,6 @@ mod _core {
     /// The CPU levels that `RBOOST_SIMD` can name on this machine.
     #[pyo3::pyfunction]
     fn simd_levels() -> Vec<&'static str> {
-        crate::simd::levels().into_iter().map(|level| level.0).collect()
+        crate::numeric::simd::levels().into_iter().map(|level| level.0).collect()
     }
 }

@@ -1,11 +1,11 @@
 //! What a booster needs of its rows, and of a fit that it is to go on from.
 
 use super::Cluster;
-use crate::boost::Outline;
-use crate::collective::Collective;
+use crate::boost::InitialModel;
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Result, ensure};
 use crate::model::Ensemble;
+use crate::parallel::AllReduce;
 use crate::params::{Booster, Params};
 
 /// Each row has a score for each class.
@@ -30,12 +30,12 @@ pub fn sample<'a>(
     );
     let sample = match cluster {
         Some(Cluster { transport, parts }) => {
-            data.sample(suffix, Collective::new(transport), parts)?
+            data.sample(suffix, AllReduce::new(transport), parts)?
         }
-        None => data.sample(suffix, Collective::default(), &[])?,
+        None => data.sample(suffix, AllReduce::default(), &[])?,
     };
     ensure!(
-        sample.len() * n_classes <= MAX_SCORES,
+        sample.n_local_rows() * n_classes <= MAX_SCORES,
         "rows times classes is over the limit of {MAX_SCORES}"
     );
     let most_targets =
@@ -81,7 +81,7 @@ pub fn warm_start(
     earlier: &Ensemble,
     params: &Params,
     classes: &[Label],
-    outline: &Outline,
+    outline: &InitialModel,
 ) -> Result<()> {
     let n_earlier = earlier.n_rounds() as u64;
     ensure!(

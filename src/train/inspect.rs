@@ -2,15 +2,15 @@
 
 use super::checks;
 use crate::adaboost::{Classifier, Regressor};
-use crate::binning::{Bins, Reader};
-use crate::boost::{Plan, Round, Stage};
+use crate::binning::{BinnedData, InputReader};
+use crate::boost::{Settings, Stage, Stagewise};
 use crate::data::Dataset;
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
 use crate::model::Combine;
+use crate::parallel::Interrupt;
 use crate::params::Params;
 use crate::predict::Model;
-use crate::threads::Interrupt;
 
 /// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
 pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
@@ -25,18 +25,22 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
         (Params::from_json(&ensemble.record.params)?, Interrupt::new(&|| Ok(())));
     params.check()?;
     let sample = checks::sample(data, &params, ensemble.classes.len(), "", None)?;
-    let bins =
-        Bins::unbinned(Reader::new(&sample, &ensemble.schema, &ensemble.inputs, &interrupt)?)?;
-    let plan = Plan::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
-    let replay = |booster: &mut dyn Round| {
+    let bins = BinnedData::unbinned(InputReader::new(
+        &sample,
+        &ensemble.schema,
+        &ensemble.inputs,
+        &interrupt,
+    )?)?;
+    let settings = Settings::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
+    let replay = |booster: &mut dyn Stagewise| {
         (0..n_rounds)
             .try_for_each(|round| booster.replay(round, Stage::of(ensemble, round)).map(drop))
     };
     let shares = if ensemble.combine == Combine::Median {
-        let mut booster = Regressor::new(&params, &plan, &bins);
+        let mut booster = Regressor::new(&params, &settings, &bins);
         replay(&mut booster).map(|()| booster.row_weights())?
     } else {
-        let mut booster = Classifier::new(&params, &plan, &bins, ensemble.classes.len());
+        let mut booster = Classifier::new(&params, &settings, &bins, ensemble.classes.len());
         replay(&mut booster).map(|()| booster.row_weights())?
     };
     let Some(rows) = &sample.rows else { return Ok(shares) };

@@ -4,8 +4,8 @@
 
 use crate::boost::usual_l2;
 use crate::data::Sample;
+use crate::params::Policy;
 use crate::params::{Amount, Auto, MultiStrategy, Params, Splitter};
-use crate::tree::Policy;
 
 /// The number of rows at which the learning rate and the leaves are these.
 const FEW_ROWS: f64 = 10_000.0;
@@ -22,7 +22,7 @@ pub fn affordable_rows(sample: &Sample, n_classes: usize) -> usize {
 /// The distinct recipes that the caller's own settings allow, the greedy one first.
 pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params> {
     // More rows support larger trees, and need larger steps to keep the rounds few.
-    let size = (sample.n_rows() as f64 / FEW_ROWS).sqrt().sqrt();
+    let size = (sample.n_global_rows() as f64 / FEW_ROWS).sqrt().sqrt();
     let growth = size.max(1.0);
     let mut common = given.clone();
     if n_classes > 2 {

@@ -2,17 +2,18 @@
 
 use super::{Trainer, checks};
 use crate::adaboost::{Calibrator, Classifier, Regressor};
-use crate::binning::{Bins, Columns, Reader, Resolution};
-use crate::boost::{Evaluate, Patience, Plan, Round, Schedule, Validation, boost};
-use crate::collective::guard;
+use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
+use crate::boost::{Blend, GradientBoosting, Portion};
+use crate::boost::{Evaluate, Patience, Settings, Stagewise, StopRules, Validation, boost};
 use crate::data::{Sample, Schema};
 use crate::error::{Result, ensure, invalid};
-use crate::gradient::{Blend, Gradient, Portion, loss_on};
+use crate::loss::loss_on;
 use crate::loss::{Loss, Pointwise, Squared};
 use crate::model::{Ensemble, Record};
+use crate::numeric::rng::{Purpose, RngKey};
+use crate::parallel::catch_worker_loss;
 use crate::params::{Booster, Params};
 use crate::predict::Model;
-use crate::rng::{Key, Purpose};
 use serde_json::json;
 
 /// Histograms take memory for each pair of a feature and a class.
@@ -23,7 +24,7 @@ pub struct Run<'a> {
     pub validation: Option<&'a Sample<'a>>,
     /// `None` if the validation rows are only reported on.
     pub patience: Option<Patience>,
-    pub schedule: Schedule<'a>,
+    pub schedule: StopRules<'a>,
     /// Gradient boosters to blend. With none, the trainer's own parameters make one booster.
     pub blend: &'a [(Params, Portion)],
 }
@@ -40,44 +41,45 @@ impl Trainer<'_> {
         )?;
         let recipes =
             run.blend.iter().map(|member| &member.0).chain(run.blend.is_empty().then_some(params));
-        let mut plans = recipes
-            .map(|params| Plan::new(params, &schema, run.train, n_classes))
+        let mut all_settings = recipes
+            .map(|params| Settings::new(params, &schema, run.train, n_classes))
             .collect::<Result<Vec<_>>>()?;
-        earlier.map_or(Ok(()), |earlier| plans[0].go_on_from(earlier, params))?;
-        let resolution = Resolution {
+        earlier.map_or(Ok(()), |earlier| all_settings[0].go_on_from(earlier, params))?;
+        let resolution = BinningOptions {
             max_bins: params.max_bins,
-            allow_lists: plans.iter().all(Plan::allows_lists) && run.train.collective().is_alone(),
+            allow_lists: all_settings.iter().all(Settings::allows_lists)
+                && run.train.allreduce().is_single_worker(),
             statistics: params.booster.pick(
                 None,
                 None,
-                Some((n_classes, Key::new(params.random_state, Purpose::Folds))),
+                Some((n_classes, RngKey::new(params.random_state, Purpose::Folds))),
             ),
         };
         let known_inputs = earlier.map_or(&[][..], |earlier| &earlier.inputs);
-        let bins = Bins::learn(
-            Reader::new(run.train, &schema, known_inputs, self.interrupt)?,
+        let bins = BinnedData::learn(
+            InputReader::new(run.train, &schema, known_inputs, self.interrupt)?,
             &schema,
             resolution,
         )?;
-        let inputs = &bins.columns.reader.inputs;
+        let inputs = bins.inputs();
 
-        let mut booster = self.booster(&plans, run.blend, &bins, earlier)?;
-        let outline = booster.outline();
+        let mut booster = self.booster(&all_settings, run.blend, &bins, earlier)?;
+        let outline = booster.initial_model();
         earlier.map_or(Ok(()), |earlier| {
             checks::warm_start(earlier, params, self.classes, &outline)
         })?;
         let watch = |sample| {
-            let reader = Reader::new(sample, &schema, inputs, self.interrupt)
+            let reader = InputReader::new(sample, &schema, inputs, self.interrupt)
                 .map_err(|error| invalid!("X_val: {error}"))?;
             let columns =
-                Columns::new(reader, bins.columns.scales.clone(), resolution.allow_lists)?;
+                BinnedMatrix::new(reader, bins.mappers().to_vec(), resolution.allow_lists)?;
             Validation::new(columns, &outline, self.loss(sample)?, params.scoring, run.patience)
         };
         let mut validation = run.validation.map(watch).transpose()?;
         let mut ensemble = Ensemble {
             schema: schema.clone(),
             classes: self.classes.to_vec(),
-            inputs: inputs.clone(),
+            inputs: inputs.to_vec(),
             base: outline.base.clone(),
             trees: Vec::new(),
             round_weights: Vec::new(),
@@ -85,8 +87,8 @@ impl Trainer<'_> {
             link: outline.link,
             record: Record { params: params.to_json(), ..Record::default() },
         };
-        let watchers = (self.interrupt, run.train.collective());
-        let outcome = guard(|| {
+        let watchers = (self.interrupt, run.train.allreduce());
+        let outcome = catch_worker_loss(|| {
             boost(
                 &mut *booster,
                 &mut ensemble,
@@ -98,37 +100,38 @@ impl Trainer<'_> {
         });
         let loss = ensemble.record.history.get("validation_loss").and_then(|losses| losses.last());
         ensemble.record.recipes =
-            json!([describe(&plans[0], 1.0, ensemble.n_rounds(), loss.copied())]).to_string();
+            json!([describe(&all_settings[0], 1.0, ensemble.n_rounds(), loss.copied())])
+                .to_string();
         outcome.map_err(|error| Self::with_rounds(error, Some(&ensemble)))?;
         Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
     }
 
     fn booster<'b>(
         &'b self,
-        plans: &'b [Plan],
+        all_settings: &'b [Settings],
         blend: &[(Params, Portion)],
-        bins: &'b Bins<'b>,
+        bins: &'b BinnedData<'b>,
         earlier: Option<&Ensemble>,
-    ) -> Result<Box<dyn Round + 'b>> {
+    ) -> Result<Box<dyn Stagewise + 'b>> {
         let (params, n_classes) = (self.params, self.classes.len());
         let loss = || loss_on(bins.sample(), params, n_classes, self.options.loss);
-        let gradient = |plan| Gradient::new(params, plan, bins, loss()?, earlier);
+        let gradient = |settings| GradientBoosting::new(params, settings, bins, loss()?, earlier);
         Ok(match params.booster {
             Booster::AdaBoostClassifier => {
-                let n_features: usize = bins.panels.iter().map(|panel| panel.inputs.len()).sum();
+                let n_features: usize = bins.groups.iter().map(|panel| panel.inputs.len()).sum();
                 ensure!(
                     n_features * n_classes <= MAX_CLASS_FEATURES,
                     "AdaBoost's limit on features times classes is {MAX_CLASS_FEATURES}"
                 );
-                Box::new(Classifier::new(params, &plans[0], bins, n_classes))
+                Box::new(Classifier::new(params, &all_settings[0], bins, n_classes))
             }
-            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, &plans[0], bins)),
-            _ if blend.is_empty() => Box::new(gradient(&plans[0])?),
+            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, &all_settings[0], bins)),
+            _ if blend.is_empty() => Box::new(gradient(&all_settings[0])?),
             _ => {
-                let members = plans
+                let members = all_settings
                     .iter()
                     .zip(blend)
-                    .map(|(plan, (_, portion))| Ok((gradient(plan)?, portion.clone())));
+                    .map(|(settings, (_, portion))| Ok((gradient(settings)?, portion.clone())));
                 Box::new(Blend::new(members.collect::<Result<_>>()?, loss()?)?)
             }
         })
@@ -150,8 +153,13 @@ impl Trainer<'_> {
 }
 
 /// An entry of [`Record::recipes`].
-pub fn describe(plan: &Plan, weight: f64, n_rounds: usize, loss: Option<f64>) -> serde_json::Value {
-    let mut params = plan.chosen();
+pub fn describe(
+    settings: &Settings,
+    weight: f64,
+    n_rounds: usize,
+    loss: Option<f64>,
+) -> serde_json::Value {
+    let mut params = settings.chosen();
     params["n_estimators"] = n_rounds.into();
     json!({ "weight": weight, "validation_loss": loss, "params": params })
 }

@@ -2,14 +2,14 @@
 
 use super::{FitOptions, Run, Trainer};
 use crate::adaboost::Calibrator;
-use crate::binning::{Bins, Reader};
-use crate::boost::Schedule;
+use crate::binning::{BinnedData, InputReader};
+use crate::boost::StopRules;
 use crate::data::Sample;
 use crate::error::Result;
 use crate::model::Ensemble;
+use crate::model::Scores;
 use crate::params::{Params, Scoring};
-use crate::predict::Scores;
-use crate::tree::Rows;
+use crate::tree::RowPartition;
 
 /// With fewer rows than this, none can be spared, and the training rows serve.
 const FEWEST_ROWS: usize = 100;
@@ -23,20 +23,20 @@ impl Trainer<'_> {
         main: &Ensemble,
         all: &Sample,
     ) -> Result<f64> {
-        let wanted = ENOUGH_ROWS.max(all.n_rows() / 10);
-        let fewer = (all.n_rows() > wanted)
-            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.n_rows() as f64, (1, 0)))
+        let wanted = ENOUGH_ROWS.max(all.n_global_rows() / 10);
+        let fewer = (all.n_global_rows() > wanted)
+            .then(|| self.split_off(all, 1.0 - wanted as f64 / all.n_global_rows() as f64, (1, 0)))
             .flatten();
-        let split = (all.n_rows() >= FEWEST_ROWS)
+        let split = (all.n_global_rows() >= FEWEST_ROWS)
             .then(|| self.split_off(fewer.as_ref().map_or(all, |[kept, _]| kept), 0.2, (2, 0)))
             .flatten();
         if let Some([train, held]) = &split {
             let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
             let side_trainer = Trainer { params: &params, options: FitOptions::default(), ..*self };
-            let schedule = Schedule {
+            let schedule = StopRules {
                 n_rounds: Some(main.n_rounds()),
                 deadline: self.deadline(1.0),
-                ..Schedule::default()
+                ..StopRules::default()
             };
             let (side, scores) = side_trainer.run(Run {
                 train,
@@ -50,10 +50,17 @@ impl Trainer<'_> {
                 return Ok(Calibrator::new(held).fit(&scores).0 * say(&side) / say(main));
             }
         }
-        let columns =
-            Bins::unbinned(Reader::new(all, &main.schema, &main.inputs, self.interrupt)?)?.columns;
-        let (mut rows, mut scores) =
-            (Rows::new(all.len()), Scores::new(&main.base, main.combine, all.len(), None));
+        let columns = BinnedData::unbinned(InputReader::new(
+            all,
+            &main.schema,
+            &main.inputs,
+            self.interrupt,
+        )?)?
+        .matrix;
+        let (mut rows, mut scores) = (
+            RowPartition::new(all.n_local_rows()),
+            Scores::new(&main.base, main.combine, all.n_local_rows(), None),
+        );
         main.trees.iter().for_each(|tree| scores.add(tree, 1.0, rows.route(&columns, tree)));
         Ok(Calibrator::new(all).fit(&scores.values).0)
     }

@@ -3,15 +3,15 @@
 use super::Trainer;
 use super::recipes::{affordable_rows, recipes};
 use super::run::{Run, describe};
-use crate::boost::{Callback, Patience, Plan, Progress, Schedule, Stopping};
+use crate::boost::Portion;
+use crate::boost::{Callback, Patience, Progress, Settings, StopRules, Stopping};
 use crate::data::Sample;
 use crate::error::Result;
-use crate::gradient::Portion;
-use crate::math::{exp, ln};
+use crate::model::Scores;
 use crate::model::{Combine, Ensemble, StopReason};
+use crate::numeric::math::{exp, ln};
+use crate::parallel;
 use crate::params::{Auto, Params};
-use crate::predict::Scores;
-use crate::threads;
 use std::time::Instant;
 
 /// Folds are added until this many rows have been held out, or there are this many.
@@ -51,7 +51,7 @@ impl Trainer<'_> {
         let mut recipes = recipes(self.params, all, self.classes.len());
         // The caller's loss is known only along a path, so it cannot judge between blends.
         recipes.truncate(if self.options.loss.is_some() { 1 } else { recipes.len() });
-        let mut ensemble = if all.n_rows() <= affordable_rows(all, self.classes.len()) {
+        let mut ensemble = if all.n_global_rows() <= affordable_rows(all, self.classes.len()) {
             self.try_and_refit(all, given, &recipes)?
         } else {
             let best = if recipes.len() > 1 { self.best_on_some_rows(all)? } else { 0 };
@@ -71,8 +71,8 @@ impl Trainer<'_> {
         let folds: Vec<Fold> =
             splits.iter().map(<[_; 2]>::each_ref).chain(given.map(|given| [all, given])).collect();
         let jobs = recipes.iter().flat_map(|recipe| folds.iter().map(move |fold| (recipe, fold)));
-        let mut trials = threads::try_map_if(
-            all.collective().is_alone(),
+        let mut trials = parallel::try_map_if(
+            all.allreduce().is_single_worker(),
             jobs.enumerate(),
             |(at, (recipe, fold))| self.trial(recipe, fold, if at == 0 { 1.0 } else { TRIAL_TIME }),
         )?;
@@ -100,11 +100,11 @@ impl Trainer<'_> {
         let n_classes = self.classes.len();
         let wanted = affordable_rows(all, n_classes) / 4;
         let some = (wanted >= FEWEST_SAMPLED)
-            .then(|| self.split_off(all, wanted as f64 / all.n_rows() as f64, (1, 0)));
+            .then(|| self.split_off(all, wanted as f64 / all.n_global_rows() as f64, (1, 0)));
         let Some(some) = some.flatten().map(|[_, some]| some) else { return Ok(0) };
         let Some(fold) = self.folds(&some).pop() else { return Ok(0) };
-        let trials = threads::try_map_if(
-            all.collective().is_alone(),
+        let trials = parallel::try_map_if(
+            all.allreduce().is_single_worker(),
             recipes(self.params, &some, n_classes),
             |recipe| self.trial(&recipe, &fold.each_ref(), TRIAL_TIME / 2.0),
         )?;
@@ -119,7 +119,7 @@ impl Trainer<'_> {
     fn folds<'b>(&self, all: &Sample<'b>) -> Vec<[Sample<'b>; 2]> {
         let (share, constant) = (self.held_share(all), all.constant_targets());
         let wanted =
-            (ENOUGH_HELD.0 / share / all.n_rows() as f64).min(1.0 / share).round() as usize;
+            (ENOUGH_HELD.0 / share / all.n_global_rows() as f64).min(1.0 / share).round() as usize;
         let folds = (0..wanted.clamp(1, ENOUGH_HELD.1))
             .filter_map(|fold| self.split_off(all, share, (0, fold)));
         folds.filter(|[train, _]| train.constant_targets() == constant).collect()
@@ -137,8 +137,9 @@ impl Trainer<'_> {
             let curve = mean_curve(trials);
             let n_rounds = (curve.len() as f64 * if given.is_some() { 1.0 } else { MORE_ROUNDS })
                 .round() as usize;
-            let plan = Plan::new(recipe, &trials[0].ensemble.schema, all, self.classes.len())?;
-            described.push(describe(&plan, weight, n_rounds, curve.last().copied()));
+            let settings =
+                Settings::new(recipe, &trials[0].ensemble.schema, all, self.classes.len())?;
+            described.push(describe(&settings, weight, n_rounds, curve.last().copied()));
             let portion = Portion {
                 weight,
                 n_rounds,
@@ -146,11 +147,11 @@ impl Trainer<'_> {
             };
             blend.extend((weight > 0.0).then(|| ((*recipe).clone(), portion)));
         }
-        let schedule = Schedule {
+        let schedule = StopRules {
             n_rounds: Some(blend.iter().map(|member| member.1.n_rounds).sum()),
             deadline: self.deadline(1.0),
             callback: self.options.callback,
-            ..Schedule::default()
+            ..StopRules::default()
         };
         let (mut ensemble, _) = self.run(Run {
             train: all,
@@ -168,7 +169,7 @@ impl Trainer<'_> {
 
     fn is_past(&self, sample: &Sample, share: f64) -> bool {
         self.deadline(share)
-            .is_some_and(|deadline| sample.collective().any(Instant::now() >= deadline))
+            .is_some_and(|deadline| sample.allreduce().any(Instant::now() >= deadline))
     }
 
     /// `None` if this share of `max_time`, being less than all, is over already.
@@ -178,7 +179,7 @@ impl Trainer<'_> {
         }
         let bar = self.options.callback.filter(|_| !self.options.callback_pause.is_zero());
         let keep_alive = bar.map(|bar| move |progress| bar(Progress { round: 0, ..progress }));
-        let schedule = Schedule {
+        let schedule = StopRules {
             most_rounds: Stopping::THRIFTY.most_rounds,
             deadline: self.deadline(time),
             callback: keep_alive.as_ref().map(|call| call as Callback),
@@ -206,7 +207,7 @@ impl Trainer<'_> {
             let base = &by_recipe[0].1[fold].ensemble.base;
             let (mut loss, mut scores) = (
                 self.loss(held)?,
-                Scores::new(base, Combine::Sum, held.len(), held.offset.as_deref()),
+                Scores::new(base, Combine::Sum, held.n_local_rows(), held.offset.as_deref()),
             );
             loss(&scores)?;
             for (weights, total) in blends.iter().zip(&mut losses) {
@@ -219,7 +220,7 @@ impl Trainer<'_> {
                 *total += loss(&scores)?;
             }
         }
-        let n_held: usize = folds.iter().map(|[_, held]| held.n_rows()).sum();
+        let n_held: usize = folds.iter().map(|[_, held]| held.n_global_rows()).sum();
         let cost = |(weights, loss): &(Vec<f64>, f64)| {
             loss * (1.0
                 + EVENNESS / n_held as f64

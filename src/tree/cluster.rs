@@ -2,25 +2,25 @@
 
 use super::histogram::Histogram;
 use super::search::Family;
-use super::{Grower, Job};
-use crate::threads;
+use super::{GrowTask, TreeGrower};
+use crate::parallel;
 
-impl Grower<'_> {
+impl TreeGrower<'_> {
     /// The nodes' histograms for each family and then each panel. Also settles their rows' number.
     pub(super) fn pool_histograms(
         &self,
-        job: &Job,
+        job: &GrowTask,
         families: &mut [Family],
         task_rows: usize,
     ) -> Vec<[Option<Histogram>; 2]> {
-        let (panels, n_planes) = (&self.bins.panels, job.stats.n_planes());
+        let (panels, n_planes) = (&self.bins.groups, job.stats.n_planes());
         let wholes: Vec<_> =
             families.iter_mut().map(|family| std::mem::take(&mut family.histograms)).collect();
         let tasks = families.iter().zip(wholes).flat_map(|(family, wholes)| {
             let wholes = wholes.into_iter().chain(std::iter::repeat_with(|| None));
             panels.iter().zip(wholes).map(|(panel, whole)| (&family.buds[..], panel, whole))
         });
-        let mut built = threads::map(tasks, |(buds, panel, whole)| {
+        let mut built = parallel::map(tasks, |(buds, panel, whole)| {
             let build =
                 |side: usize| buds.get(side).map(|bud| self.build(job, panel, bud, task_rows));
             // Only the sums are known to all workers yet, so those tell which sibling is the smaller.
@@ -47,14 +47,14 @@ impl Grower<'_> {
         });
         self.bins
             .sample()
-            .collective()
+            .allreduce()
             .add_words(&mut words.chain([&mut counts[..]]).collect::<Vec<_>>());
         for (bud, count) in families.iter_mut().flat_map(|family| &mut family.buds).zip(counts) {
             bud.n_rows = count as usize;
             bud.open = self.is_open(job, bud);
         }
 
-        threads::map(built, |(panel, mut pair, whole)| {
+        parallel::map(built, |(panel, mut pair, whole)| {
             if let Some(mut rest) = whole {
                 pair.iter().flatten().for_each(|smaller| rest.add::<-1>(smaller, panel, n_planes));
                 pair[usize::from(pair[0].is_some())] = Some(rest);

@@ -1,7 +1,7 @@
 //! Which inputs a node may split on, and in which direction.
 
 use crate::model::{Input, Node, Tree};
-use crate::rng::Key;
+use crate::numeric::rng::RngKey;
 
 /// Constraints on the caller's columns.
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ pub struct Candidates<'a> {
     monotone: &'a [i8],
     columns: Option<Vec<bool>>,
     /// The key that thresholds are drawn with, if they are.
-    pub threshold_key: Option<Key>,
+    pub threshold_key: Option<RngKey>,
 }
 
 impl Candidates<'_> {
@@ -50,7 +50,7 @@ impl Constraints {
         inputs: &'a [Input],
         usable: &[usize],
         path: &[usize],
-        key: Key,
+        key: RngKey,
     ) -> Candidates<'a> {
         let is_free = self.interactions.is_empty()
             && self.max_features.is_none_or(|count| count >= usable.len());

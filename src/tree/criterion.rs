@@ -1,9 +1,9 @@
 //! How good a split is. Each formula is written once, for four candidate splits at a time.
 
 use super::constraints::UNBOUNDED;
-use super::stats::{Form, Stats};
-use crate::math::ln;
-use crate::simd::vectorized;
+use super::stats::{RowStats, StatsLayout};
+use crate::numeric::math::ln;
+use crate::numeric::simd::vectorized;
 use fearless_simd::{f64x4, prelude::*};
 
 /// What a tree minimises, in the units of the rows' integers.
@@ -18,6 +18,20 @@ pub enum Criterion {
     Entropy,
     /// The weight outside each leaf's heaviest class.
     Error,
+}
+
+/// Penalties on leaf values.
+#[derive(Clone, Copy, Default)]
+pub struct Penalties {
+    pub l1: f64,
+    pub l2: f64,
+}
+
+impl Penalties {
+    /// The leaf value for these sums of gradients and hessians.
+    pub fn newton_step(self, [gradient, hessian]: [f64; 2]) -> f64 {
+        Bounded { l1: self.l1, l2: self.l2, bounds: UNBOUNDED }.value(gradient, hessian)
+    }
 }
 
 /// Room for one item for each of a node's sums. The common shapes live in registers.
@@ -45,7 +59,7 @@ impl<const N: usize> Shape for Pair<N> {
     }
 }
 
-impl Shape for Stats<'_> {
+impl Shape for RowStats<'_> {
     type Of<T: Copy> = Vec<T>;
 
     fn filled<T: Copy>(self, item: T) -> Vec<T> {
@@ -151,7 +165,7 @@ impl<const IS_GINI: bool> Formula for Purity<IS_GINI> {
 /// The terms on which one node may be split.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
-    pub stats: Stats<'a>,
+    pub stats: RowStats<'a>,
     pub criterion: Criterion,
     /// The node's sums.
     pub total: &'a [i64],
@@ -183,7 +197,7 @@ impl Terms<'_> {
             None if !matches!(self.criterion, Criterion::Gini) => {
                 self.with(Purity::<false>(self.criterion), self.stats, trial)
             }
-            None if matches!(self.stats.form, Form::Classes { n_classes: 2, .. })
+            None if matches!(self.stats.form, StatsLayout::Classes { n_classes: 2, .. })
                 && !self.stats.counted =>
             {
                 self.with(Purity::<true>(self.criterion), Pair::<2>, trial)

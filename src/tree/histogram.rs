@@ -2,13 +2,13 @@
 
 use super::kernel::{self, BATCH_ROWS, Block, Cell};
 use super::partition::{each_row, partition_rows};
-use super::stats::{Form, Packing, Stats, Sums, add_sums};
-use crate::binning::{LANES, PANEL_INPUTS, Panel};
-use crate::simd::vectorized;
-use crate::threads;
+use super::stats::{NodeSums, Packing, RowStats, StatsLayout, add_sums};
+use crate::binning::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::sync::Mutex;
 
-const BLOCKS_PER_PLANE: usize = PANEL_INPUTS / LANES;
+const BLOCKS_PER_PLANE: usize = MAX_GROUP_INPUTS / LANES;
 
 /// Planes of blocks: one plane of packed words, or one for each of a node's sums.
 /// Only the bins that the panel has are kept clean.
@@ -26,35 +26,40 @@ impl<'a> BlockView<'a> {
     }
 
     /// The sums in one bin of one lane.
-    pub fn sums(self, stats: &Stats, lane: usize, bin: usize) -> Sums {
+    pub fn sums(self, stats: &RowStats, lane: usize, bin: usize) -> NodeSums {
         self.total(stats, lane, std::iter::once(bin))
     }
 
     /// The sums over some bins of one lane.
     pub fn total(
         self,
-        stats: &Stats,
+        stats: &RowStats,
         lane: usize,
         bins: impl Iterator<Item = usize> + Clone,
-    ) -> Sums {
+    ) -> NodeSums {
         let add_up = |plane| {
             let cells = self.plane(plane);
             bins.clone().fold(0i64, |sum, bin| sum.wrapping_add(cells[bin][lane % LANES]))
         };
         match stats.form {
-            Form::Packed { packing, .. } => {
-                Sums::from_slice(&packing.unpack(add_up(0))[..stats.n_sums()])
+            StatsLayout::Packed { packing, .. } => {
+                NodeSums::from_slice(&packing.unpack(add_up(0))[..stats.n_sums()])
             }
             _ => (0..stats.n_sums()).map(add_up).collect(),
         }
     }
 
-    pub fn is_occupied(self, stats: &Stats, lane: usize, bin: usize) -> bool {
+    pub fn is_occupied(self, stats: &RowStats, lane: usize, bin: usize) -> bool {
         stats.weight_planes().any(|plane| self.plane(plane)[bin][lane] != 0)
     }
 
     /// The lowest and the highest of one lane's bins that hold values.
-    pub fn occupied_range(self, stats: &Stats, lane: usize, n_bins: usize) -> Option<[usize; 2]> {
+    pub fn occupied_range(
+        self,
+        stats: &RowStats,
+        lane: usize,
+        n_bins: usize,
+    ) -> Option<[usize; 2]> {
         let in_plane = |plane| {
             let (cells, is_occupied) =
                 (&self.plane(plane)[1..n_bins], |cell: &Cell| cell[lane % LANES] != 0);
@@ -79,7 +84,7 @@ impl Histogram {
     /// The words of the bins that the panel has, block by block.
     pub fn words<'a>(
         &'a mut self,
-        panel: &'a Panel,
+        panel: &'a FeatureGroup,
         n_planes: usize,
     ) -> impl Iterator<Item = &'a mut [i64]> {
         let blocks = self
@@ -91,7 +96,7 @@ impl Histogram {
     }
 
     /// Adds `other`, or subtracts it if `SIGN` is -1. Packed words subtract field by field.
-    pub fn add<const SIGN: i64>(&mut self, other: &Self, panel: &Panel, n_planes: usize) {
+    pub fn add<const SIGN: i64>(&mut self, other: &Self, panel: &FeatureGroup, n_planes: usize) {
         vectorized!(for plane in 0..n_planes {
             for (block, &n_bins) in panel.block_bins.iter().enumerate() {
                 let words = self.plane_mut(plane)[block].0[..n_bins].as_flattened_mut();
@@ -104,13 +109,19 @@ impl Histogram {
         })
     }
 
-    fn clear(&mut self, panel: &Panel, n_planes: usize) {
+    fn clear(&mut self, panel: &FeatureGroup, n_planes: usize) {
         self.words(panel, n_planes).for_each(bytemuck::fill_zeroes);
     }
 
     /// Becomes the sums of rows, which come in parts.
-    fn set_to_rows(&mut self, pool: &Pool, panel: &Panel, stats: &Stats, parts: &[&[u32]]) {
-        if !matches!(stats.form, Form::Runs { .. }) {
+    fn set_to_rows(
+        &mut self,
+        pool: &Pool,
+        panel: &FeatureGroup,
+        stats: &RowStats,
+        parts: &[&[u32]],
+    ) {
+        if !matches!(stats.form, StatsLayout::PackedInBatches { .. }) {
             self.clear(panel, stats.n_planes());
         }
         let batches = |size| parts.iter().flat_map(move |rows| rows.chunks(size));
@@ -119,8 +130,8 @@ impl Histogram {
                 .for_each(|rows| kernel::add(self.plane_mut(plane), panel, rows, values))
         };
         match stats.form {
-            Form::Packed { words, .. } => return add(0, Some(words)),
-            Form::Runs { words, packing, largest } => {
+            StatsLayout::Packed { words, .. } => return add(0, Some(words)),
+            StatsLayout::PackedInBatches { words, packing, largest } => {
                 let mut run = Run {
                     histogram: pool.zeroed(panel, 1),
                     load: [0; 3],
@@ -133,11 +144,11 @@ impl Histogram {
                 run.flush(self, panel, stats);
                 return pool.give_back(run.histogram);
             }
-            Form::Wide { gradients, hessians } => [gradients, hessians]
+            StatsLayout::Wide { gradients, hessians } => [gradients, hessians]
                 .into_iter()
                 .enumerate()
                 .for_each(|(plane, values)| add(plane, Some(values))),
-            Form::Classes { classes, weights, n_classes } => {
+            StatsLayout::Classes { classes, weights, n_classes } => {
                 for rows in batches(BATCH_ROWS * n_classes.min(16) * 2) {
                     let (sorted, ends) = sort_by_class(rows, classes, n_classes);
                     for class in 0..n_classes {
@@ -168,7 +179,13 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn add(&mut self, planes: &mut Histogram, panel: &Panel, stats: &Stats, rows: &[u32]) {
+    fn add(
+        &mut self,
+        planes: &mut Histogram,
+        panel: &FeatureGroup,
+        stats: &RowStats,
+        rows: &[u32],
+    ) {
         let mut load = self.largest.map(|largest| largest * rows.len() as i64);
         // The worst case costs nothing to work out, but with heavy tails it would end runs too soon.
         if !self.packing.holds(load.map(|load| 4 * load)) {
@@ -191,7 +208,7 @@ impl Run<'_> {
     }
 
     /// Moves the words into the planes. The first time sets those, which saves clearing them.
-    fn flush(&mut self, planes: &mut Histogram, panel: &Panel, stats: &Stats) {
+    fn flush(&mut self, planes: &mut Histogram, panel: &FeatureGroup, stats: &RowStats) {
         let (packing, kept) = (self.packing, -i64::from(self.has_flushed));
         vectorized!(for (block, &n_bins) in panel.block_bins.iter().enumerate() {
             let words = self.histogram.plane_mut(0)[block].0[..n_bins].as_flattened();
@@ -241,7 +258,7 @@ impl Pool {
     const MOST_PRIVATE: usize = 4;
 
     pub fn new() -> Self {
-        Self((0..=threads::count()).map(|_| Mutex::default()).collect())
+        Self((0..=parallel::n_threads()).map(|_| Mutex::default()).collect())
     }
 
     /// The bytes that a histogram takes.
@@ -267,7 +284,7 @@ impl Pool {
         spare.unwrap_or_else(|| Histogram(bytemuck::zeroed_vec(n_blocks)))
     }
 
-    pub fn zeroed(&self, panel: &Panel, n_planes: usize) -> Histogram {
+    pub fn zeroed(&self, panel: &FeatureGroup, n_planes: usize) -> Histogram {
         let mut histogram = self.take(n_planes);
         histogram.clear(panel, n_planes);
         histogram
@@ -281,13 +298,13 @@ impl Pool {
     /// The histogram of rows that come in parts, built in up to `n_tasks` tasks.
     pub fn build(
         &self,
-        panel: &Panel,
-        stats: &Stats,
+        panel: &FeatureGroup,
+        stats: &RowStats,
         parts: &[&[u32]],
         n_tasks: usize,
     ) -> Histogram {
         if n_tasks > 1 && parts.len() > 1 {
-            let halves = threads::map(parts.chunks(parts.len().div_ceil(2)), |parts| {
+            let halves = parallel::map(parts.chunks(parts.len().div_ceil(2)), |parts| {
                 self.build(panel, stats, parts, n_tasks.div_ceil(2))
             });
             let Ok([mut sum, other]) = <[Histogram; 2]>::try_from(halves) else {

@@ -1,7 +1,7 @@
 //! The innermost loop of training: one addition to memory for each row and input.
 
-use crate::binning::{LANES, Panel};
-use crate::simd::{inlined, prefetch};
+use crate::binning::{FeatureGroup, LANES};
+use crate::numeric::simd::{inlined, prefetch};
 
 /// One bin of [`LANES`] inputs. Keeping inputs side by side lets the scan work on several at once.
 pub type Cell = [i64; LANES];
@@ -17,7 +17,7 @@ const LOOK_AHEAD: usize = 24;
 pub const BATCH_ROWS: usize = 1024;
 
 /// Adds each row's value, or 1 if there are no values, to the row's bins.
-pub fn add(blocks: &mut [Block], panel: &Panel, rows: &[u32], values: Option<&[i64]>) {
+pub fn add(blocks: &mut [Block], panel: &FeatureGroup, rows: &[u32], values: Option<&[i64]>) {
     // With a mask of zero, every row reads the one value.
     let values = values.map_or((&[1][..], 0), |values| (values, usize::MAX));
     let (words, n_inputs) = (panel.words(), panel.inputs.len());

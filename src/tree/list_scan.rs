@@ -4,18 +4,18 @@ use super::constraints::Candidates;
 use super::criterion::{Bar, Formula, Judge, Shape, Terms, Trial};
 use super::lists::RowValues;
 use super::split::Choice;
-use super::stats::{Sums, add_sums};
-use crate::binning::{Entry, Listing, Scale};
-use crate::math::ROUNDER;
-use crate::simd::inlined;
+use super::stats::{NodeSums, add_sums};
+use crate::binning::{BinMapper, Entry, PresortedInput};
+use crate::numeric::math::ROUNDER;
+use crate::numeric::simd::inlined;
 use fearless_simd::{f64x4, i64x4, prelude::*};
 
 /// The search of one node's entries in one strip. It finds just what a histogram's scan would.
 pub struct BestInStrip<'a> {
-    pub listings: &'a [Listing],
+    pub listings: &'a [PresortedInput],
     pub entries: &'a [Entry],
     pub values: RowValues<'a>,
-    pub scales: &'a [Scale],
+    pub scales: &'a [BinMapper],
     pub candidates: &'a Candidates<'a>,
     pub terms: &'a Terms<'a>,
 }
@@ -41,7 +41,7 @@ struct Search<'a, S: Simd, F, H: Shape> {
     values: RowValues<'a>,
     /// The sums to the left of each entry of a run, and of its end.
     lefts: H::Of<[i64; PLACES]>,
-    best: (f64, Cut, Sums),
+    best: (f64, Cut, NodeSums),
 }
 
 impl<S: Simd, F: Formula, H: Shape> Search<'_, S, F, H> {
@@ -107,7 +107,7 @@ impl<S: Simd, F: Formula, H: Shape> Search<'_, S, F, H> {
     /// Walks a listing's entries with the missing values on the right, then on the left.
     /// A cut with every row on one side is forbidden, so the ends need no care.
     #[inline(always)]
-    fn listing(&mut self, listing: &Listing, entries: &[Entry]) {
+    fn listing(&mut self, listing: &PresortedInput, entries: &[Entry]) {
         let (missing, present) =
             entries.split_at(gallop(entries, |entry| entry.key == listing.keys.start));
         let absent_key = listing.absent_key.filter(|_| entries.len() < self.terms.n_rows);

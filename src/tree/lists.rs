@@ -2,10 +2,10 @@
 
 use super::partition::partition_stably;
 use super::rows::Span;
-use super::stats::{Form, Stats};
-use crate::binning::{Entry, Strip};
-use crate::simd::prefetch;
-use crate::threads;
+use super::stats::{RowStats, StatsLayout};
+use crate::binning::{Entry, PresortedGroup};
+use crate::numeric::simd::prefetch;
+use crate::parallel;
 
 /// Room for any class beside a weight.
 const CLASS_BITS: u32 = 12;
@@ -16,15 +16,15 @@ const ORIGINAL: usize = 2;
 
 /// Every strip's entries, grouped by node. A split moves a node's entries to the other buffer.
 pub struct Lists<'a> {
-    strips: &'a [Strip],
+    strips: &'a [PresortedGroup],
     buffers: Vec<[Vec<Entry>; 2]>,
     /// Each row's weight and class in one word, since lists reach rows in no order that a cache can follow.
     tagged: Vec<i64>,
 }
 
 impl<'a> Lists<'a> {
-    pub fn new(strips: &'a [Strip]) -> Self {
-        let buffer = |strip: &Strip| bytemuck::zeroed_vec(strip.entries.len());
+    pub fn new(strips: &'a [PresortedGroup]) -> Self {
+        let buffer = |strip: &PresortedGroup| bytemuck::zeroed_vec(strip.entries.len());
         Self {
             strips,
             tagged: Vec::new(),
@@ -32,12 +32,13 @@ impl<'a> Lists<'a> {
         }
     }
 
-    pub fn values<'b>(&'b self, stats: Stats<'b>) -> RowValues<'b> {
+    pub fn values<'b>(&'b self, stats: RowStats<'b>) -> RowValues<'b> {
         RowValues { stats, tagged: &self.tagged }
     }
 
-    pub fn root(&mut self, stats: &Stats, bag: Option<&[bool]>) -> Span {
-        if let (Form::Classes { classes, weights, .. }, [_, ..]) = (stats.form, self.strips) {
+    pub fn root(&mut self, stats: &RowStats, bag: Option<&[bool]>) -> Span {
+        if let (StatsLayout::Classes { classes, weights, .. }, [_, ..]) = (stats.form, self.strips)
+        {
             self.tagged.clear();
             self.tagged.extend(
                 weights
@@ -62,7 +63,7 @@ impl<'a> Lists<'a> {
 
     /// Parts each span's entries, keeping their order.
     pub fn split(&mut self, spans: &[&Span], goes_right: &[bool]) -> Vec<[Span; 2]> {
-        let middles = threads::map(
+        let middles = parallel::map(
             self.strips.iter().zip(&mut self.buffers).enumerate(),
             |(at, (strip, [first, second]))| {
                 let part = |span: &&Span| {
@@ -92,7 +93,7 @@ impl<'a> Lists<'a> {
 /// The rows' statistics, laid out to be read in any order.
 #[derive(Clone, Copy)]
 pub struct RowValues<'a> {
-    stats: Stats<'a>,
+    stats: RowStats<'a>,
     tagged: &'a [i64],
 }
 
@@ -117,23 +118,24 @@ impl RowValues<'_> {
             };
         }
         match self.stats.form {
-            Form::Packed { words, packing } | Form::Runs { words, packing, .. } => {
+            StatsLayout::Packed { words, packing }
+            | StatsLayout::PackedInBatches { words, packing, .. } => {
                 for_each!(word in words => {
                     let [gradient, hessian, _] = packing.unpack(word);
                     (sums[0], sums[1]) = (sums[0] + gradient, sums[1] + hessian);
                 })
             }
-            Form::Wide { gradients, hessians } => {
+            StatsLayout::Wide { gradients, hessians } => {
                 for_each!(gradient in gradients, hessian in hessians => {
                     (sums[0], sums[1]) = (sums[0] + gradient, sums[1] + hessian);
                 })
             }
             // Without an index that depends on the row, the sums stay in registers.
-            Form::Classes { n_classes: 2, .. } => for_each!(word in tagged => {
+            StatsLayout::Classes { n_classes: 2, .. } => for_each!(word in tagged => {
                 let of_second = (word >> CLASS_BITS) & -(word & 1);
                 (sums[0], sums[1]) = (sums[0] + (word >> CLASS_BITS) - of_second, sums[1] + of_second);
             }),
-            Form::Classes { .. } if sums.len() > 2 => for_each!(word in tagged => {
+            StatsLayout::Classes { .. } if sums.len() > 2 => for_each!(word in tagged => {
                 let class = word as usize % (1 << CLASS_BITS);
                 if sums.len() == 3 {
                     sums.iter_mut().enumerate().for_each(|(at, sum)| *sum += (word >> CLASS_BITS) * i64::from(at == class));
@@ -141,7 +143,7 @@ impl RowValues<'_> {
                     sums[class] += word >> CLASS_BITS;
                 }
             }),
-            Form::Classes { .. } => unreachable!("trees need at least two classes"),
+            StatsLayout::Classes { .. } => unreachable!("trees need at least two classes"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Parting a list in two without branches.
 
-use crate::simd::vectorized;
+use crate::numeric::simd::vectorized;
 use fearless_simd::{prelude::*, u8x32, u32x8};
 
 /// Copies the left items and then the right ones, each in their order. Gives the number on the left.
@@ -94,7 +94,7 @@ static ORDERS: [[u8; 32]; 256] = {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rng::{Key, Purpose};
+    use crate::numeric::rng::{Purpose, RngKey};
 
     #[test]
     fn vectors_part_rows_as_the_plain_loop_does() {
@@ -103,11 +103,11 @@ mod tests {
         {
             let rows: Vec<u32> = (0..length).collect();
             let goes_right =
-                |row: u32| Key::new(3, Purpose::Rows).at(row as usize).uniform() < share;
+                |row: u32| RngKey::new(3, Purpose::Rows).at(row as usize).uniform() < share;
             let (mut plain, mut fast) = (rows.clone(), rows.clone());
             let n_left = partition_stably(&rows, &mut plain, |&row| goes_right(row));
             plain[n_left..].reverse();
-            for (_, level) in crate::simd::levels() {
+            for (_, level) in crate::numeric::simd::levels() {
                 let found = fearless_simd::dispatch!(level, simd => partition_vectors(simd, &rows, &mut fast, &each_row(|row| goes_right(row as u32))));
                 assert_eq!((found, &fast), (n_left, &plain));
             }

@@ -2,11 +2,11 @@
 
 use super::partition::{SIDES, each_row, partition_rows};
 use super::rule::{Test, as_range};
-use crate::binning::Columns;
+use crate::binning::BinnedMatrix;
 use crate::data::Weights;
 use crate::model::{Node, Tree};
-use crate::simd::vectorized;
-use crate::threads;
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -97,7 +97,7 @@ impl Shard {
 }
 
 /// The rows of a sample on their way down one tree.
-pub struct Rows {
+pub struct RowPartition {
     shards: Vec<Shard>,
     shard_rows: usize,
     sides: Vec<bool>,
@@ -105,9 +105,9 @@ pub struct Rows {
     pub leaves: Vec<u32>,
 }
 
-impl Rows {
+impl RowPartition {
     pub fn new(n_rows: usize) -> Self {
-        let per_thread = threads::share(n_rows);
+        let per_thread = parallel::row_block_len(n_rows);
         let shard_rows = per_thread.div_ceil(per_thread.div_ceil(SHARD_ROWS));
         let shard = |first_row| Shard {
             first_row,
@@ -124,7 +124,7 @@ impl Rows {
     /// Starts a tree. Gives the spans of the rows in the bag and of the others.
     pub fn root(&mut self, bag: Option<&[bool]>) -> [Span; 2] {
         let middles =
-            threads::map(&mut self.shards, |Shard { first_row, buffers: [rows, spare] }| {
+            parallel::map(&mut self.shards, |Shard { first_row, buffers: [rows, spare] }| {
                 let in_order = if bag.is_some() { &mut *spare } else { &mut *rows };
                 in_order.iter_mut().zip(*first_row as u32..).for_each(|(slot, row)| *slot = row);
                 bag.map_or(rows.len(), |bag| {
@@ -149,7 +149,7 @@ impl Rows {
 
     pub fn split(&mut self, splits: &[(&Span, Test)]) -> Vec<[Span; 2]> {
         let n_rows: usize = splits.iter().map(|(span, _)| span.len()).sum();
-        let middles = threads::map_if(
+        let middles = parallel::map_if(
             n_rows >= PARALLEL_ROWS,
             self.shards.iter_mut().enumerate(),
             |(at, shard)| {
@@ -169,7 +169,7 @@ impl Rows {
     /// Whether each row of these pairs of siblings is in the right one.
     pub fn mark_sides(&mut self, siblings: &[[Span; 2]]) -> &[bool] {
         self.sides.resize(self.leaves.len(), false);
-        threads::map(
+        parallel::map(
             self.shards.iter().zip(self.sides.chunks_mut(self.shard_rows)).enumerate(),
             |(at, (shard, sides))| {
                 for (span, side) in siblings.iter().flat_map(|pair| pair.iter().zip([false, true]))
@@ -186,7 +186,7 @@ impl Rows {
     /// Notes every ending's leaves, and gives the training weight in each leaf.
     pub fn end(&mut self, endings: &[Ending], n_leaves: usize, weights: &Weights) -> Vec<f64> {
         let shards = self.shards.iter().zip(self.leaves.chunks_mut(self.shard_rows)).enumerate();
-        let by_shard = threads::map(shards, |(at, (shard, leaves))| {
+        let by_shard = parallel::map(shards, |(at, (shard, leaves))| {
             let mut covers = vec![0; n_leaves + 1];
             for Ending { span, leaf, test } in endings {
                 let range = span.ranges[at].clone();
@@ -206,7 +206,7 @@ impl Rows {
         let covers =
             (0..n_leaves).map(|leaf| by_shard.iter().map(|covers| covers[leaf]).sum::<u64>());
         weights
-            .collective
+            .allreduce
             .sums(covers.collect())
             .iter()
             .map(|&cover| cover as f64 / weights.unit)
@@ -214,7 +214,7 @@ impl Rows {
     }
 
     /// Sends the rows of a span down a finished tree.
-    pub fn send_down(&mut self, columns: &Columns, tree: &Tree, span: &Span) {
+    pub fn send_down(&mut self, columns: &BinnedMatrix, tree: &Tree, span: &Span) {
         let tests: Vec<Test> = tree
             .splits
             .iter()
@@ -222,7 +222,7 @@ impl Rows {
             .collect();
         let shards =
             self.shards.iter_mut().zip(self.leaves.chunks_mut(self.shard_rows)).zip(&span.ranges);
-        threads::map(shards, |((shard, leaves), range)| {
+        parallel::map(shards, |((shard, leaves), range)| {
             let mut pending = vec![(tree.root(), span.buffer, range.clone())];
             while let Some((node, buffer, range)) = pending.pop() {
                 match node {
@@ -248,7 +248,7 @@ impl Rows {
     }
 
     /// Sends all rows down a finished tree, and gives their leaves.
-    pub fn route(&mut self, columns: &Columns, tree: &Tree) -> &[u32] {
+    pub fn route(&mut self, columns: &BinnedMatrix, tree: &Tree) -> &[u32] {
         let [all, _] = self.root(None);
         self.send_down(columns, tree, &all);
         &self.leaves

@@ -1,7 +1,7 @@
 //! A split's rule, applied to the rows of a sample.
 
 use super::partition::SIDES;
-use crate::binning::{ByteColumn, Columns, Reader, Scale};
+use crate::binning::{BinMapper, BinnedMatrix, ByteColumn, InputReader};
 use crate::model::Rule;
 use std::ops::Range;
 
@@ -18,22 +18,22 @@ pub enum Test<'a> {
     },
     /// For inputs without byte bins, and thresholds that fall inside a bin.
     Values {
-        reader: &'a Reader<'a>,
+        reader: &'a InputReader<'a>,
         input: usize,
         rule: Rule,
     },
 }
 
 impl<'a> Test<'a> {
-    pub fn new(columns: &'a Columns<'a>, input: usize, rule: &Rule) -> Self {
-        match (rule, &columns.scales[input], columns.bytes.get(input)) {
+    pub fn new(columns: &'a BinnedMatrix<'a>, input: usize, rule: &Rule) -> Self {
+        match (rule, &columns.mappers[input], columns.bytes.get(input)) {
             (Rule::Groups(right), _, Some(bins)) => {
                 return Self::Groups {
                     bins,
                     sides: Box::new(std::array::from_fn(|bin| right.contains(bin as u8).into())),
                 };
             }
-            (&Rule::Threshold { threshold, missing_right }, Scale::Cuts(cuts), Some(bins)) => {
+            (&Rule::Threshold { threshold, missing_right }, BinMapper::Cuts(cuts), Some(bins)) => {
                 let (below, shift) =
                     (cuts.partition_point(|&cut| cut < threshold), u8::from(missing_right));
                 if *cuts.get(below).unwrap_or(&f64::INFINITY) == threshold {

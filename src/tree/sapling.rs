@@ -4,7 +4,7 @@ use super::Bud;
 use super::rows::{Ending, Span};
 use super::rule::Test;
 use super::split::Choice;
-use super::stats::Sums;
+use super::stats::NodeSums;
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 
 /// A split and one of its sides.
@@ -15,7 +15,7 @@ pub struct Sapling<'a> {
     splits: Vec<Split>,
     /// For each split, the bins whose side is still open, and the decision that settles them.
     open_bins: Vec<(ByteSet, usize)>,
-    pub leaf_sums: Vec<Sums>,
+    pub leaf_sums: Vec<NodeSums>,
     pub endings: Vec<Ending<'a>>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Sapling<'a> {
     /// Adds one leaf, or two that share a span and are told apart by a test.
     pub fn add_leaves(
         &mut self,
-        leaves: impl IntoIterator<Item = (Place, Sums)>,
+        leaves: impl IntoIterator<Item = (Place, NodeSums)>,
         span: Span,
         test: Option<Test<'a>>,
     ) {
@@ -69,7 +69,7 @@ impl<'a> Sapling<'a> {
     }
 
     /// The tree, without leaf values. Values that a node never saw go to its heavier child.
-    pub fn into_tree(self, covers: Vec<f64>) -> (Tree, Vec<Sums>) {
+    pub fn into_tree(self, covers: Vec<f64>) -> (Tree, Vec<NodeSums>) {
         let mut tree = Tree { splits: self.splits, covers, values: Vec::new(), first_output: 0 };
         let mut rightward = vec![0.0; tree.splits.len()];
         for ([left, right], (_, decision)) in tree.side_covers().into_iter().zip(&self.open_bins) {

@@ -2,11 +2,11 @@
 
 use super::criterion::{Bar, Formula, Judge, Shape, Terms, Trial};
 use super::histogram::BlockView;
-use super::stats::Form;
+use super::stats::StatsLayout;
 use crate::binning::LANES;
-use crate::math::{ROUNDER, at_least, power_of_two};
-use crate::rng::Key;
-use crate::simd::inlined;
+use crate::numeric::math::{ROUNDER, at_least, power_of_two};
+use crate::numeric::rng::RngKey;
+use crate::numeric::simd::inlined;
 use fearless_simd::{f64x4, i64x4, prelude::*, u64x4};
 
 /// Where in a lane to cut: bins 1 to `last_left` go left.
@@ -105,7 +105,7 @@ impl Trial for OneCut<'_> {
 }
 
 /// One cut in each lane, drawn evenly from those between the node's lowest and highest bins.
-pub fn random_cuts(sweep: Sweep, keys: impl Fn(usize) -> Key) -> [(f64, Position); LANES] {
+pub fn random_cuts(sweep: Sweep, keys: impl Fn(usize) -> RngKey) -> [(f64, Position); LANES] {
     let (view, stats) = (sweep.view, &sweep.terms.stats);
     let cut = |lane: usize| {
         let [lowest, highest] = view.occupied_range(stats, lane, sweep.n_bins)?;
@@ -243,7 +243,7 @@ impl Sweep<'_> {
     ) {
         let simd = judge.simd;
         judge.direction = f64x4::from_slice(simd, &self.directions[4 * pass.half..][..4]);
-        if let Form::Packed { packing, .. } = self.terms.stats.form {
+        if let StatsLayout::Packed { packing, .. } = self.terms.stats.form {
             // Setting the top bit makes the gradient unsigned. Under the exponent of 2^52, any field is then a float.
             let (gradient_shift, hessian_shift) = (
                 u64x4::splat(simd, packing.gradient_shift().into()),

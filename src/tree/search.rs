@@ -5,9 +5,9 @@ use super::criterion::{Criterion, Terms};
 use super::histogram::{Histogram, Pool};
 use super::list_scan::BestInStrip;
 use super::split::{Choice, best_in_panel};
-use super::{Bud, Grower, Job, Policy};
-use crate::binning::Panel;
-use crate::threads;
+use super::{Bud, GrowTask, Policy, TreeGrower};
+use crate::binning::FeatureGroup;
+use crate::parallel;
 use smallvec::SmallVec;
 
 /// Histograms are kept for subtraction only while those of all waiting nodes fit in this many bytes.
@@ -28,8 +28,8 @@ struct Finding {
     histogram: Option<Histogram>,
 }
 
-impl<'a> Grower<'a> {
-    pub(super) fn terms<'b>(&self, job: &Job<'b>, bud: &'b Bud) -> Terms<'b> {
+impl<'a> TreeGrower<'a> {
+    pub(super) fn terms<'b>(&self, job: &GrowTask<'b>, bud: &'b Bud) -> Terms<'b> {
         let min_count = self.limits.min_samples_leaf as f64;
         // Rows go uncounted only if a leaf may hold one, or if each weighs exactly 1.
         let for_count = if job.stats.counted { 1.0 } else { min_count };
@@ -46,17 +46,16 @@ impl<'a> Grower<'a> {
         }
     }
 
-    pub(super) fn candidates(&self, path: &[usize], key: crate::rng::Key) -> Candidates<'a> {
-        self.limits.constraints.candidates(
-            &self.bins.columns.reader.inputs,
-            &self.usable_columns,
-            path,
-            key,
-        )
+    pub(super) fn candidates(
+        &self,
+        path: &[usize],
+        key: crate::numeric::rng::RngKey,
+    ) -> Candidates<'a> {
+        self.limits.constraints.candidates(self.bins.inputs(), &self.usable_columns, path, key)
     }
 
     /// Whether a node has rows enough to split, and is not already pure.
-    pub(super) fn is_open(&self, job: &Job, bud: &Bud) -> bool {
+    pub(super) fn is_open(&self, job: &GrowTask, bud: &Bud) -> bool {
         let measures = &bud.sums[..bud.sums.len() - usize::from(job.stats.counted)];
         let is_mixed = matches!(job.criterion, Criterion::Newton { .. })
             || measures.iter().filter(|&&weight| weight > 0).count() > 1;
@@ -66,7 +65,7 @@ impl<'a> Grower<'a> {
 
     /// Gives a node its split if that gains enough. Like CART, classification trees accept a gain of
     /// zero. Other trees do so at a root with levels below it, where XOR starts.
-    pub(super) fn adopt(&self, job: &Job, bud: &mut Bud, choice: Option<Choice>) {
+    pub(super) fn adopt(&self, job: &GrowTask, bud: &mut Bud, choice: Option<Choice>) {
         let whole = self.terms(job, bud).whole_score();
         let rounding = 8.0 * f64::EPSILON * whole.abs();
         let gain = choice.as_ref().map_or(f64::NEG_INFINITY, |choice| choice.score - whole);
@@ -83,16 +82,18 @@ impl<'a> Grower<'a> {
     /// Finds each node's best split. For symmetric trees, it only builds their histograms.
     pub(super) fn search(
         &self,
-        job: &Job,
+        job: &GrowTask,
         mut families: Vec<Family>,
         n_waiting: usize,
     ) -> Vec<Bud> {
         let (n_panels, n_units) =
-            (self.bins.panels.len(), self.bins.panels.len() + self.bins.strips.len());
+            (self.bins.groups.len(), self.bins.groups.len() + self.bins.presorted.len());
         let node_bytes = n_panels * Pool::bytes(job.stats.n_planes());
-        let is_alone = self.bins.sample().collective().is_alone();
+        let is_single_worker = self.bins.sample().allreduce().is_single_worker();
         // Workers hold the histograms of all families at once while they add them up.
-        if !is_alone && families.len() > 1 && 2 * families.len() * node_bytes > HISTOGRAM_BUDGET / 4
+        if !is_single_worker
+            && families.len() > 1
+            && 2 * families.len() * node_bytes > HISTOGRAM_BUDGET / 4
         {
             let (n_waiting, later) =
                 (n_waiting + families.len(), families.split_off(families.len() / 2));
@@ -108,9 +109,9 @@ impl<'a> Grower<'a> {
         let n_rows: usize = families.iter().map(rows_to_add).sum();
         let work = (n_rows + 512 * families.len()) * self.usable_columns.len();
         // A task that would hold up the others builds its histogram on several threads.
-        let task_rows = (n_rows * n_panels / (2 * threads::count() + 1)).max(1024);
+        let task_rows = (n_rows * n_panels / (2 * parallel::n_threads() + 1)).max(1024);
 
-        let mut pooled = (!is_alone)
+        let mut pooled = (!is_single_worker)
             .then(|| self.pool_histograms(job, &mut families, task_rows))
             .into_iter()
             .flatten();
@@ -128,7 +129,7 @@ impl<'a> Grower<'a> {
         });
         let tasks = tasks.map(|task| (task, pooled.next()));
         let findings =
-            threads::map_if(work >= PARALLEL_WORK, tasks, |((family, unit, parent), pooled)| {
+            parallel::map_if(work >= PARALLEL_WORK, tasks, |((family, unit, parent), pooled)| {
                 let (buds, candidates) = (&families[family].buds[..], &candidates[family][..]);
                 match unit.checked_sub(n_panels) {
                     Some(strip) => self.search_strip(job, buds, candidates, strip),
@@ -157,20 +158,26 @@ impl<'a> Grower<'a> {
     }
 
     /// The histogram of this worker's rows of a node.
-    pub(super) fn build(&self, job: &Job, panel: &Panel, bud: &Bud, task_rows: usize) -> Histogram {
+    pub(super) fn build(
+        &self,
+        job: &GrowTask,
+        panel: &FeatureGroup,
+        bud: &Bud,
+        task_rows: usize,
+    ) -> Histogram {
         self.pool.build(panel, &job.stats, &self.rows.parts(&bud.rows), bud.rows.len() / task_rows)
     }
 
     /// The histograms of a family's open nodes. The largest is what the other leaves of the family's.
     fn histograms(
         &self,
-        job: &Job,
+        job: &GrowTask,
         buds: &[Bud],
         panel: usize,
         whole: Option<Histogram>,
         task_rows: usize,
     ) -> [Option<Histogram>; 2] {
-        let panel = &self.bins.panels[panel];
+        let panel = &self.bins.groups[panel];
         let build = |bud: &Bud| self.build(job, panel, bud, task_rows);
         let larger = usize::from(buds.len() == 2 && buds[1].rows.len() > buds[0].rows.len());
         let mut built = [None, None];
@@ -195,14 +202,14 @@ impl<'a> Grower<'a> {
 
     fn search_panel(
         &self,
-        job: &Job,
+        job: &GrowTask,
         buds: &[Bud],
         candidates: &[Candidates],
         panel: usize,
         histograms: [Option<Histogram>; 2],
         may_keep: bool,
     ) -> [Finding; 2] {
-        let (panel, mut findings) = (&self.bins.panels[panel], <[Finding; 2]>::default());
+        let (panel, mut findings) = (&self.bins.groups[panel], <[Finding; 2]>::default());
         for (((bud, candidates), histogram), finding) in
             buds.iter().zip(candidates).zip(histograms).zip(&mut findings)
         {
@@ -212,7 +219,7 @@ impl<'a> Grower<'a> {
                 finding.choice = best_in_panel(
                     &self.pool,
                     panel,
-                    &self.bins.columns.scales,
+                    self.bins.mappers(),
                     candidates,
                     &self.terms(job, bud),
                     &histogram,
@@ -233,13 +240,12 @@ impl<'a> Grower<'a> {
 
     fn search_strip(
         &self,
-        job: &Job,
+        job: &GrowTask,
         buds: &[Bud],
         candidates: &[Candidates],
         strip: usize,
     ) -> [Finding; 2] {
-        let (listings, scales) =
-            (&self.bins.strips[strip].listings[..], &self.bins.columns.scales[..]);
+        let (listings, scales) = (&self.bins.presorted[strip].listings[..], self.bins.mappers());
         std::array::from_fn(|side| {
             let choice = buds.get(side).filter(|bud| bud.open).and_then(|bud| {
                 let (terms, entries) =

@@ -7,10 +7,10 @@ use super::constraints::Candidates;
 use super::criterion::{Criterion, Terms};
 use super::histogram::{BlockView, Histogram, Pool};
 use super::scan::{BestCuts, Position, Sweep, random_cuts};
-use super::stats::Sums;
-use crate::binning::{LANES, Panel, Scale};
-use crate::math::argmax;
+use super::stats::NodeSums;
+use crate::binning::{BinMapper, FeatureGroup, LANES};
 use crate::model::{ByteSet, Rule};
+use crate::numeric::math::argmax;
 
 /// A way to split a node.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Choice {
     pub rule: Rule,
     /// The bins that no row of the node is in. They will go to the heavier side.
     pub unseen: ByteSet,
-    pub left: Sums,
+    pub left: NodeSums,
 }
 
 impl Choice {
@@ -31,7 +31,7 @@ impl Choice {
         input: usize,
         threshold: f64,
         missing_left: Option<bool>,
-        left: Sums,
+        left: NodeSums,
     ) -> Self {
         let rule = Rule::Threshold { threshold, missing_right: missing_left == Some(false) };
         Self {
@@ -62,7 +62,7 @@ pub fn beats((score, input): (f64, usize), (other_score, other_input): (f64, usi
 pub struct Lanes<'a> {
     pub block: usize,
     pub inputs: &'a [usize],
-    scales: &'a [Scale],
+    scales: &'a [BinMapper],
     candidates: &'a Candidates<'a>,
     n_bins: usize,
     /// For each lane of categories, its occupied bins in order. Empty if there is no such lane.
@@ -72,21 +72,22 @@ pub struct Lanes<'a> {
 impl<'a> Lanes<'a> {
     /// Orders categories by their sums in `histogram`.
     pub fn new(
-        panel: &'a Panel,
+        panel: &'a FeatureGroup,
         block: usize,
-        scales: &'a [Scale],
+        scales: &'a [BinMapper],
         candidates: &'a Candidates,
         terms: &Terms,
         histogram: &Histogram,
     ) -> Self {
         let inputs = panel.block_inputs(block);
         let order = |(lane, &input): (usize, &usize)| match scales[input] {
-            Scale::Groups(count) if candidates.allows(input) => {
+            BinMapper::Categories(count) if candidates.allows(input) => {
                 Some(category_order(terms, histogram.block(block), lane, count))
             }
             _ => None,
         };
-        let has_categories = inputs.iter().any(|&input| matches!(scales[input], Scale::Groups(_)));
+        let has_categories =
+            inputs.iter().any(|&input| matches!(scales[input], BinMapper::Categories(_)));
         let orders = if has_categories {
             inputs.iter().enumerate().map(order).collect()
         } else {
@@ -149,7 +150,7 @@ impl<'a> Lanes<'a> {
         histogram: &Histogram,
         lane: usize,
         position: Position,
-    ) -> Sums {
+    ) -> NodeSums {
         let view = histogram.block(self.block);
         match self.order(lane) {
             Some(order) => view.total(
@@ -217,8 +218,8 @@ fn category_order(terms: &Terms, view: BlockView, lane: usize, n_bins: usize) ->
 /// The best split of a node on the inputs of a panel.
 pub fn best_in_panel(
     pool: &Pool,
-    panel: &Panel,
-    scales: &[Scale],
+    panel: &FeatureGroup,
+    scales: &[BinMapper],
     candidates: &Candidates,
     terms: &Terms,
     histogram: &Histogram,

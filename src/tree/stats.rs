@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-pub type Sums = SmallVec<[i64; 4]>;
+pub type NodeSums = SmallVec<[i64; 4]>;
 
 /// No sum may reach this, so that the scan can turn it into a float without a conversion instruction.
 pub const SUM_BITS: u32 = 51;
@@ -50,13 +50,13 @@ impl Packing {
 }
 
 #[derive(Clone, Copy)]
-pub enum Form<'a> {
+pub enum StatsLayout<'a> {
     /// One word for each row, and the sum of all of them still fits a word.
     Packed { words: &'a [i64], packing: Packing },
     /// One word for each row, but only runs of rows can be summed in that form.
     /// No row's fields are larger than `largest`.
-    Runs { words: &'a [i64], packing: Packing, largest: [i64; 3] },
-    /// Gradients and hessians too wide to share a word.
+    PackedInBatches { words: &'a [i64], packing: Packing, largest: [i64; 3] },
+    /// Derivatives and hessians too wide to share a word.
     Wide { gradients: &'a [i64], hessians: &'a [i64] },
     /// Each row adds its weight to the sum of its class.
     Classes { classes: &'a [u16], weights: &'a [i64], n_classes: usize },
@@ -64,37 +64,37 @@ pub enum Form<'a> {
 
 /// The statistics of every row of a sample.
 #[derive(Clone, Copy)]
-pub struct Stats<'a> {
-    pub form: Form<'a>,
+pub struct RowStats<'a> {
+    pub form: StatsLayout<'a>,
     /// Whether sums end with a count of rows.
     pub counted: bool,
 }
 
-impl Stats<'_> {
+impl RowStats<'_> {
     /// How many sums a node has.
     pub fn n_sums(&self) -> usize {
         usize::from(self.counted)
-            + if let Form::Classes { n_classes, .. } = self.form { n_classes } else { 2 }
+            + if let StatsLayout::Classes { n_classes, .. } = self.form { n_classes } else { 2 }
     }
 
     /// How many words a histogram needs for each bin.
     pub fn n_planes(&self) -> usize {
-        if matches!(self.form, Form::Packed { .. }) { 1 } else { self.n_sums() }
+        if matches!(self.form, StatsLayout::Packed { .. }) { 1 } else { self.n_sums() }
     }
 
     /// The planes of which one at least is not zero in a bin with rows.
     #[inline(always)]
     pub fn weight_planes(&self) -> std::ops::Range<usize> {
         match self.form {
-            Form::Packed { .. } => 0..1,
-            Form::Classes { n_classes, .. } => 0..n_classes,
+            StatsLayout::Packed { .. } => 0..1,
+            StatsLayout::Classes { n_classes, .. } => 0..n_classes,
             _ => 1..2,
         }
     }
 
     /// The weight in a node: its hessian, or that of all its classes.
     pub fn weight(&self, sums: &[i64]) -> i64 {
-        if let Form::Classes { n_classes, .. } = self.form {
+        if let StatsLayout::Classes { n_classes, .. } = self.form {
             sums[..n_classes].iter().sum()
         } else {
             sums[1]

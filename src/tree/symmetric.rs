@@ -5,10 +5,10 @@ use super::histogram::{Histogram, Pool};
 use super::scan::{AddGains, GainTable, OneCut, Position};
 use super::search::HISTOGRAM_BUDGET;
 use super::split::{Choice, Lanes, beats};
-use super::{Bud, Grower, Job};
+use super::{Bud, GrowTask, TreeGrower};
 use crate::binning::LANES;
 use crate::error::{Result, ensure};
-use crate::threads;
+use crate::parallel;
 
 /// What the levels of one tree share.
 pub struct Levels {
@@ -28,18 +28,18 @@ fn histogram(bud: &Bud, panel: usize) -> &Histogram {
     bud.histograms[panel].as_ref().expect("open nodes of symmetric trees keep their histograms")
 }
 
-impl Grower<'_> {
+impl TreeGrower<'_> {
     /// Offers the next level's split to the nodes, all of which are open.
     pub(super) fn choose_level(
         &self,
-        job: &Job,
+        job: &GrowTask,
         levels: &mut Levels,
         buds: &mut [Bud],
     ) -> Result<()> {
         if levels.path.len() == self.limits.max_depth || buds.is_empty() {
             return Ok(());
         }
-        let bytes = buds.len() * self.bins.panels.len() * Pool::bytes(job.stats.n_planes());
+        let bytes = buds.len() * self.bins.groups.len() * Pool::bytes(job.stats.n_planes());
         ensure!(
             bytes <= 4 * HISTOGRAM_BUDGET,
             "symmetric trees of this max_depth need over 4 GB for this many features; lower max_depth"
@@ -48,23 +48,23 @@ impl Grower<'_> {
         let root_terms = self.terms(job, &levels.root);
         let blocks = self
             .bins
-            .panels
+            .groups
             .iter()
             .enumerate()
             .flat_map(|(at, panel)| (0..panel.block_bins.len()).map(move |block| (at, block)));
-        let found = threads::map(blocks, |(panel, block)| {
+        let found = parallel::map(blocks, |(panel, block)| {
             let root = histogram(&levels.root, panel);
             let lanes = Lanes::new(
-                &self.bins.panels[panel],
+                &self.bins.groups[panel],
                 block,
-                &self.bins.columns.scales,
+                self.bins.mappers(),
                 &candidates,
                 &root_terms,
                 root,
             );
             let with_missing = (0..lanes.inputs.len())
                 .any(|lane| root.block(block).is_occupied(&job.stats, lane, 0));
-            let n_bins = self.bins.panels[panel].block_bins[block];
+            let n_bins = self.bins.groups[panel].block_bins[block];
             let mut table = vec![vec![[0.0; LANES]; n_bins + 1]; 1 + usize::from(with_missing)];
             for bud in &*buds {
                 let terms = self.terms(job, bud);
@@ -89,7 +89,7 @@ impl Grower<'_> {
         };
 
         let shared = lanes.choice(&root_terms, histogram(&levels.root, panel), lane, cut);
-        levels.path.push(self.bins.columns.reader.inputs[shared.input].column as usize);
+        levels.path.push(self.bins.inputs()[shared.input].column as usize);
         for bud in buds {
             let terms = self.terms(job, bud);
             let left = lanes.left_sums(&terms, histogram(bud, panel), lane, cut.1);

@@ -1,10 +1,10 @@
 //! Inputs stored as lists of rows in order of bin: those with too many bins for a byte, and those
 //! that are nearly all zero, whose zeros are left out.
 
-use super::reader::Reader;
-use super::scale::Scale;
-use crate::math::{from_order_key, order_key};
-use crate::threads;
+use super::bin_mapper::BinMapper;
+use super::reader::InputReader;
+use crate::numeric::math::{from_order_key, order_key};
+use crate::parallel;
 
 /// Few enough to share out among threads, and for the keys of a strip to fit 32 bits.
 const STRIP_ENTRIES: usize = 1 << 16;
@@ -18,7 +18,7 @@ pub struct Entry {
 }
 
 /// The keys of one input in a strip.
-pub struct Listing {
+pub struct PresortedInput {
     pub input: usize,
     pub keys: std::ops::Range<u32>,
     /// The key of the rows that have no entry, if there are any.
@@ -27,15 +27,15 @@ pub struct Listing {
 
 /// The entries of some inputs, sorted by key.
 #[derive(Default)]
-pub struct Strip {
-    pub listings: Vec<Listing>,
+pub struct PresortedGroup {
+    pub listings: Vec<PresortedInput>,
     pub entries: Vec<Entry>,
 }
 
-impl Strip {
+impl PresortedGroup {
     /// Lists an input. If it has no cuts, its scale becomes its distinct values.
-    pub fn of_input(reader: &Reader, input: usize, scale: &mut Scale) -> Self {
-        let n_rows = reader.sample.len();
+    pub fn of_input(reader: &InputReader, input: usize, scale: &mut BinMapper) -> Self {
+        let n_rows = reader.sample.n_local_rows();
         let (rows, values) = reader.stored(input).unwrap_or_else(|| {
             let (rows, mut values): (Vec<u32>, _) =
                 ((0..n_rows as u32).collect(), vec![0.0; n_rows]);
@@ -45,7 +45,7 @@ impl Strip {
         let has_absent = rows.len() < n_rows;
         let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
         sorted.sort_unstable_by_key(|pair| pair.0);
-        if !matches!(scale, Scale::Cuts(_)) {
+        if !matches!(scale, BinMapper::Cuts(_)) {
             let mut distinct: Vec<f64> = sorted
                 .iter()
                 .filter(|pair| pair.0 != 0)
@@ -55,10 +55,10 @@ impl Strip {
             if has_absent {
                 distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
             }
-            *scale = Scale::Exact(distinct);
+            *scale = BinMapper::Exact(distinct);
         }
         let zero_key = has_absent.then(|| scale.bin(0.0) as u32);
-        let (Scale::Cuts(bounds) | Scale::Exact(bounds)) = &*scale else {
+        let (BinMapper::Cuts(bounds) | BinMapper::Exact(bounds)) = &*scale else {
             unreachable!("only numbers are listed")
         };
         let mut below = 0;
@@ -67,7 +67,11 @@ impl Strip {
             Entry { key: below as u32 + u32::from(order != 0), row }
         });
         Self {
-            listings: vec![Listing { input, keys: 0..scale.n_bins() as u32, absent_key: zero_key }],
+            listings: vec![PresortedInput {
+                input,
+                keys: 0..scale.n_bins() as u32,
+                absent_key: zero_key,
+            }],
             entries: entries.filter(|entry| Some(entry.key) != zero_key).collect(),
         }
     }
@@ -84,7 +88,7 @@ impl Strip {
     pub fn join(mut strips: Vec<Self>) -> Vec<Self> {
         strips.retain(Self::is_varied);
         let total: usize = strips.iter().map(|strip| strip.entries.len()).sum();
-        let wanted = STRIP_ENTRIES.min(total / (2 * threads::count()) + 1);
+        let wanted = STRIP_ENTRIES.min(total / (2 * parallel::n_threads()) + 1);
         let mut joined: Vec<Self> = Vec::new();
         for strip in strips {
             match joined.last_mut() {
@@ -104,7 +108,7 @@ impl Strip {
         self.entries
             .extend(other.entries.iter().map(|entry| Entry { key: entry.key + base, ..*entry }));
         self.listings.extend(other.listings.into_iter().map(
-            |Listing { input, keys, absent_key }| Listing {
+            |PresortedInput { input, keys, absent_key }| PresortedInput {
                 input,
                 keys: keys.start + base..keys.end + base,
                 absent_key: absent_key.map(|key| key + base),

@@ -3,26 +3,24 @@
 
 mod blend;
 mod learner;
-mod losses;
 
 pub use blend::{Blend, Portion};
-pub use losses::loss_on;
 
-use crate::binning::Bins;
-use crate::boost::{Outline, Plan, Round, Stage};
+use crate::binning::BinnedData;
+use crate::boost::{InitialModel, Settings, Stage, Stagewise};
 use crate::error::{Result, ensure};
 use crate::loss::Loss;
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
+use crate::model::{Scores, add_values};
+use crate::parallel;
 use crate::params::{Booster, Params};
-use crate::predict::{Scores, add_values};
-use crate::threads;
 use learner::{Buffers, Learner};
 use std::sync::Mutex;
 
 /// Threads take an output each while their buffers together hold at most this many rows.
 const MOST_BUFFERED_ROWS: usize = 1 << 22;
 
-pub struct Gradient<'a> {
+pub struct GradientBoosting<'a> {
     learner: Learner<'a>,
     base: Vec<f64>,
     prior: Vec<f64>,
@@ -33,10 +31,10 @@ pub struct Gradient<'a> {
     helpers: Mutex<Vec<Buffers<'a>>>,
 }
 
-impl Round for Gradient<'_> {
+impl Stagewise for GradientBoosting<'_> {
     fn step(&mut self, round: usize) -> Result<Stage> {
         self.learner.draw_bag(round);
-        let trees = if self.learner.plan.shares_trees && self.scores.n_outputs() > 1 {
+        let trees = if self.learner.settings.shares_trees && self.scores.n_outputs() > 1 {
             vec![self.fit_shared_tree(round)?]
         } else {
             self.for_each_output(|learner, buffers, output, scores| {
@@ -62,7 +60,7 @@ impl Round for Gradient<'_> {
             self.scores.add(
                 tree,
                 1.0,
-                self.main.grower.rows.route(&self.learner.bins.columns, tree),
+                self.main.grower.rows.route(&self.learner.bins.matrix, tree),
             );
         }
         self.train_loss = self.learner.loss.evaluate(&self.scores)?;
@@ -73,8 +71,8 @@ impl Round for Gradient<'_> {
         self.train_loss
     }
 
-    fn outline(&self) -> Outline {
-        Outline {
+    fn initial_model(&self) -> InitialModel {
+        InitialModel {
             base: self.base.clone(),
             prior: self.prior.clone(),
             combine: Combine::Sum,
@@ -83,12 +81,12 @@ impl Round for Gradient<'_> {
     }
 }
 
-impl<'a> Gradient<'a> {
+impl<'a> GradientBoosting<'a> {
     /// Starts from the best constant, or from the base of an `earlier` fit.
     pub fn new(
         params: &Params,
-        plan: &'a Plan,
-        bins: &'a Bins<'a>,
+        settings: &'a Settings,
+        bins: &'a BinnedData<'a>,
         mut loss: Box<dyn Loss + 'a>,
         earlier: Option<&Ensemble>,
     ) -> Result<Self> {
@@ -105,10 +103,11 @@ impl<'a> Gradient<'a> {
             "offset has {n_offsets} columns, but the model has {} outputs",
             base.len()
         );
-        let scores = Scores::new(&base, Combine::Sum, sample.len(), sample.offset.as_deref());
+        let scores =
+            Scores::new(&base, Combine::Sum, sample.n_local_rows(), sample.offset.as_deref());
         let train_loss = loss.evaluate(&scores)?;
         let n_classes = matches!(loss.link(), Link::Softmax(_)).then_some(base.len() as f64);
-        let learner = Learner { plan, bins, loss, bag: None, from_zero, n_classes };
+        let learner = Learner { settings, bins, loss, bag: None, from_zero, n_classes };
         Ok(Self {
             main: learner.buffers(),
             learner,
@@ -144,9 +143,9 @@ impl<'a> Gradient<'a> {
     ) -> Result<Vec<R>> {
         let (learner, helpers) = (&self.learner, &self.helpers);
         let (n_rows, n_outputs, n_threads) =
-            (learner.sample().len(), self.scores.n_outputs(), threads::count());
+            (learner.sample().n_local_rows(), self.scores.n_outputs(), parallel::n_threads());
         let side_by_side = if n_threads > 1
-            && learner.sample().collective().is_alone()
+            && learner.sample().allreduce().is_single_worker()
             && n_rows * n_threads <= MOST_BUFFERED_ROWS
         {
             n_outputs - n_outputs % n_threads
@@ -155,8 +154,8 @@ impl<'a> Gradient<'a> {
         };
         let mut outputs = self.scores.outputs_mut().enumerate();
         let mut results =
-            threads::try_map(outputs.by_ref().take(side_by_side), |(output, scores)| {
-                threads::alone(|| {
+            parallel::try_map(outputs.by_ref().take(side_by_side), |(output, scores)| {
+                parallel::run_serially(|| {
                     let spare = helpers.lock().expect("no thread panics with the lock").pop();
                     let mut buffers = spare.unwrap_or_else(|| learner.buffers());
                     let result = work(learner, &mut buffers, output, scores);
@@ -177,11 +176,11 @@ impl<'a> Gradient<'a> {
 
     /// Whether a round without a gain may owe that to its draws.
     fn could_split_later(&self) -> bool {
-        let (plan, n_usable) = (self.learner.plan, self.learner.bins.usable_inputs().len());
-        let draws = plan.subsample < 1.0
-            || plan.shares_trees
-            || plan.limits.constraints.random_thresholds
-            || plan.limits.constraints.max_features.is_some_and(|count| count < n_usable);
+        let (settings, n_usable) = (self.learner.settings, self.learner.bins.usable_inputs().len());
+        let draws = settings.subsample < 1.0
+            || settings.shares_trees
+            || settings.tree.constraints.random_thresholds
+            || settings.tree.constraints.max_features.is_some_and(|count| count < n_usable);
         draws && n_usable > 0 && !self.is_constant()
     }
 }

@@ -1,16 +1,16 @@
 //! Fast ranks of values among a few sorted thresholds: the step that turns numbers into bytes.
 
-use crate::math::{at_least, order_key, to_int};
-use crate::simd::vectorized;
+use crate::numeric::math::{at_least, order_key, to_int};
+use crate::numeric::simd::vectorized;
 use fearless_simd::{f64x8, prelude::*};
 
 /// The most thresholds on one ladder. Their ranks and a missing value then fit a byte.
-pub const MAX_RUNGS: usize = 254;
+pub const MAX_THRESHOLDS: usize = 254;
 const BUCKETS_PER_RUNG: usize = 6;
 
 /// Sorted thresholds. Evenly spaced buckets narrow the search to a few, most often to one.
 #[derive(Clone)]
-pub struct Ladder {
+pub struct Bucketizer {
     /// A key that parts missing values from all others, then the thresholds', then padding.
     keys: Vec<u64>,
     buckets: Buckets,
@@ -37,9 +37,9 @@ impl Buckets {
     }
 }
 
-impl Ladder {
+impl Bucketizer {
     pub fn new(thresholds: &[f64]) -> Self {
-        assert!(thresholds.len() <= MAX_RUNGS);
+        assert!(thresholds.len() <= MAX_THRESHOLDS);
         let tame = || thresholds.iter().copied().filter(|threshold| threshold.abs() < 1e300);
         let (low, high) = (tame().next().unwrap_or(0.0), tame().next_back().unwrap_or(0.0));
         let last = BUCKETS_PER_RUNG * thresholds.len() + 2;
@@ -142,7 +142,7 @@ mod tests {
                 thresholds.iter().filter(|&at| at < value).count() as u8 + u8::from(!value.is_nan())
             };
             let mut bytes = vec![0; values.len()];
-            Ladder::new(&thresholds).rank(&values, &mut bytes);
+            Bucketizer::new(&thresholds).rank(&values, &mut bytes);
             assert_eq!(bytes, values.iter().map(count).collect::<Vec<_>>());
         }
     }

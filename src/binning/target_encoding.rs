@@ -4,8 +4,8 @@
 //! only (after Prokhorenkova and others, 2018). Any other row gets the mean over all of them.
 
 use crate::data::Sample;
-use crate::math::{exponent, power_of_two};
-use crate::rng::Key;
+use crate::numeric::math::{exponent, power_of_two};
+use crate::numeric::rng::RngKey;
 
 const FOLDS: usize = 24;
 /// A category's mean starts as if it had this many rows at the overall mean.
@@ -42,21 +42,20 @@ pub fn encode(
     n_codes: usize,
     targets: &[f64],
     sample: &Sample,
-    key: Key,
+    key: RngKey,
 ) -> Encoding {
-    let (weights, collective) = (&sample.weights, sample.collective());
+    let (weights, allreduce) = (&sample.weights, sample.allreduce());
     // Integer sums, so that the order of the rows cannot matter: of targets, then of weights, for each code.
-    let largest = collective.max(targets.iter().fold(1e-250, |top, target| target.abs().max(top)));
+    let largest = allreduce.max(targets.iter().fold(1e-250, |top, target| target.abs().max(top)));
     let (scale, mut sums) = (power_of_two(40 - exponent(largest)), vec![0i128; 2 * n_codes]);
     let mean = |sums: &[i128], code: usize| {
         sums[2 * code] as f64 / scale / (sums[2 * code + 1] as f64 + PRIOR_ROWS * weights.unit)
     };
     let mut folds = vec![Vec::new(); FOLDS];
-    (0..codes.len())
-        .for_each(|row| folds[key.at(sample.placement.rank(row)).below(FOLDS)].push(row));
+    (0..codes.len()).for_each(|row| folds[key.at(sample.ranks.rank(row)).below(FOLDS)].push(row));
     let mut in_training = vec![0.0; codes.len()];
     for fold in folds {
-        let earlier = collective.sums_of(&sums);
+        let earlier = allreduce.sums_of(&sums);
         fold.iter().for_each(|&row| in_training[row] = mean(&earlier, codes[row] as usize));
         for row in fold {
             let (code, count) = (codes[row] as usize, i128::from(weights.count(row)));
@@ -64,7 +63,7 @@ pub fn encode(
             sums[2 * code + 1] += count;
         }
     }
-    let sums = collective.sums(sums);
+    let sums = allreduce.sums(sums);
     let table =
         (0..n_codes).map(|code| if sums[2 * code + 1] > 0 { mean(&sums, code) } else { f64::NAN });
     Encoding { table: table.collect(), in_training }

@@ -1,24 +1,25 @@
 //! One tree of a round: splits from the loss's derivatives, then a step in each leaf.
 
-use crate::binning::Bins;
-use crate::boost::Plan;
+use crate::binning::BinnedData;
+use crate::boost::Derivatives;
+use crate::boost::Settings;
 use crate::data::Sample;
 use crate::error::Result;
 use crate::loss::{Group, LeafFit, Loss};
 use crate::model::{Link, Tree};
-use crate::predict::{Scores, add_values};
-use crate::rng::{Key, Purpose};
-use crate::simd::vectorized;
-use crate::threads;
-use crate::tree::{Gradients, Grower};
+use crate::model::{Scores, add_values};
+use crate::numeric::rng::{Purpose, RngKey};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
+use crate::tree::TreeGrower;
 
 /// Where scores are logarithms, no tree moves one further than this, however small the hessians.
 const MAX_LOG_STEP: f64 = 3.0;
 
 /// What the trees of a round have in common.
 pub struct Learner<'a> {
-    pub plan: &'a Plan,
-    pub bins: &'a Bins<'a>,
+    pub settings: &'a Settings,
+    pub bins: &'a BinnedData<'a>,
     pub loss: Box<dyn Loss + 'a>,
     pub bag: Option<Vec<bool>>,
     /// Whether the scores start at zero, and so may be far from all targets.
@@ -29,8 +30,8 @@ pub struct Learner<'a> {
 
 /// Room for one tree at a time.
 pub struct Buffers<'a> {
-    pub grower: Grower<'a>,
-    pub gradients: Gradients,
+    pub grower: TreeGrower<'a>,
+    pub gradients: Derivatives,
 }
 
 impl<'a> Learner<'a> {
@@ -40,30 +41,33 @@ impl<'a> Learner<'a> {
 
     pub fn buffers(&self) -> Buffers<'a> {
         Buffers {
-            grower: Grower::new(self.bins, &self.plan.limits),
-            gradients: Gradients::default(),
+            grower: TreeGrower::new(self.bins, &self.settings.tree),
+            gradients: Derivatives::default(),
         }
     }
 
     pub fn draw_bag(&mut self, round: usize) {
-        let (key, share, sample) =
-            (Key::new(self.plan.seed, Purpose::Rows).at(round), self.plan.subsample, self.sample());
+        let (key, share, sample) = (
+            RngKey::new(self.settings.seed, Purpose::Rows).at(round),
+            self.settings.subsample,
+            self.sample(),
+        );
         if share < 1.0 {
             let (bag, shard_rows) = (
-                self.bag.get_or_insert_with(|| vec![false; sample.len()]),
-                threads::share(sample.len()),
+                self.bag.get_or_insert_with(|| vec![false; sample.n_local_rows()]),
+                parallel::row_block_len(sample.n_local_rows()),
             );
-            threads::map(
+            parallel::map(
                 bag.chunks_mut(shard_rows).zip((0..).step_by(shard_rows)),
                 |(bag, first)| {
-                    for (rows, rank) in sample.placement.runs(first..first + bag.len()) {
+                    for (rows, rank) in sample.ranks.runs(first..first + bag.len()) {
                         let ranked = (rank..).zip(&mut bag[rows.start - first..rows.end - first]);
                         vectorized!(ranked.for_each(|(rank, in_bag)| *in_bag = key.at(rank).uniform() < share));
                     }
                 },
             );
             // One row is always in, so that the bag is never empty.
-            if let Some(row) = sample.placement.row(key.below(sample.n_rows())) {
+            if let Some(row) = sample.ranks.row(key.below(sample.n_global_rows())) {
                 bag[row] = true;
             }
         }
@@ -83,7 +87,7 @@ impl<'a> Learner<'a> {
         tree.values =
             self.steps(&buffers.gradients, shift, output, scores, (leaves, tree.n_leaves()));
         tree.first_output = output as u32;
-        self.plan.limits.constraints.enforce(&self.bins.columns.reader.inputs, &mut tree);
+        self.settings.tree.constraints.enforce(self.bins.inputs(), &mut tree);
         add_values(scores, &tree, leaves);
         Ok(tree)
     }
@@ -130,13 +134,18 @@ impl<'a> Learner<'a> {
         self.grow(buffers, key.at(0))
     }
 
-    fn key(&self, round: usize) -> Key {
-        Key::new(self.plan.seed, Purpose::Features).at(round)
+    fn key(&self, round: usize) -> RngKey {
+        RngKey::new(self.settings.seed, Purpose::Features).at(round)
     }
 
     /// Works out one output's derivatives. Gives what it took off every gradient.
-    pub fn derive(&self, gradients: &mut Gradients, output: usize, scores: &[f64]) -> Result<f64> {
-        let fill = |gradients: &mut Gradients, shift: Option<f64>| {
+    pub fn derive(
+        &self,
+        gradients: &mut Derivatives,
+        output: usize,
+        scores: &[f64],
+    ) -> Result<f64> {
+        let fill = |gradients: &mut Derivatives, shift: Option<f64>| {
             gradients.fill(
                 &self.sample().weights,
                 self.loss.has_hessians(),
@@ -156,8 +165,8 @@ impl<'a> Learner<'a> {
         Ok(shift.unwrap_or(0.0))
     }
 
-    fn grow(&self, Buffers { grower, gradients }: &mut Buffers, key: Key) -> Result<Tree> {
-        let Plan { limits, is_exact, penalties, .. } = self.plan;
+    fn grow(&self, Buffers { grower, gradients }: &mut Buffers, key: RngKey) -> Result<Tree> {
+        let Settings { tree: limits, is_exact, penalties, .. } = self.settings;
         let job = gradients.job(
             &self.sample().weights,
             self.bag.as_deref(),
@@ -172,7 +181,7 @@ impl<'a> Learner<'a> {
     /// What each leaf is to add to one output, given each row's leaf.
     pub fn steps(
         &self,
-        gradients: &Gradients,
+        gradients: &Derivatives,
         shift: f64,
         output: usize,
         scores: &[f64],
@@ -183,14 +192,14 @@ impl<'a> Learner<'a> {
             None => gradients
                 .leaf_sums(&self.sample().weights, self.bag.as_deref(), leaves, n_leaves)
                 .into_iter()
-                .map(|sums| self.plan.penalties.newton_step(sums))
+                .map(|sums| self.settings.penalties.newton_step(sums))
                 .collect(),
         };
         let is_linear = matches!(self.loss.link(), Link::Identity | Link::Sorted)
             && self.sample().queries.is_none();
         let max_step = if is_linear { 1e200 } else { MAX_LOG_STEP };
         // All classes step at once, each as if the others stood still. Friedman's factor allows for that.
-        let rate = self.plan.learning_rate
+        let rate = self.settings.learning_rate
             * self.n_classes.filter(|&count| count > 2.0).map_or(1.0, |count| 1.0 - 1.0 / count);
         steps.iter().map(|step| (rate * (step - shift)).clamp(-max_step, max_step)).collect()
     }
@@ -204,9 +213,9 @@ impl<'a> Learner<'a> {
         leaves: &[u32],
         n_leaves: usize,
     ) -> Vec<f64> {
-        let (sample, share) = (self.sample(), threads::share(leaves.len()));
+        let (sample, share) = (self.sample(), parallel::row_block_len(leaves.len()));
         let targets = sample.target(output);
-        let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
+        let by_shard = parallel::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
             let mut sizes = vec![0; n_leaves];
             leaves.iter().for_each(|&leaf| sizes[leaf as usize] += 1);
             let mut residuals: Vec<Group> = sizes.into_iter().map(Vec::with_capacity).collect();
@@ -226,6 +235,6 @@ impl<'a> Learner<'a> {
                 .collect::<Vec<_>>()
                 .concat()
         };
-        fit.fit(output, &mut threads::map(0..n_leaves, of_leaf))
+        fit.fit(output, &mut parallel::map(0..n_leaves, of_leaf))
     }
 }

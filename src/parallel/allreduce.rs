@@ -21,9 +21,9 @@ pub trait Transport: Sync {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Collective<'a>(Option<&'a dyn Transport>);
+pub struct AllReduce<'a>(Option<&'a dyn Transport>);
 
-/// A failed message unwinds with this, as far as [`guard`]. Otherwise every mean would be a `Result`.
+/// A failed message unwinds with this, as far as [`catch_worker_loss`]. Otherwise every mean would be a `Result`.
 struct Broken(String);
 
 fn give_up(cause: impl ToString) -> ! {
@@ -31,7 +31,7 @@ fn give_up(cause: impl ToString) -> ! {
 }
 
 /// Runs work that makes sums across workers, and turns the loss of one into an error.
-pub fn guard<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+pub fn catch_worker_loss<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         match payload.downcast::<Broken>() {
             Ok(broken) => Err(Error::WorkerLost { cause: broken.0, model: None }),
@@ -40,13 +40,13 @@ pub fn guard<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     })
 }
 
-impl<'a> Collective<'a> {
+impl<'a> AllReduce<'a> {
     pub fn new(transport: &'a dyn Transport) -> Self {
         Self(Some(transport).filter(|transport| transport.place().1 > 1))
     }
 
     /// Only then may sums be made from several threads at once.
-    pub fn is_alone(self) -> bool {
+    pub fn is_single_worker(self) -> bool {
         self.0.is_none()
     }
 
@@ -85,12 +85,12 @@ impl<'a> Collective<'a> {
         })
     }
 
-    /// Like [`Collective::sums`], for values that are to be kept as they are.
+    /// Like [`AllReduce::sums`], for values that are to be kept as they are.
     pub fn sums_of<T: Serialize + DeserializeOwned + Copy + std::ops::Add<Output = T>>(
         self,
         values: &[T],
     ) -> Cow<'_, [T]> {
-        if self.is_alone() { values.into() } else { self.sums(values.to_vec()).into() }
+        if self.is_single_worker() { values.into() } else { self.sums(values.to_vec()).into() }
     }
 
     pub fn max(self, value: f64) -> f64 {

@@ -1,14 +1,14 @@
 //! What the bins of one input mean. Bin 0 always holds the missing values.
 
 use super::cuts;
-use super::grid::{Census, Grid};
-use super::reader::Reader;
+use super::reader::InputReader;
+use super::sketch::{Census, Grid};
 use crate::error::Result;
-use crate::math::{from_order_key, order_key};
-use crate::threads;
+use crate::numeric::math::{from_order_key, order_key};
+use crate::parallel;
 
 #[derive(Clone)]
-pub enum Scale {
+pub enum BinMapper {
     /// Trees do not split on this input.
     Unused,
     /// Bin `b` holds the values above cut `b - 2`, up to and including cut `b - 1`.
@@ -16,16 +16,16 @@ pub enum Scale {
     /// Bin `b` holds value `b - 1` and no other.
     Exact(Vec<f64>),
     /// This many groups of categories, one in each bin.
-    Groups(usize),
+    Categories(usize),
 }
 
-impl Scale {
+impl BinMapper {
     pub fn n_bins(&self) -> usize {
         match self {
             Self::Unused => 0,
             Self::Cuts(cuts) => cuts.len() + 2,
             Self::Exact(values) => values.len() + 1,
-            Self::Groups(count) => *count,
+            Self::Categories(count) => *count,
         }
     }
 
@@ -54,19 +54,19 @@ impl Scale {
 
 /// The cuts of some inputs of numbers, from passes over all their rows.
 pub fn learn_cuts(
-    reader: &Reader,
+    reader: &InputReader,
     max_bins: usize,
-    scales: &mut [(usize, &mut Scale)],
+    mappers: &mut [(usize, &mut BinMapper)],
 ) -> Result<()> {
     /// Only so many grids take memory at once.
     const BATCH: usize = 256;
-    let (weights, collective) = (&reader.sample.weights, reader.sample.collective());
-    let total: u64 = (0..weights.len()).map(|row| weights.count(row)).sum();
-    for batch in scales.chunks_mut(BATCH) {
+    let (weights, allreduce) = (&reader.sample.weights, reader.sample.allreduce());
+    let total: u64 = (0..weights.n_local_rows()).map(|row| weights.count(row)).sum();
+    for batch in mappers.chunks_mut(BATCH) {
         let started =
-            threads::map(batch, |(input, scale)| match few_values(reader, *input, max_bins) {
+            parallel::map(batch, |(input, scale)| match few_values(reader, *input, max_bins) {
                 Some(values) => {
-                    **scale = Scale::Cuts(
+                    **scale = BinMapper::Cuts(
                         values.windows(2).map(|pair| cuts::midpoint(pair[0], pair[1])).collect(),
                     );
                     None
@@ -76,30 +76,30 @@ pub fn learn_cuts(
         let mut open: Vec<_> = started.into_iter().flatten().collect();
         while !open.is_empty() {
             reader.in_groups(&mut open, |group| count(reader, total, group))?;
-            if !collective.is_alone() {
+            if !allreduce.is_single_worker() {
                 let censuses = open.iter().map(|(_, (grid, _))| grid.census()).collect();
-                let censuses = collective.reduce(censuses, |all: &mut Vec<Census>, more| {
+                let censuses = allreduce.reduce(censuses, |all: &mut Vec<Census>, more| {
                     all.iter_mut().zip(more).for_each(|(census, other)| census.merge(other))
                 });
                 open.iter_mut()
                     .zip(censuses)
                     .for_each(|((_, (grid, _)), census)| grid.adopt(census));
             }
-            threads::map(&mut open, |(_, (grid, scale))| {
+            parallel::map(&mut open, |(_, (grid, scale))| {
                 if let Some(clusters) = grid.finish_pass(max_bins, weights.unit) {
-                    **scale = Scale::Cuts(cuts::choose(&clusters, max_bins));
+                    **scale = BinMapper::Cuts(cuts::choose(&clusters, max_bins));
                 }
             });
-            open.retain(|(_, (_, scale))| !matches!(scale, Scale::Cuts(_)));
+            open.retain(|(_, (_, scale))| !matches!(scale, BinMapper::Cuts(_)));
         }
     }
     Ok(())
 }
 
 /// An input's distinct values, if it has so few rows that each value gets a bin. A grid would find the same.
-fn few_values(reader: &Reader, input: usize, max_bins: usize) -> Option<Vec<f64>> {
-    let n_rows = reader.sample.len();
-    (n_rows <= max_bins && reader.sample.collective().is_alone()).then(|| {
+fn few_values(reader: &InputReader, input: usize, max_bins: usize) -> Option<Vec<f64>> {
+    let n_rows = reader.sample.n_local_rows();
+    (n_rows <= max_bins && reader.sample.allreduce().is_single_worker()).then(|| {
         let mut values = vec![0.0; n_rows];
         reader.read(input, &(0..n_rows as u32).collect::<Vec<_>>(), &mut values);
         let mut keys: Vec<u64> =
@@ -111,7 +111,11 @@ fn few_values(reader: &Reader, input: usize, max_bins: usize) -> Option<Vec<f64>
 }
 
 /// One pass over some inputs. `total` is the summed counts of the rows.
-fn count(reader: &Reader, total: u64, grids: &mut [(usize, (Grid, &mut Scale))]) -> Result<()> {
+fn count(
+    reader: &InputReader,
+    total: u64,
+    grids: &mut [(usize, (Grid, &mut BinMapper))],
+) -> Result<()> {
     let (weights, mut dense) = (&reader.sample.weights, Vec::new());
     for (input, (grid, _)) in grids {
         let Some((rows, values)) = reader.stored(*input) else {
@@ -120,7 +124,7 @@ fn count(reader: &Reader, total: u64, grids: &mut [(usize, (Grid, &mut Scale))])
         };
         let counts = rows.iter().map(|&row| weights.count(row as usize));
         grid.add(&values, counts.clone());
-        if rows.len() < weights.len() {
+        if rows.len() < weights.n_local_rows() {
             grid.add(&[0.0], std::iter::once(total - counts.sum::<u64>()));
         }
     }

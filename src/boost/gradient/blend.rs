@@ -1,11 +1,11 @@
 //! Several gradient boosters on the same rows as one: a weighted mean of sums of trees is a sum of trees.
 
-use super::Gradient;
-use crate::boost::{Outline, Round, Stage};
+use super::GradientBoosting;
+use crate::boost::{InitialModel, Stage, Stagewise};
 use crate::error::{Result, invalid};
 use crate::loss::Loss;
+use crate::model::Scores;
 use crate::model::StopReason;
-use crate::predict::Scores;
 
 /// One booster's part in a blend.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub struct Portion {
 }
 
 struct Member<'a> {
-    booster: Gradient<'a>,
+    booster: GradientBoosting<'a>,
     portion: Portion,
     n_done: usize,
 }
@@ -45,7 +45,7 @@ pub struct Blend<'a> {
 
 impl<'a> Blend<'a> {
     pub fn new(
-        members: Vec<(Gradient<'a>, Portion)>,
+        members: Vec<(GradientBoosting<'a>, Portion)>,
         mut loss: Box<dyn Loss + 'a>,
     ) -> Result<Self> {
         let scores = members[0].0.scores.clone();
@@ -56,7 +56,7 @@ impl<'a> Blend<'a> {
     }
 }
 
-impl Round for Blend<'_> {
+impl Stagewise for Blend<'_> {
     fn step(&mut self, _: usize) -> Result<Stage> {
         let (member, mut stage) = loop {
             let unfinished = self.members.iter_mut().filter(|member| member.progress() < 1.0);
@@ -87,7 +87,7 @@ impl Round for Blend<'_> {
         };
         let held_out =
             self.members.iter().map(|member| Some(member.portion.weight * member.held_out_loss()?));
-        stage.figures.extend(held_out.sum::<Option<f64>>().map(|loss| ("validation_loss", loss)));
+        stage.metrics.extend(held_out.sum::<Option<f64>>().map(|loss| ("validation_loss", loss)));
         Ok(stage)
     }
 
@@ -99,7 +99,7 @@ impl Round for Blend<'_> {
         self.train_loss
     }
 
-    fn outline(&self) -> Outline {
-        self.members[0].booster.outline()
+    fn initial_model(&self) -> InitialModel {
+        self.members[0].booster.initial_model()
     }
 }

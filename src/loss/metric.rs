@@ -3,11 +3,11 @@
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
-use crate::math::{argmax, ln};
 use crate::model::Link;
+use crate::model::Scores;
+use crate::numeric::math::{argmax, ln};
+use crate::numeric::simd::vectorized;
 use crate::params::Scoring;
-use crate::predict::Scores;
-use crate::simd::vectorized;
 
 /// The share of the weight whose class does not have the highest score.
 pub fn error_rate(sample: &Sample, scores: &Scores) -> f64 {
@@ -54,7 +54,9 @@ impl<'a> Metric<'a> {
             Scoring::Accuracy | Scoring::BalancedAccuracy | Scoring::NegLogLoss => {
                 (is_classifier, "a classifier")
             }
-            Scoring::RocAuc | Scoring::AveragePrecision if !sample.collective().is_alone() => {
+            Scoring::RocAuc | Scoring::AveragePrecision
+                if !sample.allreduce().is_single_worker() =>
+            {
                 (false, "all validation rows on one machine")
             }
             Scoring::RocAuc | Scoring::AveragePrecision => (

@@ -1,6 +1,6 @@
 //! Random draws that are pure functions of a key, so that no order of work can change them.
 
-use crate::math::{exp, ln};
+use crate::numeric::math::{exp, ln};
 
 /// What a draw is for. Each purpose has its own stream.
 #[derive(Clone, Copy)]
@@ -14,9 +14,9 @@ pub enum Purpose {
 
 /// A point in a tree of independent streams: seed, then purpose, round, row and so on.
 #[derive(Clone, Copy)]
-pub struct Key(u64);
+pub struct RngKey(u64);
 
-impl Key {
+impl RngKey {
     pub fn new(seed: u64, purpose: Purpose) -> Self {
         Self(0).at(seed as usize).at(purpose as usize)
     }
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn poisson_counts_have_their_mean_and_variance() {
         for mean in [0.1, 1.0, 20.0, 500.0] {
-            let key = Key::new(1, Purpose::Rows);
+            let key = RngKey::new(1, Purpose::Rows);
             let draws: Vec<f64> = (0..50_000).map(|row| key.at(row).poisson(mean)).collect();
             let average = draws.iter().sum::<f64>() / 50_000.0;
             let variance = draws.iter().map(|draw| (draw - mean).powi(2)).sum::<f64>() / 50_000.0;

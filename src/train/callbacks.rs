@@ -4,7 +4,7 @@
 use crate::boost::{Callback, Progress};
 use crate::error::Result;
 use crate::loss::CustomLoss;
-use crate::threads::{self, Interrupt};
+use crate::parallel::{self, Interrupt};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ pub fn run<R: Send>(
             _ => Default::default(),
         })
     };
-    threads::run_alone(n_threads, interrupt, answer, |ask| {
+    parallel::run_on_own_pool(n_threads, interrupt, answer, |ask| {
         let relayed_callback = |progress| Ok(ask(Call::Callback(progress))?.0);
         let relayed_loss = |targets: &[f64], scores: &[f64], n_rows| {
             Ok(ask(Call::Loss(targets.to_vec(), scores.to_vec(), n_rows))?.1)

@@ -3,16 +3,15 @@
 //! Rayon's global pool hangs in a forked child, so it is never used: the helpers here work in
 //! parallel inside one of our pools and on the calling thread anywhere else.
 
-use crate::error::{Error, Result, ensure, invalid};
+use super::interrupt::{Interrupt, POLL_INTERVAL, interrupted_error};
+use crate::error::{Result, ensure, invalid};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
-use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 512;
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// An idle thread spins for this long, then offers its core to others, and at last sleeps.
 const SPIN_TIME: Duration = Duration::from_micros(30);
 const AWAKE_TIME: Duration = Duration::from_millis(2);
@@ -22,7 +21,7 @@ thread_local! {
 }
 
 /// The number of threads that `n_jobs` stands for: `None` and -1 are all, -2 is all but one.
-pub fn resolve(n_jobs: Option<i64>) -> Result<usize> {
+pub fn resolve_n_jobs(n_jobs: Option<i64>) -> Result<usize> {
     let n_jobs = n_jobs.unwrap_or(-1);
     ensure!(n_jobs != 0, "n_jobs must not be 0");
     if n_jobs > 0 {
@@ -36,53 +35,13 @@ pub fn resolve(n_jobs: Option<i64>) -> Result<usize> {
 }
 
 /// How many threads the helpers have where they are called.
-pub fn count() -> usize {
+pub fn n_threads() -> usize {
     POOL_SIZE.get()
-}
-
-/// Maps the items, in order, each as a task of its own.
-pub fn map<T: Send, R: Send>(
-    items: impl IntoIterator<Item = T>,
-    task: impl Fn(T) -> R + Sync + Send,
-) -> Vec<R> {
-    map_if(true, items, task)
-}
-
-/// Like [`map`], but on this thread unless the work is `worth_threads`.
-pub fn map_if<T: Send, R: Send>(
-    worth_threads: bool,
-    items: impl IntoIterator<Item = T>,
-    task: impl Fn(T) -> R + Sync + Send,
-) -> Vec<R> {
-    let items = items.into_iter();
-    if !worth_threads || count() == 1 || items.size_hint().1.is_some_and(|most| most < 2) {
-        return items.map(task).collect();
-    }
-    let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
-    let (next, stride) = (AtomicUsize::new(0), slots.len() / (16 * count()) + 1);
-    let work = || {
-        while let Some(rest @ [_, ..]) = slots.get(next.fetch_add(stride, Ordering::Relaxed)..) {
-            for slot in rest.iter().take(stride) {
-                let (item, result) = &mut *slot.lock().expect("one thread takes each slot");
-                *result = item.take().map(&task);
-            }
-        }
-    };
-    // A clone of this lives as long as each helper does, even one that panics.
-    let helpers = Arc::new(());
-    rayon::in_place_scope(|scope| {
-        for alive in (1..count().min(slots.len())).map(|_| helpers.clone()) {
-            scope.spawn(|_| drop((work(), alive)));
-        }
-        work();
-        stay_awake(|| Arc::strong_count(&helpers) == 1);
-    });
-    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
 }
 
 /// Takes on the pool's work until `is_done`, or until there has been none for a while.
 /// Rayon's own threads fall asleep at once, and waking one takes longer than most steps of a tree.
-fn stay_awake(is_done: impl Fn() -> bool) {
+pub(super) fn stay_awake(is_done: impl Fn() -> bool) {
     let mut last_work = Instant::now();
     while !is_done() {
         if rayon::yield_now() == Some(rayon::Yield::Executed) {
@@ -95,40 +54,12 @@ fn stay_awake(is_done: impl Fn() -> bool) {
     }
 }
 
-/// Like [`map`], for tasks that can fail. None starts after one has.
-pub fn try_map<T: Send, R: Send>(
-    items: impl IntoIterator<Item = T>,
-    task: impl Fn(T) -> Result<R> + Sync + Send,
-) -> Result<Vec<R>> {
-    try_map_if(true, items, task)
-}
-
-/// Like [`try_map`], but on this thread unless the work is `worth_threads`.
-pub fn try_map_if<T: Send, R: Send>(
-    worth_threads: bool,
-    items: impl IntoIterator<Item = T>,
-    task: impl Fn(T) -> Result<R> + Sync + Send,
-) -> Result<Vec<R>> {
-    let has_failed = AtomicBool::new(false);
-    let attempt = |item| {
-        (!has_failed.load(Ordering::Relaxed))
-            .then(|| task(item).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)))
-    };
-    map_if(worth_threads, items, attempt).into_iter().flatten().collect()
-}
-
 /// Runs a task whose helpers stay on its thread, because the other threads have tasks of their own.
-pub fn alone<R>(task: impl FnOnce() -> R) -> R {
+pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
     let size = POOL_SIZE.replace(1);
     let result = task();
     POOL_SIZE.set(size);
     result
-}
-
-/// The rows that each thread takes in a pass over `n_rows` rows: all of them if they are few.
-pub fn share(n_rows: usize) -> usize {
-    const FEWEST_ROWS: usize = 1024;
-    n_rows.div_ceil((n_rows / FEWEST_ROWS).clamp(1, count())).max(1).next_multiple_of(64)
 }
 
 fn build_pool(size: usize) -> Result<ThreadPool> {
@@ -141,7 +72,7 @@ fn build_pool(size: usize) -> Result<ThreadPool> {
 
 /// Runs a long job on a pool of its own; in a shared one, work stealing could park one fit under another.
 /// The calling thread meanwhile watches for an interrupt and answers the job's questions.
-pub fn run_alone<Q: Send, A: Send, R: Send>(
+pub fn run_on_own_pool<Q: Send, A: Send, R: Send>(
     size: usize,
     interrupt: &Interrupt,
     answer: impl Fn(Q) -> Result<A>,
@@ -197,12 +128,8 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-fn interrupted_error() -> Error {
-    Error::Caller("interrupted".into())
-}
-
 /// Runs a short job on the pool that all predictions of this process share.
-pub fn run_shared<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
+pub fn run_on_shared_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
     /// The process and the size, and the pool.
     type Entry = ((u32, usize), Arc<ThreadPool>);
     static POOLS: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
@@ -219,34 +146,4 @@ pub fn run_shared<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Resul
     };
     drop(pools);
     Ok(pool.install(job))
-}
-
-/// Asks the caller, on the caller's own thread, whether to give up, and tells all threads.
-pub struct Interrupt<'a> {
-    poll: &'a (dyn Fn() -> Result<()> + Sync),
-    caller: ThreadId,
-    last_poll: Mutex<Instant>,
-    raised: AtomicBool,
-}
-
-impl<'a> Interrupt<'a> {
-    pub fn new(poll: &'a (dyn Fn() -> Result<()> + Sync)) -> Self {
-        let (caller, last_poll) = (std::thread::current().id(), Mutex::new(Instant::now()));
-        Self { poll, caller, last_poll, raised: AtomicBool::new(false) }
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.raised.load(Ordering::Relaxed) {
-            return Err(interrupted_error());
-        }
-        if std::thread::current().id() != self.caller {
-            return Ok(());
-        }
-        let mut last_poll = self.last_poll.lock().expect("only the caller locks it");
-        if last_poll.elapsed() < POLL_INTERVAL {
-            return Ok(());
-        }
-        *last_poll = Instant::now();
-        (self.poll)().inspect_err(|_| self.raised.store(true, Ordering::Relaxed))
-    }
 }

@@ -1,6 +1,6 @@
 //! Where a worker's rows stand among all rows. Draws are keyed by that rank, wherever a row is.
 
-use crate::collective::Collective;
+use crate::parallel::AllReduce;
 use std::ops::Range;
 
 /// Rows that are neighbours in the whole sample too.
@@ -13,19 +13,18 @@ struct Stretch {
 }
 
 #[derive(Clone)]
-pub struct Placement(Vec<Stretch>);
+pub struct RowRanks(Vec<Stretch>);
 
-impl Placement {
+impl RowRanks {
     /// For stretches of these positions and lengths, which lie here one after another.
-    pub fn new(parts: impl IntoIterator<Item = (u64, usize)>, collective: Collective) -> Self {
+    pub fn new(parts: impl IntoIterator<Item = (u64, usize)>, allreduce: AllReduce) -> Self {
         let (mut stretches, mut end) = (Vec::new(), 0);
         for (order, length) in parts {
             stretches.push(Stretch { order, rows: end..end + length, first_rank: 0 });
             end += length;
         }
         let mut placement = Self(stretches);
-        let (starts, _) =
-            placement.count_before(collective, 1, |rows, count| count[0] = rows.len());
+        let (starts, _) = placement.count_before(allreduce, 1, |rows, count| count[0] = rows.len());
         placement
             .0
             .iter_mut()
@@ -35,13 +34,13 @@ impl Placement {
     }
 
     /// The placement of some of the rows, which ascend.
-    pub fn subset(&self, kept: &[u32], collective: Collective) -> Self {
+    pub fn subset(&self, kept: &[u32], allreduce: AllReduce) -> Self {
         let below = |row: usize| kept.partition_point(|&kept| (kept as usize) < row);
         Self::new(
             self.0
                 .iter()
                 .map(|Stretch { order, rows, .. }| (*order, below(rows.end) - below(rows.start))),
-            collective,
+            allreduce,
         )
     }
 
@@ -49,7 +48,7 @@ impl Placement {
     /// in all earlier stretches of any worker, and the totals.
     pub fn count_before(
         &self,
-        collective: Collective,
+        allreduce: AllReduce,
         n_kinds: usize,
         mut count: impl FnMut(Range<usize>, &mut [usize]),
     ) -> (Vec<Counted>, Vec<usize>) {
@@ -59,7 +58,7 @@ impl Placement {
             .iter()
             .zip(&mut counted)
             .for_each(|(stretch, (_, counts))| count(stretch.rows.clone(), counts));
-        let mut all = collective.reduce(counted, |all, more| all.extend(more));
+        let mut all = allreduce.reduce(counted, |all, more| all.extend(more));
         all.sort_unstable();
         let mut totals = vec![0; n_kinds];
         for (_, counts) in &mut all {

@@ -1,7 +1,7 @@
 //! A float sum whose bits do not depend on the order or the grouping of its terms.
 
-use crate::math::{ROUNDER, at_least, exponent, power_of_two, to_int};
-use crate::simd::vectorized;
+use crate::numeric::math::{ROUNDER, at_least, exponent, power_of_two, to_int};
+use crate::numeric::simd::vectorized;
 use serde::{Deserialize, Serialize};
 
 /// Terms are cut into digits of this many bits, at positions that are the same for every term.
@@ -12,19 +12,19 @@ const BATCH: usize = 4096;
 /// The sums of the two highest digits that any term reaches: at least 50 bits of the largest term.
 /// A term that is not finite makes the sum NaN.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sum {
+pub struct ExactSum {
     position: i64,
     digits: [i128; 2],
     finite: bool,
 }
 
-impl Default for Sum {
+impl Default for ExactSum {
     fn default() -> Self {
         Self { position: -19, digits: [0; 2], finite: true }
     }
 }
 
-impl Sum {
+impl ExactSum {
     pub fn of(terms: &[f64]) -> Self {
         terms.chunks(BATCH).map(|batch| vectorized!(Self::of_batch(batch))).sum()
     }
@@ -55,7 +55,7 @@ impl Sum {
     }
 }
 
-impl std::ops::Add for Sum {
+impl std::ops::Add for ExactSum {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -70,7 +70,7 @@ impl std::ops::Add for Sum {
     }
 }
 
-impl std::iter::Sum for Sum {
+impl std::iter::Sum for ExactSum {
     fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
         sums.fold(Self::default(), |total, sum| total + sum)
     }
@@ -79,23 +79,23 @@ impl std::iter::Sum for Sum {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rng::{Key, Purpose};
+    use crate::numeric::rng::{Purpose, RngKey};
 
     #[test]
     fn any_grouping_gives_the_same_accurate_sum() {
         for spread in [1.0, 30.0, 600.0] {
-            let key = Key::new(0, Purpose::Rows);
+            let key = RngKey::new(0, Purpose::Rows);
             let term =
                 |at| ((key.at(at).uniform() - 0.5) * spread).exp() * [1.0, 1.0, -1.0][at % 3];
             let mut terms: Vec<f64> = (0..10_000).map(term).collect();
-            let whole = Sum::of(&terms).value();
+            let whole = ExactSum::of(&terms).value();
             assert!((whole / terms.iter().sum::<f64>() - 1.0).abs() < 1e-11);
             terms.reverse();
             for size in [1, 7, 1000] {
-                assert_eq!(terms.chunks(size).map(Sum::of).sum::<Sum>().value(), whole);
+                assert_eq!(terms.chunks(size).map(ExactSum::of).sum::<ExactSum>().value(), whole);
             }
         }
-        assert!(Sum::of(&[1.0, f64::INFINITY]).value().is_nan());
-        assert_eq!(Sum::of(&[]).value(), 0.0);
+        assert!(ExactSum::of(&[1.0, f64::INFINITY]).value().is_nan());
+        assert_eq!(ExactSum::of(&[]).value(), 0.0);
     }
 }

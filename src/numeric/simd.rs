@@ -38,8 +38,8 @@ pub fn level() -> Level {
 /// Compiles an expression once for each level and runs it at [`level`].
 /// The functions that it calls must be `#[inline(always)]` to share its instructions.
 macro_rules! vectorized {
-    ($simd:ident => $body:expr) => { fearless_simd::dispatch!($crate::simd::level(), $simd => $body) };
-    ($body:expr) => { fearless_simd::dispatch!($crate::simd::level(), _ => $body) };
+    ($simd:ident => $body:expr) => { fearless_simd::dispatch!($crate::numeric::simd::level(), $simd => $body) };
+    ($body:expr) => { fearless_simd::dispatch!($crate::numeric::simd::level(), _ => $body) };
 }
 pub(crate) use vectorized;
 

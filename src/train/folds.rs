@@ -1,12 +1,12 @@
 //! Holding rows out, evenly through each class, so that sorted or periodic rows do no harm.
 
 use crate::data::Sample;
-use crate::rng::Key;
+use crate::numeric::rng::RngKey;
 use std::collections::{HashMap, HashSet};
 
 /// Whether the item of this rank is held out: one at a random place in every stretch of `1 / share`.
 /// The last, partial stretch gives none, and the first has two or more, so no class is held out whole.
-fn is_held(rank: usize, count: usize, share: f64, key: Key, fold: usize) -> bool {
+fn is_held(rank: usize, count: usize, share: f64, key: RngKey, fold: usize) -> bool {
     let start_of = |stretch: usize| (stretch as f64 / share).ceil() as usize;
     let guess = (rank as f64 * share) as usize;
     let stretch = (guess.saturating_sub(1)..=guess + 1)
@@ -23,14 +23,14 @@ pub fn split_off<'a>(
     sample: &Sample<'a>,
     n_classes: usize,
     share: f64,
-    key: Key,
+    key: RngKey,
     fold: usize,
 ) -> Option<[Sample<'a>; 2]> {
-    let (collective, mut held) = (sample.collective(), vec![false; sample.len()]);
+    let (allreduce, mut held) = (sample.allreduce(), vec![false; sample.n_local_rows()]);
     if let Some(queries) = &sample.queries {
         // Queries rank by their first rows.
         let mut decided = HashMap::new();
-        let (stretches, totals) = sample.placement.count_before(collective, 1, |rows, count| {
+        let (stretches, totals) = sample.ranks.count_before(allreduce, 1, |rows, count| {
             count[0] = queries[rows].iter().collect::<HashSet<_>>().len()
         });
         for (rows, mut before) in stretches {
@@ -44,7 +44,7 @@ pub fn split_off<'a>(
     } else {
         let class_of = |row: usize| if n_classes > 0 { sample.targets[row] as usize } else { 0 };
         let (stretches, totals) =
-            sample.placement.count_before(collective, n_classes.max(1), |rows, counts| {
+            sample.ranks.count_before(allreduce, n_classes.max(1), |rows, counts| {
                 rows.for_each(|row| counts[class_of(row)] += 1)
             });
         for (rows, mut before) in stretches {
@@ -54,7 +54,7 @@ pub fn split_off<'a>(
             }
         }
     }
-    collective
+    allreduce
         .any(held.contains(&true))
         .then(|| [false, true].map(|wanted| sample.subset(|row| held[row] == wanted)))
 }

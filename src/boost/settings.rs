@@ -2,10 +2,11 @@
 
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
-use crate::math::{exp, ln};
 use crate::model::{Combine, Ensemble};
+use crate::numeric::math::{exp, ln};
+use crate::params::Policy;
 use crate::params::{Amount, Auto, LossName, MAX_SYMMETRIC_DEPTH, MultiStrategy, Params, Splitter};
-use crate::tree::{Constraints, Limits, Penalties, Policy};
+use crate::tree::{Constraints, Penalties, TreeParams};
 use serde_json::{Value, json};
 
 // What "auto" means for one booster. The recipes that trials choose among, in `train/recipes.rs`,
@@ -31,18 +32,18 @@ impl Stopping {
 }
 
 #[derive(Clone)]
-pub struct Plan {
+pub struct Settings {
     pub learning_rate: f64,
     pub subsample: f64,
     pub penalties: Penalties,
-    pub limits: Limits,
+    pub tree: TreeParams,
     pub is_exact: bool,
     /// Whether one tree serves all outputs.
     pub shares_trees: bool,
     pub seed: u64,
 }
 
-impl Plan {
+impl Settings {
     pub fn new(
         params: &Params,
         schema: &Schema,
@@ -50,11 +51,11 @@ impl Plan {
         n_classes: usize,
     ) -> Result<Self> {
         let (policy, max_depth, max_leaves) = shape(params);
-        let n_rows = sample.n_rows();
+        let n_rows = sample.n_global_rows();
         let or_unlimited = |limit: Option<u64>| {
             limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
         };
-        let limits = Limits {
+        let limits = TreeParams {
             policy,
             max_depth: or_unlimited(max_depth),
             max_leaves: or_unlimited(max_leaves),
@@ -67,7 +68,7 @@ impl Plan {
             min_gain: params.min_split_gain,
             constraints: constraints(params, schema, n_classes)?,
         };
-        let plan = Self {
+        let settings = Self {
             learning_rate: params.learning_rate.given().unwrap_or(params.booster.pick(
                 1.0,
                 1.0,
@@ -78,12 +79,12 @@ impl Plan {
                 l1: params.l1_regularization,
                 l2: params.l2_regularization.given().unwrap_or_else(|| usual_l2(params, sample)),
             },
-            limits,
+            tree: limits,
             is_exact: params.max_bins.is_none(),
             shares_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
             seed: params.random_state,
         };
-        plan.check().map(|()| plan)
+        settings.check().map(|()| settings)
     }
 
     /// Keeps to the kind of rounds that an earlier fit has.
@@ -101,7 +102,7 @@ impl Plan {
 
     fn check(&self) -> Result<()> {
         ensure!(
-            !self.shares_trees || self.limits.constraints.monotone.is_empty(),
+            !self.shares_trees || self.tree.constraints.monotone.is_empty(),
             "monotonic_cst cannot be combined with multi_strategy=\"multi_output_tree\""
         );
         Ok(())
@@ -109,13 +110,12 @@ impl Plan {
 
     /// Whether its trees can be grown on inputs that are stored as lists.
     pub fn allows_lists(&self) -> bool {
-        self.limits.policy != Policy::Symmetric && !self.limits.constraints.random_thresholds
+        self.tree.policy != Policy::Symmetric && !self.tree.constraints.random_thresholds
     }
 
     /// The values of the settings that can be automatic, under the parameters' names.
     pub fn chosen(&self) -> Value {
-        let (limits, limited) =
-            (&self.limits, |limit: usize| (limit < usize::MAX).then_some(limit));
+        let (limits, limited) = (&self.tree, |limit: usize| (limit < usize::MAX).then_some(limit));
         json!({
             "learning_rate": self.learning_rate,
             "grow_policy": limits.policy,

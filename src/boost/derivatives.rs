@@ -2,10 +2,10 @@
 
 use crate::data::Weights;
 use crate::error::{Result, ensure};
-use crate::math::{power_of_two, round, to_int};
-use crate::simd::vectorized;
-use crate::sum::Sum;
-use crate::threads;
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::{power_of_two, round, to_int};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::ops::Range;
 
 /// Rows are worked on in runs that stay in the fastest cache.
@@ -13,7 +13,7 @@ pub const RUN: usize = 512;
 
 /// Every row's gradient and hessian, before its weight.
 #[derive(Default)]
-pub struct Gradients {
+pub struct Derivatives {
     pub(super) gradients: Vec<f64>,
     /// Empty unless `has_hessians`; all are 1 then.
     pub(super) hessians: Vec<f64>,
@@ -44,7 +44,7 @@ pub fn scale_for(total: f64, budget: f64) -> f64 {
     f64::from_bits((budget * 0.999_7 / total).min(1e290).to_bits() & !((1 << 50) - 1))
 }
 
-impl Gradients {
+impl Derivatives {
     /// Has `derive` write the gradients and hessians of runs of rows. Without `has_hessians` they are all 1.
     pub fn fill(
         &mut self,
@@ -52,17 +52,17 @@ impl Gradients {
         has_hessians: bool,
         derive: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
     ) -> Result<()> {
-        let n_rows = weights.len();
+        let n_rows = weights.n_local_rows();
         self.has_hessians = has_hessians;
         self.gradients.resize(n_rows, 0.0);
         self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
-        let share = threads::share(n_rows);
+        let share = parallel::row_block_len(n_rows);
         let hessians =
             self.hessians.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
-        let sums = threads::map(
+        let sums = parallel::map(
             self.gradients.chunks_mut(share).zip(hessians).enumerate(),
             |(shard, (gradients, hessians))| {
-                let (mut sums, mut terms) = ([Sum::default(); 2], [0.0; RUN]);
+                let (mut sums, mut terms) = ([ExactSum::default(); 2], [0.0; RUN]);
                 for run in runs(0..gradients.len()) {
                     let (first_row, terms) = (shard * share + run.start, &mut terms[..run.len()]);
                     let (gradients, hessians) = (
@@ -82,15 +82,15 @@ impl Gradients {
                                 .for_each(|(term, value)| *term = value.abs())
                         );
                         weights.apply(first_row, terms);
-                        *sum = *sum + Sum::of(terms);
+                        *sum = *sum + ExactSum::of(terms);
                     }
                 }
                 sums
             },
         );
         let totals = weights
-            .collective
-            .sums([0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<Sum>()).into());
+            .allreduce
+            .sums([0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<ExactSum>()).into());
         self.totals = [totals[0].value(), totals[1].value()];
         if !has_hessians {
             self.totals[1] = weights.total;
@@ -105,7 +105,7 @@ impl Gradients {
     /// The mean gradient, if all lie to one side of zero: so far off, it would drown their differences.
     pub fn common_part(&self, weights: &Weights) -> Option<f64> {
         let any_against = |sign: f64| {
-            weights.collective.any(self.gradients.iter().any(|gradient| gradient * sign <= 0.0))
+            weights.allreduce.any(self.gradients.iter().any(|gradient| gradient * sign <= 0.0))
         };
         (!any_against(1.0) || !any_against(-1.0)).then(|| weights.mean(&self.gradients))
     }
@@ -150,10 +150,10 @@ impl Gradients {
     ) -> Vec<[f64; 2]> {
         let scales = self.totals.map(|total| scale_for(total, power_of_two(62)));
         let (share, is_plain) = (
-            threads::share(leaves.len()),
+            parallel::row_block_len(leaves.len()),
             bag.is_none() && (weights.values.is_none() || !weights.repeats),
         );
-        let by_shard = threads::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
+        let by_shard = parallel::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
             // Rows take turns among four sums for each leaf, so that neighbours do not wait for each other.
             let (mut sums, mut buffer, mut terms) =
                 (vec![[[0i64; 2]; 4]; n_leaves], [0.0; RUN], [[0; RUN]; 2]);
@@ -189,7 +189,7 @@ impl Gradients {
         let sum = |at: usize| {
             by_shard.iter().flat_map(|sums| sums[at / 2]).map(|sums| sums[at % 2]).sum::<i64>()
         };
-        let sums = weights.collective.sums((0..2 * n_leaves).map(sum).collect());
+        let sums = weights.allreduce.sums((0..2 * n_leaves).map(sum).collect());
         sums.chunks(2).map(|sums| [0, 1].map(|field| sums[field] as f64 / scales[field])).collect()
     }
 }

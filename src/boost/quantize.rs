@@ -1,15 +1,13 @@
 //! From gradients and hessians to integers, in the narrowest form that is precise enough.
 
-use super::constraints::UNBOUNDED;
-use super::criterion::Bounded;
-use super::gradients::{Gradients, RUN, Run, runs, scale_for};
-use super::stats::{Form, Packing, SUM_BITS, Stats, Sums};
-use super::{Criterion, Job, Limits};
+use super::derivatives::{Derivatives, RUN, Run, runs, scale_for};
 use crate::data::Weights;
-use crate::math::{at_least, power_of_two, round, to_int};
-use crate::rng::Key;
-use crate::simd::vectorized;
-use crate::threads;
+use crate::numeric::math::{at_least, power_of_two, round, to_int};
+use crate::numeric::rng::RngKey;
+use crate::numeric::simd::vectorized;
+use crate::parallel;
+use crate::tree::{Criterion, GrowTask, Penalties, TreeParams};
+use crate::tree::{NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
 use serde::{Deserialize, Serialize};
 
 /// Where all rows overflow a packed word, this many typical ones are to fit.
@@ -21,20 +19,6 @@ const FEWEST_STEPS_EXACT: f64 = 1e7;
 /// Packing is given up if more than this share of the rows would vanish in it.
 const MOST_LOST: f64 = 0.005;
 
-/// Penalties on leaf values.
-#[derive(Clone, Copy, Default)]
-pub struct Penalties {
-    pub l1: f64,
-    pub l2: f64,
-}
-
-impl Penalties {
-    /// The leaf value for these sums of gradients and hessians.
-    pub fn newton_step(self, [gradient, hessian]: [f64; 2]) -> f64 {
-        Bounded { l1: self.l1, l2: self.l2, bounds: UNBOUNDED }.value(gradient, hessian)
-    }
-}
-
 /// The factors that turn gradients and hessians into integers, and how those are stored.
 #[derive(Clone, Copy)]
 struct Plan {
@@ -43,7 +27,7 @@ struct Plan {
     in_runs: bool,
 }
 
-impl Gradients {
+impl Derivatives {
     /// The forms to try, narrowest first. None depends on whether rows are repeated or weighted.
     fn plans(
         &self,
@@ -51,7 +35,7 @@ impl Gradients {
         counted: bool,
         is_exact: bool,
     ) -> impl Iterator<Item = Plan> {
-        let (n_rows, units) = (weights.n_rows, weights.units());
+        let (n_rows, units) = (weights.n_global_rows, weights.n_effective_rows());
         let hessians_are_whole = !self.has_hessians && weights.repeats;
         let bits_for = |count: f64| (count as u64).ilog2() + 1;
         // Rounding can add a step for each unit of weight.
@@ -97,11 +81,11 @@ impl Gradients {
         &'a mut self,
         weights: &Weights,
         bag: Option<&'a [bool]>,
-        limits: &Limits,
+        limits: &TreeParams,
         is_exact: bool,
         penalties: Penalties,
-        key: Key,
-    ) -> Job<'a> {
+        key: RngKey,
+    ) -> GrowTask<'a> {
         let counted = limits.min_samples_leaf > 1 && (!weights.are_ones || self.has_hessians);
         let mut integers = std::mem::take(&mut self.integers);
         let tried = self
@@ -112,17 +96,17 @@ impl Gradients {
         self.integers = integers;
         let [words, hessians] = &self.integers;
         let form = match packing {
-            Some(packing) if in_runs => Form::Runs {
+            Some(packing) if in_runs => StatsLayout::PackedInBatches {
                 words,
                 packing,
                 largest: [tally.largest[0], tally.largest[1], counted.into()],
             },
-            Some(packing) => Form::Packed { words, packing },
-            None => Form::Wide { gradients: words, hessians },
+            Some(packing) => StatsLayout::Packed { words, packing },
+            None => StatsLayout::Wide { gradients: words, hessians },
         };
-        Job {
-            stats: Stats { form, counted },
-            total: Sums::from_slice(&tally.sums[..2 + usize::from(counted)]),
+        GrowTask {
+            stats: RowStats { form, counted },
+            total: NodeSums::from_slice(&tally.sums[..2 + usize::from(counted)]),
             criterion: Criterion::Newton {
                 l1: (penalties.l1 * gradient_scale).min(1e100),
                 l2: (penalties.l2 * hessian_scale).min(1e100),
@@ -142,13 +126,16 @@ impl Gradients {
         bag: Option<&[bool]>,
         [words, wide]: &mut [Vec<i64>; 2],
     ) -> Option<Tally> {
-        let (n_rows, share) = (self.gradients.len(), threads::share(self.gradients.len()));
+        let (n_rows, share) = (self.gradients.len(), parallel::row_block_len(self.gradients.len()));
         words.resize(n_rows, 0);
         wide.resize(if plan.packing.is_none() { n_rows } else { wide.len() }, 0);
         let wide = wide.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
-        let lightest =
-            if weights.repeats { 0.0 } else { weights.total / weights.n_rows as f64 / 512.0 };
-        let tallies = threads::map(
+        let lightest = if weights.repeats {
+            0.0
+        } else {
+            weights.total / weights.n_global_rows as f64 / 512.0
+        };
+        let tallies = parallel::map(
             words.chunks_mut(share).zip(wide).enumerate(),
             |(shard, (words, wide))| {
                 let (mut tally, mut buffer, mut spare) = (Tally::default(), [0.0; RUN], [0; RUN]);
@@ -178,8 +165,10 @@ impl Gradients {
             },
         );
         let tally = tallies.into_iter().fold(Tally::default(), Tally::and);
-        let (tally, units) =
-            (weights.collective.reduce(tally, |all, more| *all = all.and(more)), weights.units());
+        let (tally, units) = (
+            weights.allreduce.reduce(tally, |all, more| *all = all.and(more)),
+            weights.n_effective_rows(),
+        );
         let suits = |packing: Packing| {
             packing.holds([tally.largest[0], tally.largest[1], 0])
                 && tally.lost as f64 <= MOST_LOST * units

@@ -1,12 +1,12 @@
 //! Rows that only watch the fit, and tell which round was best.
 
-use super::metric::Metric;
-use super::{Outline, Stage};
-use crate::binning::Columns;
+use super::{InitialModel, Stage};
+use crate::binning::BinnedMatrix;
 use crate::error::Result;
+use crate::loss::Metric;
+use crate::model::Scores;
 use crate::params::Scoring;
-use crate::predict::Scores;
-use crate::tree::Rows;
+use crate::tree::RowPartition;
 
 /// From a sample's scores to its loss.
 pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<f64> + Send + 'a>;
@@ -24,8 +24,8 @@ impl Patience {
 }
 
 pub struct Validation<'a> {
-    columns: Columns<'a>,
-    rows: Rows,
+    columns: BinnedMatrix<'a>,
+    rows: RowPartition,
     scores: Scores,
     loss: Evaluate<'a>,
     metric: Option<Metric<'a>>,
@@ -40,8 +40,8 @@ pub struct Validation<'a> {
 
 impl<'a> Validation<'a> {
     pub fn new(
-        columns: Columns<'a>,
-        outline: &Outline,
+        columns: BinnedMatrix<'a>,
+        outline: &InitialModel,
         mut loss: Evaluate<'a>,
         scoring: Scoring,
         patience: Option<Patience>,
@@ -53,7 +53,7 @@ impl<'a> Validation<'a> {
         let metric = Metric::new(scoring, sample, outline.link)?;
         Ok(Self {
             columns,
-            rows: Rows::new(n_rows),
+            rows: RowPartition::new(n_rows),
             scores,
             loss,
             metric,

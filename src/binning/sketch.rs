@@ -3,8 +3,8 @@
 //! Values fall into cells by their leading bits. Each pass over the rows counts them, and cells that
 //! are too full are then divided for the next. Most columns need two passes.
 
-use crate::math::{from_order_key, order_key};
-use crate::simd::vectorized;
+use crate::numeric::math::{from_order_key, order_key};
+use crate::numeric::simd::vectorized;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

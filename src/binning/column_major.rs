@@ -1,7 +1,7 @@
 //! Byte bins stored by column, as parting rows wants them.
 
-use super::Panel;
-use crate::threads;
+use super::FeatureGroup;
+use crate::parallel;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -15,23 +15,23 @@ pub struct ByteColumn<'a> {
     pub stride: usize,
 }
 
-pub struct ByteColumns {
+pub struct ColumnMajorBins {
     /// Empty for an input without a copy.
     copies: Vec<OnceLock<Vec<u8>>>,
-    panels: Arc<[Panel]>,
+    groups: Arc<[FeatureGroup]>,
     /// The panel and lane of each input whose copy was given up.
     places: Vec<Option<(usize, usize)>>,
     n_rows: usize,
     n_spare: AtomicUsize,
 }
 
-impl ByteColumns {
-    /// Columns that the `panels`, if there are any, hold as well.
-    pub fn new(columns: Vec<Vec<u8>>, panels: Arc<[Panel]>) -> Self {
+impl ColumnMajorBins {
+    /// Columns that the `groups`, if there are any, hold as well.
+    pub fn new(columns: Vec<Vec<u8>>, groups: Arc<[FeatureGroup]>) -> Self {
         let (mut places, n_rows) =
             (vec![None; columns.len()], columns.iter().map(Vec::len).max().unwrap_or(0));
         if columns.iter().map(Vec::len).sum::<usize>() > MOST_BYTES {
-            for (at, panel) in panels.iter().enumerate() {
+            for (at, panel) in groups.iter().enumerate() {
                 panel
                     .inputs
                     .iter()
@@ -45,7 +45,7 @@ impl ByteColumns {
         let n_spare = AtomicUsize::new(places.iter().flatten().count() / 2);
         Self {
             copies: columns.into_iter().zip(&places).map(kept).collect(),
-            panels,
+            groups,
             places,
             n_rows,
             n_spare,
@@ -54,7 +54,7 @@ impl ByteColumns {
 
     /// `None` for an input that must be read from the caller's data.
     pub fn get(&self, input: usize) -> Option<ByteColumn<'_>> {
-        let in_panel = self.places[input].map(|(panel, lane)| self.panels[panel].lane(lane));
+        let in_panel = self.places[input].map(|(panel, lane)| self.groups[panel].lane(lane));
         let copy = self.copies[input].get_or_init(|| {
             let has_room = |_: &ByteColumn| {
                 self.n_spare
@@ -67,8 +67,8 @@ impl ByteColumns {
     }
 
     fn copy(&self, ByteColumn { bytes, stride }: ByteColumn) -> Vec<u8> {
-        let (mut copy, share) = (vec![0; self.n_rows], threads::share(self.n_rows));
-        threads::map(copy.chunks_mut(share).zip(bytes.chunks(share * stride)), |(copy, rows)| {
+        let (mut copy, share) = (vec![0; self.n_rows], parallel::row_block_len(self.n_rows));
+        parallel::map(copy.chunks_mut(share).zip(bytes.chunks(share * stride)), |(copy, rows)| {
             copy.iter_mut().zip(rows.iter().step_by(stride)).for_each(|(bin, &found)| *bin = found)
         });
         copy

@@ -1,8 +1,8 @@
 //! The raw scores of some rows, brought up to date one tree at a time.
 
 use crate::model::{Combine, Link, Tree};
-use crate::simd::vectorized;
-use crate::threads;
+use crate::numeric::simd::vectorized;
+use crate::parallel;
 
 /// The lowest value whose weight, with that of all below it, reaches half of `total`.
 pub fn weighted_median(ascending: impl Iterator<Item = (f64, f64)>, total: f64) -> f64 {
@@ -81,10 +81,10 @@ impl Scores {
                 leaves,
             );
         };
-        let (first, share) = (known.len() as u32, threads::share(8 * self.n_rows) / 8);
+        let (first, share) = (known.len() as u32, parallel::row_block_len(8 * self.n_rows) / 8);
         known.extend(tree.values.iter().map(|&value| (value, weight)));
         *total += weight;
-        threads::map(
+        parallel::map(
             self.values.chunks_mut(share).zip(by_row.chunks_mut(share)).zip(leaves.chunks(share)),
             |((medians, by_row), leaves)| {
                 for ((median, ballots), &leaf) in medians.iter_mut().zip(by_row).zip(leaves) {
@@ -128,12 +128,12 @@ impl Scores {
 
 /// Adds each row's leaf values to `scores`, which start at the tree's first output.
 pub fn add_values(scores: &mut [f64], tree: &Tree, leaves: &[u32]) {
-    let share = threads::share(leaves.len());
+    let share = parallel::row_block_len(leaves.len());
     let outputs = scores.chunks_mut(leaves.len().max(1)).take(tree.width()).enumerate();
     let tasks = outputs.flat_map(|(output, scores)| {
         scores.chunks_mut(share).zip(leaves.chunks(share)).map(move |part| (output, part))
     });
-    threads::map_if(share < leaves.len(), tasks, |(output, (scores, leaves))| {
+    parallel::map_if(share < leaves.len(), tasks, |(output, (scores, leaves))| {
         let values: Vec<f64> =
             tree.values[output..].iter().step_by(tree.width()).copied().collect();
         scores.iter_mut().zip(leaves).for_each(|(score, &leaf)| *score += values[leaf as usize]);

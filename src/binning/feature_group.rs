@@ -1,15 +1,15 @@
 //! Byte bins stored by row, a few inputs side by side, as histograms want them.
 
 use super::ByteColumn;
-use super::scale::Scale;
-use crate::threads;
+use super::bin_mapper::BinMapper;
+use crate::parallel;
 
 /// The inputs that one cache line of a histogram serves.
 pub const LANES: usize = 8;
 /// The most inputs in a panel: half a cache line of bins for each row.
-pub const PANEL_INPUTS: usize = 32;
+pub const MAX_GROUP_INPUTS: usize = 32;
 
-pub struct Panel {
+pub struct FeatureGroup {
     /// The input in each lane.
     pub inputs: Vec<usize>,
     /// For each block of [`LANES`] lanes, the most bins in any of them.
@@ -26,32 +26,36 @@ fn stride(n_inputs: usize) -> usize {
     n_inputs.max(LANES).next_power_of_two()
 }
 
-impl Panel {
+impl FeatureGroup {
     /// Panels for these inputs. Those with like numbers of bins share a block, so few are scanned in vain.
-    pub fn build(mut inputs: Vec<usize>, scales: &[Scale], columns: &[Vec<u8>]) -> Vec<Self> {
+    pub fn build(mut inputs: Vec<usize>, mappers: &[BinMapper], columns: &[Vec<u8>]) -> Vec<Self> {
         inputs.sort_by_key(|&input| {
-            (matches!(scales[input], Scale::Groups(_)), std::cmp::Reverse(scales[input].n_bins()))
+            (
+                matches!(mappers[input], BinMapper::Categories(_)),
+                std::cmp::Reverse(mappers[input].n_bins()),
+            )
         });
-        let n_panels = inputs.len().div_ceil(PANEL_INPUTS).max(1);
+        let n_panels = inputs.len().div_ceil(MAX_GROUP_INPUTS).max(1);
         let width = inputs.len().div_ceil(n_panels).max(1).next_multiple_of(LANES);
-        threads::map(inputs.chunks(width), |inputs| Self::new(inputs, scales, columns))
+        parallel::map(inputs.chunks(width), |inputs| Self::new(inputs, mappers, columns))
     }
 
-    fn new(inputs: &[usize], scales: &[Scale], columns: &[Vec<u8>]) -> Self {
+    fn new(inputs: &[usize], mappers: &[BinMapper], columns: &[Vec<u8>]) -> Self {
         const RUN_ROWS: usize = 512;
         let (n_rows, stride) = (columns[inputs[0]].len(), stride(inputs.len()));
         let mut lines: Vec<Line> =
             bytemuck::zeroed_vec((n_rows * stride).div_ceil(size_of::<Line>()));
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines)[..n_rows * stride];
-        threads::map(bytes.chunks_mut(RUN_ROWS * stride).enumerate(), |(run, rows)| {
+        parallel::map(bytes.chunks_mut(RUN_ROWS * stride).enumerate(), |(run, rows)| {
             for (lane, &input) in inputs.iter().enumerate() {
                 rows.chunks_exact_mut(stride)
                     .zip(&columns[input][run * RUN_ROWS..])
                     .for_each(|(row, &bin)| row[lane] = bin);
             }
         });
-        let most_bins =
-            |block: &[usize]| block.iter().fold(0, |most, &input| scales[input].n_bins().max(most));
+        let most_bins = |block: &[usize]| {
+            block.iter().fold(0, |most, &input| mappers[input].n_bins().max(most))
+        };
         Self {
             inputs: inputs.to_vec(),
             block_bins: inputs.chunks(LANES).map(most_bins).collect(),
