@@ -1,21 +1,51 @@
-//! The one forward stagewise loop: add a round of trees, leave the earlier ones alone, and decide when to stop.
+//! The boosting loop, which all boosters share: forward stagewise additive modelling.
+//!
+//! Each round adds trees and leaves the earlier ones alone. What a round does is up to the
+//! [`Stagewise`] booster. This module records the rounds and decides when to stop.
 
 mod derivatives;
 mod early_stopping;
 mod gradient;
 mod quantize;
 mod settings;
+mod stop_rules;
 
 pub use derivatives::Derivatives;
 pub use early_stopping::{Evaluate, Patience, Validation};
 pub use gradient::{Blend, GradientBoosting, Portion};
-pub use settings::{Settings, Stopping, usual_l2};
+pub use settings::{Settings, default_l2};
+pub use stop_rules::{Callback, Progress, StopRules};
 
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
-use crate::parallel::AllReduce;
-use crate::parallel::Interrupt;
-use std::time::Instant;
+
+/// The names of the losses in a model's history.
+pub const TRAIN_LOSS: &str = "train_loss";
+pub const VALIDATION_LOSS: &str = "validation_loss";
+
+/// A family of boosters, with its state for each training row.
+pub trait Stagewise {
+    fn initial_model(&self) -> InitialModel;
+
+    /// Fits one round's trees, and updates the rows' scores or weights.
+    fn step(&mut self, round: usize) -> Result<Stage>;
+
+    /// Updates the rows with a round of an earlier fit, just as `step` did then.
+    fn replay(&mut self, round: usize, stage: Stage) -> Result<Stage>;
+
+    /// The loss on the training rows after the latest round.
+    fn train_loss(&self) -> f64;
+}
+
+/// What a model looks like before its first tree.
+pub struct InitialModel {
+    /// The scores that trees add to.
+    pub base: Vec<f64>,
+    /// The scores of a model that never gets a tree.
+    pub prior: Vec<f64>,
+    pub combine: Combine,
+    pub link: Link,
+}
 
 /// What one round adds.
 #[derive(Default)]
@@ -33,121 +63,59 @@ pub struct Stage {
 impl Stage {
     /// A round of a fitted ensemble.
     pub fn of(ensemble: &Ensemble, round: usize) -> Self {
-        let restarted = ensemble.record.restarts.contains(&(round as u32));
         Self {
             trees: ensemble.round(round).to_vec(),
             weight: ensemble.round_weights[round],
-            restarted,
+            restarted: ensemble.record.restarts.contains(&(round as u32)),
             ..Self::default()
         }
     }
 
+    /// A round that adds nothing, and ends the fit.
     pub fn none(reason: StopReason) -> Self {
         Self { end: Some(reason), ..Self::default() }
     }
 }
 
-/// What a model looks like before its first tree.
-pub struct InitialModel {
-    /// The scores that trees add to.
-    pub base: Vec<f64>,
-    /// The scores of a model that never gets a tree.
-    pub prior: Vec<f64>,
-    pub combine: Combine,
-    pub link: Link,
-}
-
-/// A family of boosters: its state for each row, and one round.
-pub trait Stagewise {
-    fn initial_model(&self) -> InitialModel;
-
-    /// Fits the round's trees and brings the rows up to date.
-    fn step(&mut self, round: usize) -> Result<Stage>;
-
-    /// Brings the rows up to date with a stage of an earlier fit, just as `step` did then.
-    fn replay(&mut self, round: usize, stage: Stage) -> Result<Stage>;
-
-    fn train_loss(&self) -> f64;
-}
-
-/// The state of a fit after a round.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress {
-    /// The rounds done so far.
-    pub round: usize,
-    /// The rounds that are planned, unless early stopping alone decides.
-    pub n_rounds: Option<usize>,
-    /// The loss on the training rows.
-    pub train_loss: f64,
-    /// The loss on the validation rows, if there are any.
-    pub validation_loss: Option<f64>,
-}
-
-/// Called after each round. It gives `true` to end the fit there.
-pub type Callback<'a> = &'a (dyn Fn(Progress) -> Result<bool> + Sync);
-
-/// When to stop, other than on the validation rows' word.
-#[derive(Clone, Copy)]
-pub struct StopRules<'a> {
-    pub n_rounds: Option<usize>,
-    /// The limit if no number is planned.
-    pub most_rounds: usize,
-    pub deadline: Option<Instant>,
-    pub callback: Option<Callback<'a>>,
-}
-
-impl Default for StopRules<'_> {
-    fn default() -> Self {
-        Self {
-            n_rounds: None,
-            most_rounds: Stopping::THOROUGH.most_rounds,
-            deadline: None,
-            callback: None,
-        }
-    }
-}
-
-/// Adds rounds to an ensemble that has none, starting with those of an `earlier` one.
+/// Adds rounds to an ensemble that has none. A warm start first replays those of an `earlier` one.
 pub fn boost(
     booster: &mut dyn Stagewise,
     ensemble: &mut Ensemble,
     earlier: Option<&Ensemble>,
     mut validation: Option<&mut Validation>,
-    schedule: StopRules,
-    (interrupt, allreduce): (&Interrupt, AllReduce),
+    rules: StopRules,
 ) -> Result<()> {
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
-    ensemble.record.history.insert("train_loss".into(), Vec::new());
-    for round in 0..schedule.n_rounds.unwrap_or(schedule.most_rounds) {
-        interrupt.check()?;
-        let stage = match earlier.filter(|_| round < n_earlier) {
-            Some(earlier) => replay(booster, earlier, round)?,
-            None => booster.step(round)?,
+    ensemble.record.history.insert(TRAIN_LOSS.into(), Vec::new());
+    for round in 0..rules.max_rounds {
+        rules.interrupt.check()?;
+        let is_new = round >= n_earlier;
+        let stage = match earlier {
+            Some(earlier) if !is_new => replay(booster, earlier, round)?,
+            _ => booster.step(round)?,
         };
-        let mut end = stage.end.filter(|_| round + 1 >= n_earlier);
+
+        // A warm start keeps all of its earlier rounds.
+        let may_be_last = round + 1 >= n_earlier;
+        let mut stop_reason = stage.end.filter(|_| may_be_last);
         if !stage.trees.is_empty() {
-            let mut metrics = vec![("train_loss", booster.train_loss())];
+            let train_loss = booster.train_loss();
             ensure!(
-                metrics[0].1.is_finite(),
+                train_loss.is_finite(),
                 "the fit diverged: its loss overflows; lower learning_rate"
             );
+            let mut metrics = vec![(TRAIN_LOSS, train_loss)];
             if let Some(validation) = validation.as_deref_mut() {
-                metrics.extend(validation.add(&stage, round + 1 >= n_earlier)?);
+                metrics.extend(validation.add(&stage, may_be_last)?);
             }
-            let progress = Progress {
-                round: round + 1,
-                n_rounds: schedule.n_rounds,
-                train_loss: metrics[0].1,
-                validation_loss: (metrics.iter().chain(&stage.metrics))
-                    .find_map(|&(name, figure)| (name == "validation_loss").then_some(figure)),
-            };
             record(ensemble, stage, metrics);
-            if round >= n_earlier {
-                end =
-                    end.or(schedule.reason_to_stop(progress, validation.as_deref(), allreduce)?);
+            if is_new {
+                let progress = rules.progress(ensemble, train_loss);
+                stop_reason =
+                    stop_reason.or(rules.reason_to_stop(progress, validation.as_deref())?);
             }
         }
-        if let Some(reason) = end {
+        if let Some(reason) = stop_reason {
             ensemble.record.stop_reason = reason;
             break;
         }
@@ -161,53 +129,26 @@ pub fn boost(
     Ok(())
 }
 
-/// Replays a round, and keeps the figures that it had: the rows may be others now.
+/// Replays a round. It keeps the metrics that it had at the time, since the rows may be others now.
 fn replay(booster: &mut dyn Stagewise, earlier: &Ensemble, round: usize) -> Result<Stage> {
     let mut stage = booster.replay(round, Stage::of(earlier, round))?;
-    for (name, figure) in &mut stage.metrics {
-        *figure = *earlier
-            .record
-            .history
-            .get(*name)
-            .and_then(|values| values.get(round))
-            .unwrap_or(figure);
+    for (name, value) in &mut stage.metrics {
+        let history = earlier.record.history.get(*name);
+        if let Some(&recorded) = history.and_then(|values| values.get(round)) {
+            *value = recorded;
+        }
     }
     Ok(stage)
 }
 
-fn record(ensemble: &mut Ensemble, stage: Stage, losses: Vec<(&'static str, f64)>) {
-    for (name, figure) in losses.into_iter().chain(stage.metrics) {
-        ensemble.record.history.entry(name.into()).or_default().push(figure);
+/// Appends a round to the ensemble, and its metrics to the history.
+fn record(ensemble: &mut Ensemble, stage: Stage, metrics: Vec<(&'static str, f64)>) {
+    for (name, value) in metrics.into_iter().chain(stage.metrics) {
+        ensemble.record.history.entry(name.into()).or_default().push(value);
     }
-    ensemble.record.restarts.extend(stage.restarted.then_some(ensemble.n_rounds() as u32));
+    if stage.restarted {
+        ensemble.record.restarts.push(ensemble.n_rounds() as u32);
+    }
     ensemble.trees.extend(stage.trees);
     ensemble.round_weights.push(stage.weight);
-}
-
-impl StopRules<'_> {
-    fn reason_to_stop(
-        &self,
-        progress: Progress,
-        validation: Option<&Validation>,
-        allreduce: AllReduce,
-    ) -> Result<Option<StopReason>> {
-        Ok(
-            if self
-                .callback
-                .map(|callback| callback(progress))
-                .transpose()?
-                .is_some_and(|stop| allreduce.any(stop))
-            {
-                Some(StopReason::Callback)
-            } else if validation.is_some_and(Validation::has_stalled) {
-                Some(StopReason::EarlyStopping)
-            } else if Some(progress.round) != self.n_rounds
-                && self.deadline.is_some_and(|deadline| allreduce.any(Instant::now() >= deadline))
-            {
-                Some(StopReason::MaxTime)
-            } else {
-                None
-            },
-        )
-    }
 }

@@ -17,6 +17,8 @@
 //! # Ok::<(), rboost::Error>(())
 //! ```
 
+// Each module imports only from those before it, which `tests/layers.rs` checks.
+// The blank lines keep the formatter from sorting them.
 mod error;
 
 mod numeric;

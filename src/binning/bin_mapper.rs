@@ -1,11 +1,13 @@
 //! What the bins of one input mean. Bin 0 always holds the missing values.
 
-use super::cuts;
-use super::reader::InputReader;
-use super::sketch::{Census, Grid};
+use super::sketch::{CellCounts, QuantileSketch};
+use super::{InputReader, cuts};
 use crate::error::Result;
 use crate::numeric::math::{from_order_key, order_key};
 use crate::parallel;
+
+/// Sketches take memory, so only this many inputs are sketched at a time.
+const SKETCH_BATCH: usize = 256;
 
 #[derive(Clone)]
 pub enum BinMapper {
@@ -13,13 +15,16 @@ pub enum BinMapper {
     Unused,
     /// Bin `b` holds the values above cut `b - 2`, up to and including cut `b - 1`.
     Cuts(Vec<f64>),
-    /// Bin `b` holds value `b - 1` and no other.
+    /// Bin `b` holds value `b - 1` and no other. An input of numbers starts with no values here.
     Exact(Vec<f64>),
     /// This many groups of categories, one in each bin.
     Categories(usize),
 }
 
 impl BinMapper {
+    /// The mapper of an input of numbers whose bins are yet to be chosen.
+    pub const NUMBERS: Self = Self::Exact(Vec::new());
+
     pub fn n_bins(&self) -> usize {
         match self {
             Self::Unused => 0,
@@ -40,7 +45,7 @@ impl BinMapper {
     }
 
     /// A threshold midway between a node's last bin on the left and its first on the right.
-    /// With none on the right, the split parts all values from the missing ones.
+    /// With no bin on the right, the split separates the missing values from all others.
     pub fn threshold(&self, last_left: usize, first_right: Option<usize>) -> f64 {
         match (self, first_right) {
             (Self::Cuts(cuts), Some(first_right)) => cuts[(last_left + first_right - 1) / 2 - 1],
@@ -52,87 +57,90 @@ impl BinMapper {
     }
 }
 
-/// The cuts of some inputs of numbers, from passes over all their rows.
-pub fn learn_cuts(
-    reader: &InputReader,
-    max_bins: usize,
-    mappers: &mut [(usize, &mut BinMapper)],
-) -> Result<()> {
-    /// Only so many grids take memory at once.
-    const BATCH: usize = 256;
-    let (weights, allreduce) = (&reader.sample.weights, reader.sample.allreduce());
-    let total: u64 = (0..weights.n_local_rows()).map(|row| weights.count(row)).sum();
-    for batch in mappers.chunks_mut(BATCH) {
-        let started =
-            parallel::map(batch, |(input, scale)| match few_values(reader, *input, max_bins) {
-                Some(values) => {
-                    **scale = BinMapper::Cuts(
-                        values.windows(2).map(|pair| cuts::midpoint(pair[0], pair[1])).collect(),
-                    );
-                    None
-                }
-                None => Some((*input, (Grid::new(), &mut **scale))),
-            });
-        let mut open: Vec<_> = started.into_iter().flatten().collect();
-        while !open.is_empty() {
-            reader.in_groups(&mut open, |group| count(reader, total, group))?;
-            if !allreduce.is_single_worker() {
-                let censuses = open.iter().map(|(_, (grid, _))| grid.census()).collect();
-                let censuses = allreduce.reduce(censuses, |all: &mut Vec<Census>, more| {
-                    all.iter_mut().zip(more).for_each(|(census, other)| census.merge(other))
-                });
-                open.iter_mut()
-                    .zip(censuses)
-                    .for_each(|((_, (grid, _)), census)| grid.adopt(census));
-            }
-            parallel::map(&mut open, |(_, (grid, scale))| {
-                if let Some(clusters) = grid.finish_pass(max_bins, weights.unit) {
-                    **scale = BinMapper::Cuts(cuts::choose(&clusters, max_bins));
+/// An input whose cuts are still being sought: its position, its sketch and its mapper.
+type Sketching<'a> = (usize, (QuantileSketch, &'a mut BinMapper));
+
+/// Gives cuts to each input of numbers that has none, from passes over all of its rows.
+pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMapper]) -> Result<()> {
+    let weights = &reader.sample.weights;
+    let total_count: u64 = (0..weights.n_local_rows()).map(|row| weights.count(row)).sum();
+    let mut wanted: Vec<_> = (mappers.iter_mut().enumerate())
+        .filter(|(_, mapper)| matches!(mapper, BinMapper::Exact(_)))
+        .collect();
+
+    // With so few rows each value gets a bin, and sorting finds them faster than a sketch.
+    if weights.n_local_rows() <= max_bins && weights.allreduce.is_single_worker() {
+        parallel::map(wanted, |(input, mapper)| {
+            let values = distinct_values(reader.read_all(input));
+            *mapper =
+                BinMapper::Cuts(cuts::between_all(values.iter().map(|&value| (value, value))));
+        });
+        return Ok(());
+    }
+
+    for batch in wanted.chunks_mut(SKETCH_BATCH) {
+        let mut unfinished: Vec<Sketching> = (batch.iter_mut())
+            .map(|(input, mapper)| (*input, (QuantileSketch::new(), &mut **mapper)))
+            .collect();
+        while !unfinished.is_empty() {
+            reader.in_groups(&mut unfinished, |group| sketch_rows(reader, total_count, group))?;
+            merge_across_workers(reader, &mut unfinished);
+            parallel::map(&mut unfinished, |(_, (sketch, mapper))| {
+                if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
+                    **mapper = BinMapper::Cuts(cuts::choose(&ranges, max_bins));
                 }
             });
-            open.retain(|(_, (_, scale))| !matches!(scale, BinMapper::Cuts(_)));
+            unfinished.retain(|(_, (_, mapper))| !matches!(mapper, BinMapper::Cuts(_)));
         }
     }
     Ok(())
 }
 
-/// An input's distinct values, if it has so few rows that each value gets a bin. A grid would find the same.
-fn few_values(reader: &InputReader, input: usize, max_bins: usize) -> Option<Vec<f64>> {
-    let n_rows = reader.sample.n_local_rows();
-    (n_rows <= max_bins && reader.sample.allreduce().is_single_worker()).then(|| {
-        let mut values = vec![0.0; n_rows];
-        reader.read(input, &(0..n_rows as u32).collect::<Vec<_>>(), &mut values);
-        let mut keys: Vec<u64> =
-            values.into_iter().filter(|value| !value.is_nan()).map(order_key).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys.into_iter().map(from_order_key).collect()
-    })
+/// The distinct numbers, in order.
+fn distinct_values(values: Vec<f64>) -> Vec<f64> {
+    let present = values.into_iter().filter(|value| !value.is_nan());
+    let mut keys: Vec<u64> = present.map(order_key).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys.into_iter().map(from_order_key).collect()
 }
 
-/// One pass over some inputs. `total` is the summed counts of the rows.
-fn count(
-    reader: &InputReader,
-    total: u64,
-    grids: &mut [(usize, (Grid, &mut BinMapper))],
-) -> Result<()> {
-    let (weights, mut dense) = (&reader.sample.weights, Vec::new());
-    for (input, (grid, _)) in grids {
-        let Some((rows, values)) = reader.stored(*input) else {
-            dense.push((*input, grid));
+/// Adds this worker's rows to some sketches. `total_count` is the rows' weight in fixed point.
+fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching]) -> Result<()> {
+    let weights = &reader.sample.weights;
+    let mut dense = Vec::new();
+    for (input, (sketch, _)) in inputs {
+        let Some((rows, values)) = reader.nonzeros(*input) else {
+            dense.push((*input, sketch));
             continue;
         };
         let counts = rows.iter().map(|&row| weights.count(row as usize));
-        grid.add(&values, counts.clone());
+        sketch.add(&values, counts.clone());
         if rows.len() < weights.n_local_rows() {
-            grid.add(&[0.0], std::iter::once(total - counts.sum::<u64>()));
+            let count_of_zeros = total_count - counts.sum::<u64>();
+            sketch.add(&[0.0], std::iter::once(count_of_zeros));
         }
     }
-    reader.for_each_tile(&mut dense, |grid, start, values| {
+    reader.for_each_tile(&mut dense, |sketch, first_row, values| {
         if weights.are_ones {
-            grid.add(values, std::iter::repeat(1))
+            sketch.add(values, std::iter::repeat(1))
         } else {
-            grid.add(values, (start..).map(|row| weights.count(row)))
+            sketch.add(values, (first_row..).map(|row| weights.count(row)))
         }
     })
+}
+
+/// Gives every worker's sketches the counts of all workers' rows.
+fn merge_across_workers(reader: &InputReader, inputs: &mut [Sketching]) {
+    let allreduce = reader.sample.allreduce();
+    if allreduce.is_single_worker() {
+        return;
+    }
+    let local: Vec<CellCounts> = inputs.iter().map(|(_, (sketch, _))| sketch.counts()).collect();
+    let merged = allreduce.reduce(local, |all, more| {
+        all.iter_mut().zip(more).for_each(|(counts, other)| counts.merge(other));
+    });
+    for ((_, (sketch, _)), counts) in inputs.iter_mut().zip(merged) {
+        sketch.set_counts(counts);
+    }
 }

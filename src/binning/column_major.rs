@@ -1,14 +1,19 @@
-//! Byte bins stored by column, as parting rows wants them.
+//! Bins stored column by column, which is the layout that partitioning rows reads fastest.
+//!
+//! Histograms read the same bins row by row from the feature groups, so each bin is stored twice.
+//! For large data that costs too much memory, and the columns are dropped. A column is then copied
+//! back out of its feature group when a tree first splits on it, until half of the inputs have one.
+//! Splits on the others read the feature group itself, which is slower.
 
 use super::FeatureGroup;
 use crate::parallel;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-/// Past this many bytes, only the half of the inputs that trees ask about first keep a column.
-const MOST_BYTES: usize = 1 << 27;
+/// Up to this many bytes, every input keeps its column.
+const MAX_DUPLICATED_BYTES: usize = 1 << 27;
 
-/// One input's bins: a row's is at `stride` times its number.
+/// One input's bins. A row's bin is at `stride` times its number.
 #[derive(Clone, Copy)]
 pub struct ByteColumn<'a> {
     pub bytes: &'a [u8],
@@ -16,61 +21,67 @@ pub struct ByteColumn<'a> {
 }
 
 pub struct ColumnMajorBins {
-    /// Empty for an input without a copy.
-    copies: Vec<OnceLock<Vec<u8>>>,
+    /// Unset for a column that was dropped, and empty for an input that will never have one.
+    columns: Vec<OnceLock<Vec<u8>>>,
     groups: Arc<[FeatureGroup]>,
-    /// The panel and lane of each input whose copy was given up.
-    places: Vec<Option<(usize, usize)>>,
+    /// The feature group and the lane of each input whose column was dropped.
+    dropped: Vec<Option<(usize, usize)>>,
     n_rows: usize,
-    n_spare: AtomicUsize,
+    /// How many more columns may be copied back.
+    n_copies_left: AtomicUsize,
 }
 
 impl ColumnMajorBins {
-    /// Columns that the `groups`, if there are any, hold as well.
+    /// Takes each input's column, and the feature groups that hold the same bins, if there are any.
     pub fn new(columns: Vec<Vec<u8>>, groups: Arc<[FeatureGroup]>) -> Self {
-        let (mut places, n_rows) =
-            (vec![None; columns.len()], columns.iter().map(Vec::len).max().unwrap_or(0));
-        if columns.iter().map(Vec::len).sum::<usize>() > MOST_BYTES {
-            for (at, panel) in groups.iter().enumerate() {
-                panel
-                    .inputs
-                    .iter()
-                    .enumerate()
-                    .for_each(|(lane, &input)| places[input] = Some((at, lane)));
+        let n_rows = columns.iter().map(Vec::len).max().unwrap_or(0);
+        let mut dropped = vec![None; columns.len()];
+        if columns.iter().map(Vec::len).sum::<usize>() > MAX_DUPLICATED_BYTES {
+            for (at, group) in groups.iter().enumerate() {
+                for (lane, &input) in group.inputs.iter().enumerate() {
+                    dropped[input] = Some((at, lane));
+                }
             }
         }
-        let kept = |(column, place): (Vec<u8>, &Option<_>)| {
-            if place.is_some() { OnceLock::new() } else { column.into() }
-        };
-        let n_spare = AtomicUsize::new(places.iter().flatten().count() / 2);
-        Self {
-            copies: columns.into_iter().zip(&places).map(kept).collect(),
-            groups,
-            places,
-            n_rows,
-            n_spare,
+        let columns = (columns.into_iter().zip(&dropped))
+            .map(|(column, place)| if place.is_some() { OnceLock::new() } else { column.into() })
+            .collect();
+        let n_copies_left = AtomicUsize::new(dropped.iter().flatten().count() / 2);
+        Self { columns, groups, dropped, n_rows, n_copies_left }
+    }
+
+    /// The bins of an input that a tree splits on. `None` if it must be read from the caller's data.
+    pub fn get(&self, input: usize) -> Option<ByteColumn<'_>> {
+        self.columns[input].get_or_init(|| match self.in_group(input) {
+            Some(lane) if self.reserve_copy() => self.copy(lane),
+            _ => Vec::new(),
+        });
+        self.peek(input)
+    }
+
+    /// Like [`ColumnMajorBins::get`], for a single pass that is not worth a copy.
+    pub fn peek(&self, input: usize) -> Option<ByteColumn<'_>> {
+        match self.columns[input].get() {
+            Some(bytes) if !bytes.is_empty() => Some(ByteColumn { bytes, stride: 1 }),
+            _ => self.in_group(input),
         }
     }
 
-    /// `None` for an input that must be read from the caller's data.
-    pub fn get(&self, input: usize) -> Option<ByteColumn<'_>> {
-        let in_panel = self.places[input].map(|(panel, lane)| self.groups[panel].lane(lane));
-        let copy = self.copies[input].get_or_init(|| {
-            let has_room = |_: &ByteColumn| {
-                self.n_spare
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1))
-                    .is_ok()
-            };
-            in_panel.filter(has_room).map_or(Vec::new(), |lane| self.copy(lane))
-        });
-        if copy.is_empty() { in_panel } else { Some(ByteColumn { bytes: copy, stride: 1 }) }
+    fn in_group(&self, input: usize) -> Option<ByteColumn<'_>> {
+        self.dropped[input].map(|(group, lane)| self.groups[group].lane(lane))
     }
 
-    fn copy(&self, ByteColumn { bytes, stride }: ByteColumn) -> Vec<u8> {
-        let (mut copy, share) = (vec![0; self.n_rows], parallel::row_block_len(self.n_rows));
-        parallel::map(copy.chunks_mut(share).zip(bytes.chunks(share * stride)), |(copy, rows)| {
-            copy.iter_mut().zip(rows.iter().step_by(stride)).for_each(|(bin, &found)| *bin = found)
+    fn reserve_copy(&self) -> bool {
+        let one_fewer = |left: usize| left.checked_sub(1);
+        self.n_copies_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer).is_ok()
+    }
+
+    fn copy(&self, lane: ByteColumn) -> Vec<u8> {
+        let mut column = vec![0; self.n_rows];
+        parallel::map_row_blocks(self.n_rows, &mut column[..], |rows, bins| {
+            let source = lane.bytes[rows.start * lane.stride..].iter().step_by(lane.stride);
+            bins.iter_mut().zip(source).for_each(|(bin, &found)| *bin = found);
         });
-        copy
+        column
     }
 }

@@ -1,9 +1,14 @@
-//! Where to cut a column of numbers into bins.
+//! Where to cut a column of numbers into bins, given its quantile sketch.
 
-use super::sketch::{Cluster, bin_weight};
+use super::sketch::{ValueRange, even_bin_weight};
 
-/// A gap is wide if it is this fraction of its distance from the bulk of the column.
+/// A gap between values is wide if it is this share of its distance from the median plus the
+/// interquartile range.
 const WIDE_GAP: f64 = 0.25;
+/// At most one cut in this many goes to a wide gap.
+const BINS_PER_GAP: usize = 16;
+/// At most one bin in this many goes to a single heavy value. Each takes up to two cuts.
+const BINS_PER_HEAVY_VALUE: usize = 4;
 
 /// A threshold with `low <= threshold < high`, midway where the numbers allow.
 pub fn midpoint(low: f64, high: f64) -> f64 {
@@ -11,57 +16,84 @@ pub fn midpoint(low: f64, high: f64) -> f64 {
     if low <= middle && middle < high { middle } else { low }
 }
 
-/// At most `max_bins - 1` ascending cuts: between all values if they are few; otherwise at wide
-/// gaps, around heavy values, and evenly by weight between those.
-pub fn choose(clusters: &[Cluster], max_bins: usize) -> Vec<f64> {
-    let cut_after = |at: usize| midpoint(clusters[at].max, clusters[at + 1].min);
-    if clusters.len() <= max_bins {
-        return (0..clusters.len().saturating_sub(1)).map(cut_after).collect();
-    }
-    let even = bin_weight(clusters, max_bins);
-    let mut forced = vec![false; clusters.len()];
-    let gaps: Vec<usize> = wide_gaps(clusters).take(max_bins / 16).collect();
-    gaps.iter().for_each(|&at| forced[at] = true);
-    let heavy = clusters
-        .iter()
-        .map(|cluster| if cluster.min == cluster.max { cluster.weight } else { 0.0 });
-    for at in largest_first(heavy, even).take(max_bins / 4) {
-        forced[at.saturating_sub(1)..=at].fill(true);
-    }
-    forced.pop();
+/// A cut between each two neighbours, given the least and the greatest value of each.
+pub fn between_all(ranges: impl Iterator<Item = (f64, f64)> + Clone) -> Vec<f64> {
+    let neighbours = ranges.clone().zip(ranges.skip(1));
+    neighbours.map(|((_, below), (above, _))| midpoint(below, above)).collect()
+}
 
-    let weight = |at: usize| clusters[at].weight.min(even);
-    let mut free_cuts = max_bins - 1 - forced.iter().filter(|&&forced| forced).count();
-    let mut weight_left: f64 = (0..clusters.len()).map(weight).sum();
-    let (mut cuts, mut filled) = (Vec::new(), 0.0);
-    for (at, &forced) in forced.iter().enumerate() {
-        filled += weight(at);
+/// At most `max_bins - 1` ascending cuts. Few values get a bin each. Otherwise there are cuts at
+/// wide gaps and around heavy values, and the rest make bins of even weight.
+pub fn choose(ranges: &[ValueRange], max_bins: usize) -> Vec<f64> {
+    if ranges.len() <= max_bins {
+        return between_all(ranges.iter().map(|range| (range.min, range.max)));
+    }
+    let even_weight = even_bin_weight(ranges, max_bins);
+    let gaps: Vec<usize> = wide_gaps(ranges).take(max_bins / BINS_PER_GAP).collect();
+    let is_forced = forced_cuts(ranges, &gaps, even_weight, max_bins);
+
+    // A heavy value fills one bin however heavy it is.
+    let weight = |at: usize| ranges[at].weight.min(even_weight);
+    let mut n_free_cuts = max_bins - 1 - is_forced.iter().filter(|&&forced| forced).count();
+    let mut weight_left: f64 = (0..ranges.len()).map(weight).sum();
+    let mut weight_in_bin = 0.0;
+    let mut cuts = Vec::new();
+    for (at, &forced) in is_forced.iter().enumerate() {
+        weight_in_bin += weight(at);
         // The bin beyond a wide gap may hold next to nothing, so it is given no share.
-        let gaps_ahead = gaps.iter().filter(|&&gap| gap >= at).count();
-        let fair_share = weight_left / (max_bins - cuts.len() - gaps_ahead) as f64;
-        if forced || (free_cuts > 0 && filled + weight(at + 1) / 2.0 >= fair_share) {
-            cuts.push(cut_after(at));
-            free_cuts -= usize::from(!forced);
-            weight_left -= std::mem::take(&mut filled);
+        let n_gaps_ahead = gaps.iter().filter(|&&gap| gap >= at).count();
+        let fair_share = weight_left / (max_bins - cuts.len() - n_gaps_ahead) as f64;
+        let is_full = weight_in_bin + weight(at + 1) / 2.0 >= fair_share;
+        if forced || (n_free_cuts > 0 && is_full) {
+            cuts.push(midpoint(ranges[at].max, ranges[at + 1].min));
+            n_free_cuts -= usize::from(!forced);
+            weight_left -= std::mem::take(&mut weight_in_bin);
         }
     }
     cuts
 }
 
-/// The clusters that a wide gap follows, widest first. A few far rows may be all that matters.
-fn wide_gaps(clusters: &[Cluster]) -> impl Iterator<Item = usize> {
-    let total: f64 = clusters.iter().map(|cluster| cluster.weight).sum();
-    let [low, median, high] = [0.25, 0.5, 0.75].map(|share| {
-        let mut below = 0.0;
-        let reached = clusters.iter().find(|cluster| {
-            below += cluster.weight;
-            below >= share * total
+/// For each range but the last, whether a cut must follow it: at a wide gap, or beside a single
+/// value that fills a bin by itself.
+fn forced_cuts(
+    ranges: &[ValueRange],
+    gaps: &[usize],
+    even_weight: f64,
+    max_bins: usize,
+) -> Vec<bool> {
+    let mut is_forced = vec![false; ranges.len()];
+    for &at in gaps {
+        is_forced[at] = true;
+    }
+    let weights_of_single_values =
+        ranges.iter().map(|range| if range.is_single_value() { range.weight } else { 0.0 });
+    let heavy = largest_first(weights_of_single_values, even_weight);
+    for at in heavy.take(max_bins / BINS_PER_HEAVY_VALUE) {
+        is_forced[at.saturating_sub(1)..=at].fill(true);
+    }
+    is_forced.pop();
+    is_forced
+}
+
+/// The ranges that a wide gap follows, widest first. A few outliers may be all that matters in a
+/// column, and bins of even weight would mix them with ordinary values.
+fn wide_gaps(ranges: &[ValueRange]) -> impl Iterator<Item = usize> {
+    let total: f64 = ranges.iter().map(|range| range.weight).sum();
+    let quantile = |share: f64| {
+        let mut weight_so_far = 0.0;
+        let reached = ranges.iter().find(|range| {
+            weight_so_far += range.weight;
+            weight_so_far >= share * total
         });
-        reached.map_or(0.0, |cluster| cluster.min.clamp(f64::MIN, f64::MAX))
-    });
-    let widths = clusters.windows(2).map(move |pair| {
-        let (start, end) = (pair[0].max, pair[1].min);
-        (end - start) / ((start - median).abs().min((end - median).abs()) + (high - low))
+        reached.map_or(0.0, |range| range.min.clamp(f64::MIN, f64::MAX))
+    };
+    let median = quantile(0.5);
+    let interquartile_range = quantile(0.75) - quantile(0.25);
+    let widths = ranges.windows(2).map(move |pair| {
+        let start = pair[0].max;
+        let end = pair[1].min;
+        let distance = (start - median).abs().min((end - median).abs());
+        (end - start) / (distance + interquartile_range)
     });
     largest_first(widths, WIDE_GAP)
 }
@@ -76,16 +108,16 @@ fn largest_first(scores: impl Iterator<Item = f64>, least: f64) -> impl Iterator
 
 #[cfg(test)]
 mod tests {
-    use super::super::sketch::Grid;
+    use super::super::sketch::QuantileSketch;
     use super::*;
     use crate::numeric::rng::{Purpose, RngKey};
 
     fn cuts(values: &[f64], max_bins: usize) -> Vec<f64> {
-        let mut grid = Grid::new();
+        let mut sketch = QuantileSketch::new();
         loop {
-            grid.add(values, std::iter::repeat(1));
-            if let Some(clusters) = grid.finish_pass(max_bins, 1.0) {
-                return choose(&clusters, max_bins);
+            sketch.add(values, std::iter::repeat(1));
+            if let Some(ranges) = sketch.finish_pass(max_bins, 1.0) {
+                return choose(&ranges, max_bins);
             }
         }
     }

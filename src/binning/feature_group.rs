@@ -1,80 +1,80 @@
-//! Byte bins stored by row, a few inputs side by side, as histograms want them.
+//! Bins stored row by row for a group of inputs, which is the layout that histograms read fastest.
+//!
+//! An input's position in its group is its *lane*. Each [`LANES`] lanes form a *block*, whose
+//! histograms are interleaved so that one SIMD scan serves them all.
 
-use super::ByteColumn;
-use super::bin_mapper::BinMapper;
+use super::{BinMapper, ByteColumn};
 use crate::parallel;
+use std::cmp::Reverse;
 
-/// The inputs that one cache line of a histogram serves.
+/// The number of inputs in a block. Their sums for one bin fill a cache line.
 pub const LANES: usize = 8;
-/// The most inputs in a panel: half a cache line of bins for each row.
+/// The most inputs in a group. A row's bins then fill half a cache line.
 pub const MAX_GROUP_INPUTS: usize = 32;
+/// Columns are transposed this many rows at a time, so that the rows stay in cache.
+const TRANSPOSE_ROWS: usize = 512;
 
 pub struct FeatureGroup {
     /// The input in each lane.
     pub inputs: Vec<usize>,
-    /// For each block of [`LANES`] lanes, the most bins in any of them.
+    /// For each block, the most bins that any of its inputs has.
     pub block_bins: Vec<usize>,
-    /// For each row a byte for each lane, then zeros up to a power of two.
-    lines: Vec<Line>,
+    /// For each row a byte for each lane, padded with zeros to a power of two.
+    lines: Vec<CacheLine>,
 }
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-struct Line([u8; 64]);
+struct CacheLine([u8; 64]);
 
-fn stride(n_inputs: usize) -> usize {
+/// The number of bytes that a row takes in a group of this many inputs.
+fn row_stride(n_inputs: usize) -> usize {
     n_inputs.max(LANES).next_power_of_two()
 }
 
 impl FeatureGroup {
-    /// Panels for these inputs. Those with like numbers of bins share a block, so few are scanned in vain.
+    /// Divides inputs into groups of about equal size.
     pub fn build(mut inputs: Vec<usize>, mappers: &[BinMapper], columns: &[Vec<u8>]) -> Vec<Self> {
+        // A block is scanned up to its largest bin, so inputs with similar numbers of bins go together.
         inputs.sort_by_key(|&input| {
-            (
-                matches!(mappers[input], BinMapper::Categories(_)),
-                std::cmp::Reverse(mappers[input].n_bins()),
-            )
+            let is_categorical = matches!(mappers[input], BinMapper::Categories(_));
+            (is_categorical, Reverse(mappers[input].n_bins()))
         });
-        let n_panels = inputs.len().div_ceil(MAX_GROUP_INPUTS).max(1);
-        let width = inputs.len().div_ceil(n_panels).max(1).next_multiple_of(LANES);
+        let n_groups = inputs.len().div_ceil(MAX_GROUP_INPUTS).max(1);
+        let width = inputs.len().div_ceil(n_groups).max(1).next_multiple_of(LANES);
         parallel::map(inputs.chunks(width), |inputs| Self::new(inputs, mappers, columns))
     }
 
     fn new(inputs: &[usize], mappers: &[BinMapper], columns: &[Vec<u8>]) -> Self {
-        const RUN_ROWS: usize = 512;
-        let (n_rows, stride) = (columns[inputs[0]].len(), stride(inputs.len()));
-        let mut lines: Vec<Line> =
-            bytemuck::zeroed_vec((n_rows * stride).div_ceil(size_of::<Line>()));
+        let n_rows = columns[inputs[0]].len();
+        let stride = row_stride(inputs.len());
+        let mut lines: Vec<CacheLine> =
+            bytemuck::zeroed_vec((n_rows * stride).div_ceil(size_of::<CacheLine>()));
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines)[..n_rows * stride];
-        parallel::map(bytes.chunks_mut(RUN_ROWS * stride).enumerate(), |(run, rows)| {
+        parallel::map(bytes.chunks_mut(TRANSPOSE_ROWS * stride).enumerate(), |(chunk, rows)| {
             for (lane, &input) in inputs.iter().enumerate() {
-                rows.chunks_exact_mut(stride)
-                    .zip(&columns[input][run * RUN_ROWS..])
-                    .for_each(|(row, &bin)| row[lane] = bin);
+                let bins = &columns[input][chunk * TRANSPOSE_ROWS..];
+                rows.chunks_exact_mut(stride).zip(bins).for_each(|(row, &bin)| row[lane] = bin);
             }
         });
         let most_bins = |block: &[usize]| {
-            block.iter().fold(0, |most, &input| mappers[input].n_bins().max(most))
+            block.iter().map(|&input| mappers[input].n_bins()).fold(0, usize::max)
         };
-        Self {
-            inputs: inputs.to_vec(),
-            block_bins: inputs.chunks(LANES).map(most_bins).collect(),
-            lines,
-        }
+        let block_bins = inputs.chunks(LANES).map(most_bins).collect();
+        Self { inputs: inputs.to_vec(), block_bins, lines }
     }
 
+    /// The bins of one input.
     pub fn lane(&self, lane: usize) -> ByteColumn<'_> {
-        ByteColumn {
-            bytes: &bytemuck::cast_slice(&self.lines)[lane..],
-            stride: stride(self.inputs.len()),
-        }
+        let bytes = &bytemuck::cast_slice(&self.lines)[lane..];
+        ByteColumn { bytes, stride: row_stride(self.inputs.len()) }
     }
 
     pub fn block_inputs(&self, block: usize) -> &[usize] {
         self.inputs.chunks(LANES).nth(block).unwrap_or_default()
     }
 
-    /// The rows' bins, a block in each word.
+    /// The rows' bins, with one block in each word.
     pub fn words(&self) -> &[u64] {
         bytemuck::cast_slice(&self.lines)
     }

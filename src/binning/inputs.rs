@@ -1,114 +1,112 @@
 //! Which inputs each of the caller's columns gives the trees.
 
-use super::bin_mapper::BinMapper;
-use super::reader::InputReader;
-use super::{BinningOptions, target_encoding};
-use crate::data::{FIRST_CATEGORY, Kind, Schema};
+use super::{BinMapper, BinningOptions, InputReader, target_encoding};
+use crate::data::{FIRST_CATEGORY, Kind};
 use crate::model::Input;
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 
+/// A categorical input has one byte for each row.
 const MAX_GROUPS: usize = 256;
 /// With more categories than this, trees that may split off any set of them memorise their rows.
 const FEW_CATEGORIES: usize = 32;
-/// Among that many, categories lighter than this share a group.
-const LEAST_WEIGHT: f64 = 5.0;
+/// Among that many categories, those lighter than this share a group.
+const MIN_GROUP_WEIGHT: f64 = 5.0;
 
-/// An input, its scale (yet to be filled, for numbers), and any values that training rows take instead.
-type Wanted = (Input, BinMapper, Option<Vec<f64>>);
+/// An input that a column gives.
+pub struct NewInput {
+    /// The value of each category code. It is empty for a column of numbers.
+    pub table: Vec<f64>,
+    pub mapper: BinMapper,
+    /// The value of each training row, if that is not the one in the table.
+    pub training_values: Option<Vec<f64>>,
+}
 
-/// Gives each column its inputs, and returns every input's scale. Those that the reader has keep their places.
-pub fn add(
-    reader: &mut InputReader,
-    schema: &Schema,
-    resolution: BinningOptions,
-) -> Vec<BinMapper> {
-    let has_many =
-        schema.features.iter().any(|feature| feature.categories().len() > FEW_CATEGORIES);
-    let learns_from = resolution
-        .statistics
-        .filter(|_| has_many)
+impl NewInput {
+    fn numeric(table: Vec<f64>) -> Self {
+        Self { table, mapper: BinMapper::NUMBERS, training_values: None }
+    }
+}
+
+/// Adds each column's inputs to the reader, and returns the mappers of all its inputs.
+///
+/// On a warm start the reader has the earlier model's inputs. They keep their positions, and those
+/// that these rows do not give again are not split on any more.
+pub fn add(reader: &mut InputReader, options: BinningOptions) -> Vec<BinMapper> {
+    let features = &reader.schema.features;
+    let has_many = features.iter().any(|feature| feature.categories().len() > FEW_CATEGORIES);
+    let encoding = (options.target_encoding.filter(|_| has_many))
         .map(|(n_classes, key)| (target_encoding::targets(reader.sample, n_classes), key));
-    let wanted = parallel::map_if(
-        reader.sample.allreduce().is_single_worker(),
-        schema.features.iter().enumerate(),
-        |(column, feature)| match &feature.kind {
-            Kind::Empty => vec![],
-            Kind::Categories(categories) => {
-                of_categories(reader, column, categories.len(), learns_from.as_ref())
+    let is_parallel = reader.sample.allreduce().is_single_worker();
+    let by_column =
+        parallel::map_if(is_parallel, features.iter().enumerate(), |(column, feature)| {
+            match &feature.kind {
+                Kind::Empty => vec![],
+                Kind::Categories(all) => {
+                    of_categories(reader, column, all.len(), encoding.as_ref())
+                }
+                _ => vec![NewInput::numeric(Vec::new())],
             }
-            _ => vec![(
-                Input { column: column as u32, table: Vec::new() },
-                BinMapper::Exact(Vec::new()),
-                None,
-            )],
-        },
-    );
-    let mut mappers = vec![BinMapper::Unused; reader.inputs.len()];
-    let mut earlier = vec![Vec::new(); schema.features.len()];
-    reader
-        .inputs
-        .iter()
-        .enumerate()
-        .for_each(|(at, input)| earlier[input.column as usize].push(at));
-    for (input, scale, in_training) in wanted.into_iter().flatten() {
-        let is_same = |at: &mut usize| {
-            reader.inputs[*at]
-                .table
-                .iter()
-                .map(|value| value.to_bits())
-                .eq(input.table.iter().map(|value| value.to_bits()))
-        };
-        let known = earlier[input.column as usize].extract_if(.., is_same).next();
-        let at = known.unwrap_or_else(|| {
-            reader.inputs.push(input);
-            mappers.push(BinMapper::Unused);
-            mappers.len() - 1
         });
-        mappers[at] = scale;
-        reader.stand_ins.extend(in_training.map(|values| (at, values)));
+
+    let mut mappers = vec![BinMapper::Unused; reader.inputs.len()];
+    let mut earlier = vec![Vec::new(); features.len()];
+    for (at, input) in reader.inputs.iter().enumerate() {
+        earlier[input.column as usize].push(at);
+    }
+    for (column, new_inputs) in by_column.into_iter().enumerate() {
+        for NewInput { table, mapper, training_values } in new_inputs {
+            let is_same = |at: &mut usize| have_same_bits(&reader.inputs[*at].table, &table);
+            let known = earlier[column].extract_if(.., is_same).next();
+            let at = known.unwrap_or_else(|| {
+                reader.inputs.push(Input { column: column as u32, table });
+                mappers.push(BinMapper::Unused);
+                mappers.len() - 1
+            });
+            mappers[at] = mapper;
+            reader.training_values.extend(training_values.map(|values| (at, values)));
+        }
     }
     mappers
 }
 
-/// Few categories are split as sets. Many are split by their mean targets and by how common they are.
+/// Equality under which NaN is equal to itself.
+fn have_same_bits(a: &[f64], b: &[f64]) -> bool {
+    a.iter().map(|value| value.to_bits()).eq(b.iter().map(|value| value.to_bits()))
+}
+
+/// Few categories are split as sets. Many are split by their mean targets and their frequency.
 fn of_categories(
     reader: &InputReader,
     column: usize,
     n_categories: usize,
-    learns_from: Option<&(Vec<Vec<f64>>, RngKey)>,
-) -> Vec<Wanted> {
-    let (codes, input) = (reader.column(column), |table| Input { column: column as u32, table });
-    let mut weights = vec![0; FIRST_CATEGORY + n_categories];
-    codes
-        .iter()
-        .enumerate()
-        .for_each(|(row, &code)| weights[code as usize] += reader.sample.weights.count(row));
-    let weights: Vec<f64> = reader
-        .sample
-        .allreduce()
-        .sums(weights)
-        .iter()
-        .map(|&weight| weight as f64 / reader.sample.weights.unit)
-        .collect();
+    encoding: Option<&(Vec<Vec<f64>>, RngKey)>,
+) -> Vec<NewInput> {
+    let sample = reader.sample;
+    let codes = reader.column(column);
+    let mut counts = vec![0; FIRST_CATEGORY + n_categories];
+    for (row, &code) in codes.iter().enumerate() {
+        counts[code as usize] += sample.weights.count(row);
+    }
+    let counts = sample.allreduce().sums(counts);
+    let weights: Vec<f64> =
+        counts.iter().map(|&count| count as f64 / sample.weights.unit).collect();
+
     let Some((targets, key)) =
-        learns_from.filter(|(targets, _)| n_categories > FEW_CATEGORIES && !targets.is_empty())
+        encoding.filter(|(targets, _)| n_categories > FEW_CATEGORIES && !targets.is_empty())
     else {
         let table = groups(&weights);
         let n_groups = table.iter().copied().fold(0.0, f64::max) as usize + 1;
-        return vec![(input(table), BinMapper::Categories(n_groups), None)];
+        let mapper = BinMapper::Categories(n_groups);
+        return vec![NewInput { table, mapper, training_values: None }];
     };
     let means = targets.iter().map(|targets| {
-        target_encoding::encode(&codes, weights.len(), targets, reader.sample, key.at(column))
+        let encoded =
+            target_encoding::encode(&codes, weights.len(), targets, sample, key.at(column));
+        NewInput { training_values: Some(encoded.in_training), ..NewInput::numeric(encoded.table) }
     });
-    let frequency =
-        weights.iter().map(|&weight| if weight > 0.0 { weight } else { f64::NAN }).collect();
-    let tables = means
-        .map(|encoding| (encoding.table, Some(encoding.in_training)))
-        .chain([(frequency, None)]);
-    tables
-        .map(|(table, in_training)| (input(table), BinMapper::Exact(Vec::new()), in_training))
-        .collect()
+    let frequency = weights.iter().map(|&weight| if weight > 0.0 { weight } else { f64::NAN });
+    means.chain([NewInput::numeric(frequency.collect())]).collect()
 }
 
 /// The group of each category code, given the weight of each. Missing and unseen values keep the
@@ -116,7 +114,7 @@ fn of_categories(
 fn groups(weights: &[f64]) -> Vec<f64> {
     let mut own: Vec<usize> = (FIRST_CATEGORY..weights.len()).collect();
     if own.len() > FEW_CATEGORIES {
-        own.retain(|&code| weights[code] >= LEAST_WEIGHT);
+        own.retain(|&code| weights[code] >= MIN_GROUP_WEIGHT);
     }
     own.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
     own.truncate(MAX_GROUPS - FIRST_CATEGORY - 1);

@@ -1,27 +1,33 @@
-//! Inputs stored as lists of rows in order of bin: those with too many bins for a byte, and those
-//! that are nearly all zero, whose zeros are left out.
+//! Presorted inputs: lists of rows in order of value, which the grower scans without a histogram.
+//!
+//! This serves exact splits, whose bins are too many for a byte, and sparse inputs, whose zeros are
+//! left out of the list. Several short lists are joined into a group. An entry's *key* is then its
+//! bin plus the number of bins of the inputs before it, so that the whole group is sorted by key.
 
-use super::bin_mapper::BinMapper;
-use super::reader::InputReader;
+use super::{BinMapper, InputReader};
 use crate::numeric::math::{from_order_key, order_key};
 use crate::parallel;
+use std::ops::Range;
 
-/// Few enough to share out among threads, and for the keys of a strip to fit 32 bits.
-const STRIP_ENTRIES: usize = 1 << 16;
+/// Lists are joined up to this many entries. That leaves enough groups to share out among threads,
+/// and keeps their keys within 32 bits.
+const MAX_JOINED_ENTRIES: usize = 1 << 16;
+/// The order key of NaN, which sorts first.
+const MISSING_ORDER_KEY: u64 = 0;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(8))]
 pub struct Entry {
-    /// The bin, counted on from the input's first key.
+    /// The row's bin, counted from the input's first key.
     pub key: u32,
     pub row: u32,
 }
 
-/// The keys of one input in a strip.
+/// One input's place in a group.
 pub struct PresortedInput {
     pub input: usize,
-    pub keys: std::ops::Range<u32>,
-    /// The key of the rows that have no entry, if there are any.
+    pub keys: Range<u32>,
+    /// The key of the rows that have no entry, if there are any: the bin of zero in a sparse input.
     pub absent_key: Option<u32>,
 }
 
@@ -33,50 +39,52 @@ pub struct PresortedGroup {
 }
 
 impl PresortedGroup {
-    /// Lists an input. If it has no cuts, its scale becomes its distinct values.
-    pub fn of_input(reader: &InputReader, input: usize, scale: &mut BinMapper) -> Self {
+    /// Sorts one input. If its mapper has no cuts, it gets a bin for each distinct value.
+    pub fn of_input(reader: &InputReader, input: usize, mapper: &mut BinMapper) -> Self {
         let n_rows = reader.sample.n_local_rows();
-        let (rows, values) = reader.stored(input).unwrap_or_else(|| {
-            let (rows, mut values): (Vec<u32>, _) =
-                ((0..n_rows as u32).collect(), vec![0.0; n_rows]);
-            reader.read(input, &rows, &mut values);
-            (rows, values)
-        });
-        let has_absent = rows.len() < n_rows;
+        let (rows, values) = (reader.nonzeros(input))
+            .unwrap_or_else(|| ((0..n_rows as u32).collect(), reader.read_all(input)));
+        let omits_zeros = rows.len() < n_rows;
         let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
-        sorted.sort_unstable_by_key(|pair| pair.0);
-        if !matches!(scale, BinMapper::Cuts(_)) {
-            let mut distinct: Vec<f64> = sorted
-                .iter()
-                .filter(|pair| pair.0 != 0)
-                .map(|pair| from_order_key(pair.0))
-                .collect();
-            distinct.dedup();
-            if has_absent {
-                distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
-            }
-            *scale = BinMapper::Exact(distinct);
+        sorted.sort_unstable_by_key(|&(value, _)| value);
+        if !matches!(mapper, BinMapper::Cuts(_)) {
+            *mapper = BinMapper::Exact(distinct_values(&sorted, omits_zeros));
         }
-        let zero_key = has_absent.then(|| scale.bin(0.0) as u32);
-        let (BinMapper::Cuts(bounds) | BinMapper::Exact(bounds)) = &*scale else {
-            unreachable!("only numbers are listed")
+
+        let (BinMapper::Cuts(bounds) | BinMapper::Exact(bounds)) = &*mapper else {
+            unreachable!("only numbers are presorted")
         };
-        let mut below = 0;
-        let entries = sorted.into_iter().map(|(order, row)| {
-            below += bounds[below..].iter().take_while(|&&bound| order_key(bound) < order).count();
-            Entry { key: below as u32 + u32::from(order != 0), row }
+        let absent_key = omits_zeros.then(|| mapper.bin(0.0) as u32);
+        let mut n_below = 0;
+        let entries = sorted.into_iter().map(|(value, row)| {
+            let unpassed = bounds[n_below..].iter();
+            n_below += unpassed.take_while(|&&bound| order_key(bound) < value).count();
+            Entry { key: n_below as u32 + u32::from(value != MISSING_ORDER_KEY), row }
         });
-        Self {
-            listings: vec![PresortedInput {
-                input,
-                keys: 0..scale.n_bins() as u32,
-                absent_key: zero_key,
-            }],
-            entries: entries.filter(|entry| Some(entry.key) != zero_key).collect(),
-        }
+        let entries = entries.filter(|entry| Some(entry.key) != absent_key).collect();
+        let keys = 0..mapper.n_bins() as u32;
+        Self { listings: vec![PresortedInput { input, keys, absent_key }], entries }
     }
 
-    /// Whether the rows of a strip of one input are in more than one bin.
+    /// Joins groups of one input each into groups that are worth a task. Constant inputs are left out.
+    pub fn join(mut singles: Vec<Self>) -> Vec<Self> {
+        singles.retain(Self::is_varied);
+        let n_entries: usize = singles.iter().map(|single| single.entries.len()).sum();
+        let limit = MAX_JOINED_ENTRIES.min(n_entries / (2 * parallel::n_threads()) + 1);
+        let mut joined: Vec<Self> = Vec::new();
+        for single in singles {
+            let has_room = |group: &&mut Self| {
+                group.entries.len() + group.listings.len() + single.entries.len() <= limit
+            };
+            match joined.last_mut().filter(has_room) {
+                Some(group) => group.append(single),
+                None => joined.push(single),
+            }
+        }
+        joined
+    }
+
+    /// Whether the rows of a group of one input are in more than one bin.
     fn is_varied(&self) -> bool {
         let ends = self.entries.first().zip(self.entries.last());
         ends.is_some_and(|(first, last)| {
@@ -84,35 +92,25 @@ impl PresortedGroup {
         })
     }
 
-    /// Joins strips of one input each into ones that are worth a task, leaving out constant inputs.
-    pub fn join(mut strips: Vec<Self>) -> Vec<Self> {
-        strips.retain(Self::is_varied);
-        let total: usize = strips.iter().map(|strip| strip.entries.len()).sum();
-        let wanted = STRIP_ENTRIES.min(total / (2 * parallel::n_threads()) + 1);
-        let mut joined: Vec<Self> = Vec::new();
-        for strip in strips {
-            match joined.last_mut() {
-                Some(last)
-                    if last.entries.len() + last.listings.len() + strip.entries.len() <= wanted =>
-                {
-                    last.append(strip)
-                }
-                _ => joined.push(strip),
-            }
-        }
-        joined
-    }
-
     fn append(&mut self, other: Self) {
-        let base = self.listings.last().map_or(0, |listing| listing.keys.end);
-        self.entries
-            .extend(other.entries.iter().map(|entry| Entry { key: entry.key + base, ..*entry }));
-        self.listings.extend(other.listings.into_iter().map(
-            |PresortedInput { input, keys, absent_key }| PresortedInput {
-                input,
-                keys: keys.start + base..keys.end + base,
-                absent_key: absent_key.map(|key| key + base),
-            },
-        ));
+        let shift = self.listings.last().map_or(0, |last| last.keys.end);
+        let shifted = other.entries.iter().map(|entry| Entry { key: entry.key + shift, ..*entry });
+        self.entries.extend(shifted);
+        for PresortedInput { input, keys, absent_key } in other.listings {
+            let keys = keys.start + shift..keys.end + shift;
+            let absent_key = absent_key.map(|key| key + shift);
+            self.listings.push(PresortedInput { input, keys, absent_key });
+        }
     }
+}
+
+/// The distinct numbers among sorted order keys, with zero added if the keys leave it out.
+fn distinct_values(sorted: &[(u64, u32)], add_zero: bool) -> Vec<f64> {
+    let keys = sorted.iter().map(|&(key, _)| key).filter(|&key| key != MISSING_ORDER_KEY);
+    let mut distinct: Vec<f64> = keys.map(from_order_key).collect();
+    distinct.dedup();
+    if add_zero {
+        distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
+    }
+    distinct
 }

@@ -1,27 +1,35 @@
-//! Reads a sample's inputs in tiles, so that a matrix stored by row is fetched once for many columns.
+//! Reads a sample's inputs from the caller's data.
+//!
+//! Whole passes go tile by tile, a tile being some rows of some columns. A matrix that is stored
+//! row by row is then fetched from memory once for many columns.
 
 use crate::data::{BoundColumn, RowSelection, Sample, Schema, Values};
 use crate::error::Result;
 use crate::model::Input;
-use crate::parallel::{self, Interrupt};
+use crate::parallel::{self, Interrupt, row_chunks};
 use std::collections::HashMap;
 
-/// A tile is long, so that the work on one column finds its tables still in cache.
+/// A tile is long, so that the work on one column finds its lookup tables still in cache.
 const TILE_ROWS: usize = 8192;
-/// It is filled in short runs, so that neighbouring columns find their rows still in cache.
-const RUN_ROWS: usize = 128;
 const TILE_COLUMNS: usize = 16;
+/// A tile is filled this many rows at a time, so that the next column finds them still in cache.
+const FILL_ROWS: usize = 128;
+/// A gap between a tile's columns keeps them in different cache sets.
+const COLUMN_GAP: usize = 8;
+/// Marks a row of the table that is not in the sample.
 const LEFT_OUT: u32 = u32::MAX;
 
 pub struct InputReader<'a> {
     pub sample: &'a Sample<'a>,
+    pub schema: &'a Schema,
     pub inputs: Vec<Input>,
-    /// For some inputs, the values that the rows take in place of those in the input's table.
-    pub stand_ins: HashMap<usize, Vec<f64>>,
+    /// For target-encoded inputs, each row's value. A training row cannot take the value in the
+    /// input's table, which has seen the row's own target.
+    pub training_values: HashMap<usize, Vec<f64>>,
     pub interrupt: &'a Interrupt<'a>,
-    sources: Vec<BoundColumn<'a>>,
-    /// Each table row's number in the sample, which only sparse columns need.
-    numbers: Option<Vec<u32>>,
+    columns: Vec<BoundColumn<'a>>,
+    /// Each table row's number in the sample. Only a subset of a sparse table needs this.
+    sample_rows: Option<Vec<u32>>,
 }
 
 impl<'a> InputReader<'a> {
@@ -31,66 +39,67 @@ impl<'a> InputReader<'a> {
         inputs: &[Input],
         interrupt: &'a Interrupt<'a>,
     ) -> Result<Self> {
-        let sources = schema.bind(sample.table)?;
-        let is_sparse = sources.iter().any(|source| matches!(source.values, Values::Sparse { .. }));
-        let numbers = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {
+        let columns = schema.bind(sample.table)?;
+        let is_sparse = columns.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
+        let sample_rows = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {
             let mut numbers = vec![LEFT_OUT; sample.table.n_rows()];
             rows.iter().zip(0..).for_each(|(&row, number)| numbers[row as usize] = number);
             numbers
         });
-        Ok(Self {
-            sample,
-            inputs: inputs.to_vec(),
-            stand_ins: HashMap::new(),
-            interrupt,
-            sources,
-            numbers,
-        })
+        let inputs = inputs.to_vec();
+        let training_values = HashMap::new();
+        Ok(Self { sample, schema, inputs, training_values, interrupt, columns, sample_rows })
     }
 
     /// Reads an input at these rows of the sample.
     pub fn read(&self, input: usize, rows: &[u32], out: &mut [f64]) {
-        if let Some(values) = self.stand_ins.get(&input) {
-            return out.iter_mut().zip(rows).for_each(|(out, &row)| *out = values[row as usize]);
+        if let Some(values) = self.training_values.get(&input) {
+            out.iter_mut().zip(rows).for_each(|(out, &row)| *out = values[row as usize]);
+            return;
         }
-        let in_table: Option<Vec<u32>> = self
-            .sample
-            .rows
-            .as_ref()
+        let table_rows: Option<Vec<u32>> = (self.sample.rows.as_ref())
             .map(|all| rows.iter().map(|&row| all[row as usize]).collect());
-        self.inputs[input].read(
-            &self.sources,
-            RowSelection::Listed(in_table.as_deref().unwrap_or(rows)),
-            out,
-        );
+        let selection = RowSelection::Listed(table_rows.as_deref().unwrap_or(rows));
+        self.inputs[input].read(&self.columns, selection, out);
     }
 
-    /// A whole column, as numbers or category codes.
-    pub fn column(&self, column: usize) -> Vec<f64> {
+    /// An input's value in every row.
+    pub fn read_all(&self, input: usize) -> Vec<f64> {
+        if let Some(values) = self.training_values.get(&input) {
+            return values.clone();
+        }
         let mut values = vec![0.0; self.sample.n_local_rows()];
-        self.sources[column].read(self.sample.table_rows(0..values.len()), &mut values);
+        let rows = self.sample.table_rows(0..values.len());
+        self.inputs[input].read(&self.columns, rows, &mut values);
         values
     }
 
-    /// The rows and values that a sparse input stores; all its other rows hold 0. `None` if it is dense.
-    pub fn stored(&self, input: usize) -> Option<(Vec<u32>, Vec<f64>)> {
-        let Input { column, table } = &self.inputs[input];
-        let (Values::Sparse { rows, values }, []) =
-            (self.sources[*column as usize].values, &table[..])
-        else {
-            return None;
-        };
-        let number =
-            |at| self.numbers.as_ref().map_or(rows.get(at) as u32, |numbers| numbers[rows.get(at)]);
-        Some(
-            (0..rows.len())
-                .map(|at| (number(at), values.get(at)))
-                .filter(|&(row, value)| row != LEFT_OUT && value != 0.0)
-                .unzip(),
-        )
+    /// One of the caller's columns in every row, as numbers or category codes.
+    pub fn column(&self, column: usize) -> Vec<f64> {
+        let mut values = vec![0.0; self.sample.n_local_rows()];
+        self.columns[column].read(self.sample.table_rows(0..values.len()), &mut values);
+        values
     }
 
-    /// Shares jobs out among the threads in groups that fit a tile.
+    /// The rows in which a sparse input is not zero, and its values there. `None` if it is dense.
+    pub fn nonzeros(&self, input: usize) -> Option<(Vec<u32>, Vec<f64>)> {
+        let Input { column, table } = &self.inputs[input];
+        let Values::Sparse { rows, values } = self.columns[*column as usize].values else {
+            return None;
+        };
+        // An input of categories looks its values up, so the zeros do not stay zero.
+        if !table.is_empty() {
+            return None;
+        }
+        let sample_row = |at| match &self.sample_rows {
+            Some(numbers) => numbers[rows.get(at)],
+            None => rows.get(at) as u32,
+        };
+        let entries = (0..rows.len()).map(|at| (sample_row(at), values.get(at)));
+        Some(entries.filter(|&(row, value)| row != LEFT_OUT && value != 0.0).unzip())
+    }
+
+    /// Shares jobs out among the threads, in groups that fit a tile.
     pub fn in_groups<T: Send, R: Send>(
         &self,
         jobs: &mut [T],
@@ -101,7 +110,8 @@ impl<'a> InputReader<'a> {
         parallel::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_groups).max(1)), work)
     }
 
-    /// Visits each job with successive runs of its input's values, and the first row of each run.
+    /// Makes one pass over some inputs, each of which has a state of its own. For each tile,
+    /// `visit` gets an input's state, the tile's first row, and the input's values there.
     pub fn for_each_tile<T>(
         &self,
         jobs: &mut [(usize, T)],
@@ -109,24 +119,24 @@ impl<'a> InputReader<'a> {
     ) -> Result<()> {
         self.interrupt.check()?;
         let n_rows = if jobs.is_empty() { 0 } else { self.sample.n_local_rows() };
-        // The odd stride keeps the columns in different cache sets.
-        let stride = TILE_ROWS.min(n_rows) + 8;
+        let stride = TILE_ROWS.min(n_rows) + COLUMN_GAP;
         let mut tile = vec![0.0; stride * jobs.len()];
-        for start in (0..n_rows).step_by(TILE_ROWS) {
+        for tile_rows in row_chunks(0..n_rows, TILE_ROWS) {
             self.interrupt.check()?;
-            let length = TILE_ROWS.min(n_rows - start);
-            for run in (0..length).step_by(RUN_ROWS).map(|at| at..length.min(at + RUN_ROWS)) {
-                let rows = self.sample.table_rows(start + run.start..start + run.end);
-                for ((input, _), values) in jobs.iter().zip(tile.chunks_mut(stride)) {
-                    self.inputs[*input].read(&self.sources, rows.clone(), &mut values[run.clone()]);
+            for rows in row_chunks(tile_rows.clone(), FILL_ROWS) {
+                let in_tile = rows.start - tile_rows.start..rows.end - tile_rows.start;
+                let in_table = self.sample.table_rows(rows);
+                for ((input, _), column) in jobs.iter().zip(tile.chunks_mut(stride)) {
+                    let out = &mut column[in_tile.clone()];
+                    self.inputs[*input].read(&self.columns, in_table.clone(), out);
                 }
             }
-            for ((input, job), values) in jobs.iter_mut().zip(tile.chunks(stride)) {
-                visit(
-                    job,
-                    start,
-                    &self.stand_ins.get(input).map_or(values, |values| &values[start..])[..length],
-                );
+            for ((input, state), column) in jobs.iter_mut().zip(tile.chunks(stride)) {
+                let values = match self.training_values.get(input) {
+                    Some(values) => &values[tile_rows.clone()],
+                    None => &column[..tile_rows.len()],
+                };
+                visit(state, tile_rows.start, values);
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
-//! Rows that only watch the fit, and tell which round was best.
+//! Early stopping: validation rows are scored after each round, and tell which round was best.
 
-use super::{InitialModel, Stage};
+use super::{InitialModel, Stage, VALIDATION_LOSS};
 use crate::binning::BinnedMatrix;
 use crate::error::Result;
 use crate::loss::Metric;
@@ -8,102 +8,120 @@ use crate::model::Scores;
 use crate::params::Scoring;
 use crate::tree::RowPartition;
 
-/// From a sample's scores to its loss.
+/// Computes a sample's loss from its scores.
 pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<f64> + Send + 'a>;
 
-/// Boosting stops after this many `rounds` in which the best score rose by no more than this `share` of itself.
+/// How long boosting goes on without an improvement.
 #[derive(Clone, Copy)]
 pub struct Patience {
     pub rounds: usize,
-    pub share: f64,
+    /// The share of itself by which the score must rise to count as an improvement.
+    pub tolerance: f64,
 }
 
 impl Patience {
     /// Never stops, but still keeps the best round.
-    pub const ENDLESS: Self = Self { rounds: usize::MAX, share: 0.0 };
+    pub const ENDLESS: Self = Self { rounds: usize::MAX, tolerance: 0.0 };
 }
 
+/// The score after some number of rounds. Higher is better.
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    n_rounds: usize,
+    score: f64,
+}
+
+/// Validation rows, with their scores under the rounds so far.
 pub struct Validation<'a> {
-    columns: BinnedMatrix<'a>,
-    rows: RowPartition,
+    bins: &'a BinnedMatrix<'a>,
+    partition: RowPartition,
     scores: Scores,
     loss: Evaluate<'a>,
+    /// What early stopping watches, unless that is the loss.
     metric: Option<Metric<'a>>,
     /// `None` if the rows are only reported on.
     patience: Option<Patience>,
     n_rounds: usize,
-    /// The latest round that was a clear improvement, and its score.
-    milestone: Option<(usize, f64)>,
-    /// The best round, its score and its rows' scores.
-    best: Option<(usize, f64, Vec<f64>)>,
+    /// The latest round that beat the one before it here by more than the tolerance.
+    last_improvement: Option<Checkpoint>,
+    /// The best round, and the rows' scores after it.
+    best: Option<(Checkpoint, Vec<f64>)>,
 }
 
 impl<'a> Validation<'a> {
     pub fn new(
-        columns: BinnedMatrix<'a>,
-        outline: &InitialModel,
+        bins: &'a BinnedMatrix<'a>,
+        initial: &InitialModel,
         mut loss: Evaluate<'a>,
         scoring: Scoring,
         patience: Option<Patience>,
     ) -> Result<Self> {
-        let (sample, n_rows) = (columns.reader.sample, columns.n_rows());
-        let scores = Scores::new(&outline.base, outline.combine, n_rows, sample.offset.as_deref());
-        // Some losses measure from the first scores that they see.
+        let sample = bins.reader.sample;
+        let n_rows = bins.n_rows();
+        let scores = Scores::new(&initial.base, initial.combine, n_rows, sample.offset.as_deref());
+        // Some losses are measured relative to the first scores that they see.
         loss(&scores)?;
-        let metric = Metric::new(scoring, sample, outline.link)?;
         Ok(Self {
-            columns,
-            rows: RowPartition::new(n_rows),
+            bins,
+            partition: RowPartition::new(n_rows),
             scores,
             loss,
-            metric,
+            metric: Metric::new(scoring, sample, initial.link)?,
             patience,
             n_rounds: 0,
-            milestone: None,
+            last_improvement: None,
             best: None,
         })
     }
 
-    /// Takes in a round, and gives the loss and any named score. A warm start keeps its earlier rounds,
-    /// so none before the last of those `may_be_last`.
+    /// Adds a round to the rows' scores, and gives the entries for the history. The round can
+    /// become the best one only if it `may_be_last`.
     pub(super) fn add(
         &mut self,
         stage: &Stage,
         may_be_last: bool,
     ) -> Result<Vec<(&'static str, f64)>> {
         for tree in &stage.trees {
-            self.scores.add(tree, stage.weight, self.rows.route(&self.columns, tree));
+            let leaves = self.partition.route(self.bins, tree);
+            self.scores.add(tree, stage.weight, leaves);
         }
         self.n_rounds += 1;
         let loss = (self.loss)(&self.scores)?;
-        let named = self.metric.as_ref().map(|metric| metric.score(&self.scores));
-        let score = named.unwrap_or(-loss);
-        if let Some(Patience { share, .. }) = self.patience.filter(|_| may_be_last) {
-            if self.best.as_ref().is_none_or(|best| score > best.1) {
-                self.best = Some((self.n_rounds, score, self.scores.values.clone()));
-            }
-            if self.milestone.is_none_or(|(_, before)| score > before + share * before.abs()) {
-                self.milestone = Some((self.n_rounds, score));
-            }
+        let metric = self.metric.as_ref().map(|metric| metric.score(&self.scores));
+        if may_be_last {
+            self.track(metric.unwrap_or(-loss));
         }
-        Ok([("validation_loss", loss)]
-            .into_iter()
-            .chain(named.map(|score| ("validation_score", score)))
-            .collect())
+        let mut entries = vec![(VALIDATION_LOSS, loss)];
+        entries.extend(metric.map(|score| ("validation_score", score)));
+        Ok(entries)
     }
 
-    pub(super) fn has_stalled(&self) -> bool {
-        self.milestone
-            .zip(self.patience)
-            .is_some_and(|((round, _), patience)| self.n_rounds - round >= patience.rounds)
+    fn track(&mut self, score: f64) {
+        let Some(Patience { tolerance, .. }) = self.patience else { return };
+        let now = Checkpoint { n_rounds: self.n_rounds, score };
+        if self.best.as_ref().is_none_or(|(best, _)| score > best.score) {
+            self.best = Some((now, self.scores.values.clone()));
+        }
+        let is_improvement = |last: Checkpoint| score > last.score + tolerance * last.score.abs();
+        if self.last_improvement.is_none_or(is_improvement) {
+            self.last_improvement = Some(now);
+        }
     }
 
+    pub(super) fn is_out_of_patience(&self) -> bool {
+        match (self.last_improvement, self.patience) {
+            (Some(last), Some(patience)) => self.n_rounds - last.n_rounds >= patience.rounds,
+            _ => false,
+        }
+    }
+
+    /// The number of rounds to keep, if these rows decide it.
     pub(super) fn best_round(&self) -> Option<usize> {
-        self.best.as_ref().map(|best| best.0)
+        self.best.as_ref().map(|(best, _)| best.n_rounds)
     }
 
     /// The rows' scores under the rounds that are kept, one output after another.
     pub fn into_scores(self) -> Vec<f64> {
-        self.best.map_or(self.scores.values, |best| best.2)
+        self.best.map_or(self.scores.values, |(_, scores)| scores)
     }
 }

@@ -1,35 +1,24 @@
-//! The parameters made definite for one data set. A setting that was given is never changed.
+//! The parameters, resolved for one data set: each `"auto"` and each share becomes a number.
+//! A value that the caller gave is never changed.
 
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
 use crate::numeric::math::{exp, ln};
-use crate::params::Policy;
-use crate::params::{Amount, Auto, LossName, MAX_SYMMETRIC_DEPTH, MultiStrategy, Params, Splitter};
+use crate::params::{
+    Amount, Auto, LossName, MAX_SYMMETRIC_DEPTH, MultiStrategy, Params, Policy, Splitter,
+};
 use crate::tree::{Constraints, Penalties, TreeParams};
 use serde_json::{Value, json};
 
-// What "auto" means for one booster. The recipes that trials choose among, in `train/recipes.rs`,
-// take smaller steps, since nobody has fixed the number of their rounds.
+// These are what "auto" means for a single gradient booster. The recipes in `train/auto/recipes.rs`
+// take smaller steps, because they are free to use more rounds.
 const LEARNING_RATE: f64 = 0.1;
-const DEPTH: u64 = 6;
-const LEAVES: u64 = 31;
-const LEAF_ROWS: usize = 5;
-
-/// How long early stopping goes on when no number of rounds is given.
-#[derive(Clone, Copy)]
-pub struct Stopping {
-    pub most_rounds: usize,
-    /// The share of the best score that counts as an improvement.
-    pub least_gain: f64,
-}
-
-impl Stopping {
-    /// When the caller asks for early stopping.
-    pub const THOROUGH: Self = Self { most_rounds: 20_000, least_gain: 0.0 };
-    /// In the default fit, whose time should stay practical.
-    pub const THRIFTY: Self = Self { most_rounds: 2_000, least_gain: 3e-4 };
-}
+const MAX_DEPTH: u64 = 6;
+const MAX_LEAVES: u64 = 31;
+const MIN_SAMPLES_LEAF: usize = 5;
+/// Tiny data gets smaller leaves: one row, and one more for each this many rows.
+const ROWS_PER_LEAF_ROW: usize = 25;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -37,6 +26,7 @@ pub struct Settings {
     pub subsample: f64,
     pub penalties: Penalties,
     pub tree: TreeParams,
+    /// Whether splits are exact, and not between bins.
     pub is_exact: bool,
     /// Whether one tree serves all outputs.
     pub shares_trees: bool,
@@ -50,45 +40,23 @@ impl Settings {
         sample: &Sample,
         n_classes: usize,
     ) -> Result<Self> {
-        let (policy, max_depth, max_leaves) = shape(params);
-        let n_rows = sample.n_global_rows();
-        let or_unlimited = |limit: Option<u64>| {
-            limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX))
-        };
-        let limits = TreeParams {
-            policy,
-            max_depth: or_unlimited(max_depth),
-            max_leaves: or_unlimited(max_leaves),
-            min_samples_leaf: params
-                .min_samples_leaf
-                .given()
-                .map_or((1 + n_rows / 25).min(LEAF_ROWS), |amount| amount.of(n_rows)),
-            min_samples_split: params.min_samples_split.of(n_rows),
-            min_weight_fraction: params.min_weight_fraction_leaf,
-            min_gain: params.min_split_gain,
-            constraints: constraints(params, schema, n_classes)?,
-        };
+        let default_rate = if params.booster.is_gradient_boosting() { LEARNING_RATE } else { 1.0 };
+        let l2 = params.l2_regularization.given().unwrap_or_else(|| default_l2(params, sample));
         let settings = Self {
-            learning_rate: params.learning_rate.given().unwrap_or(params.booster.pick(
-                1.0,
-                1.0,
-                LEARNING_RATE,
-            )),
+            learning_rate: params.learning_rate.given().unwrap_or(default_rate),
             subsample: params.subsample.given().unwrap_or(1.0),
-            penalties: Penalties {
-                l1: params.l1_regularization,
-                l2: params.l2_regularization.given().unwrap_or_else(|| usual_l2(params, sample)),
-            },
-            tree: limits,
+            penalties: Penalties { l1: params.l1_regularization, l2 },
+            tree: tree_params(params, schema, sample.n_global_rows(), n_classes)?,
             is_exact: params.max_bins.is_none(),
             shares_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
             seed: params.random_state,
         };
-        settings.check().map(|()| settings)
+        settings.check()?;
+        Ok(settings)
     }
 
-    /// Keeps to the kind of rounds that an earlier fit has.
-    pub fn go_on_from(&mut self, earlier: &Ensemble, params: &Params) -> Result<()> {
+    /// For a warm start: keeps to the number of trees that a round of the earlier model has.
+    pub fn continue_from(&mut self, earlier: &Ensemble, params: &Params) -> Result<()> {
         if earlier.combine == Combine::Sum && earlier.n_outputs() > 1 {
             let was_shared = earlier.round(0).len() == 1;
             ensure!(
@@ -108,31 +76,40 @@ impl Settings {
         Ok(())
     }
 
-    /// Whether its trees can be grown on inputs that are stored as lists.
-    pub fn allows_lists(&self) -> bool {
+    /// Whether its trees can be grown on presorted inputs. The others need histograms.
+    pub fn allows_presorted(&self) -> bool {
         self.tree.policy != Policy::Symmetric && !self.tree.constraints.random_thresholds
     }
 
-    /// The values of the settings that can be automatic, under the parameters' names.
-    pub fn chosen(&self) -> Value {
-        let (limits, limited) = (&self.tree, |limit: usize| (limit < usize::MAX).then_some(limit));
+    /// The values of the settings that can be automatic, under the names of their parameters.
+    pub fn to_json(&self) -> Value {
+        let tree = &self.tree;
+        let if_limited = |limit: usize| (limit < usize::MAX).then_some(limit);
+        let splitter =
+            if tree.constraints.random_thresholds { Splitter::Random } else { Splitter::Best };
+        let multi_strategy = if self.shares_trees {
+            MultiStrategy::MultiOutputTree
+        } else {
+            MultiStrategy::OneOutputPerTree
+        };
         json!({
             "learning_rate": self.learning_rate,
-            "grow_policy": limits.policy,
-            "max_depth": limited(limits.max_depth),
-            "max_leaf_nodes": limited(limits.max_leaves),
-            "min_samples_leaf": limits.min_samples_leaf,
+            "grow_policy": tree.policy,
+            "max_depth": if_limited(tree.max_depth),
+            "max_leaf_nodes": if_limited(tree.max_leaves),
+            "min_samples_leaf": tree.min_samples_leaf,
             "l2_regularization": self.penalties.l2,
             "subsample": self.subsample,
-            "max_features": limits.constraints.max_features,
-            "splitter": if limits.constraints.random_thresholds { Splitter::Random } else { Splitter::Best },
-            "multi_strategy": if self.shares_trees { MultiStrategy::MultiOutputTree } else { MultiStrategy::OneOutputPerTree },
+            "max_features": tree.constraints.max_features,
+            "splitter": splitter,
+            "multi_strategy": multi_strategy,
         })
     }
 }
 
-/// 1, but no more than a typical row's hessian where that is in the target's units.
-pub fn usual_l2(params: &Params, sample: &Sample) -> f64 {
+/// The L2 penalty that `"auto"` stands for, which is 1 for most losses. The hessians of the Poisson
+/// and Tweedie losses shrink with the targets, so there it is at most a typical row's hessian.
+pub fn default_l2(params: &Params, sample: &Sample) -> f64 {
     use LossName::*;
     let power = match params.loss {
         Poisson => 1.0,
@@ -141,71 +118,100 @@ pub fn usual_l2(params: &Params, sample: &Sample) -> f64 {
         | LogLoss | LambdaMart => return 1.0,
     };
     let means = sample.target_columns().map(|targets| sample.weights.mean(targets));
-    exp(power * ln(means.fold(f64::MAX, f64::min).max(0.0))).min(1.0)
+    let smallest_mean = means.fold(f64::MAX, f64::min).max(0.0);
+    exp(power * ln(smallest_mean)).min(1.0)
 }
 
-/// The policy, the depth and the number of leaves. A limit that is given leaves the other one open.
-fn shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
-    let (depth, leaves) =
-        (params.max_depth.given().flatten(), params.max_leaf_nodes.given().flatten());
-    let policy = params.grow_policy.given().unwrap_or(if leaves.is_none() && depth.is_some() {
-        Policy::Depthwise
-    } else {
-        Policy::Leafwise
-    });
-    let by_depth = params.max_depth == Auto::Auto
-        && leaves.is_none()
-        && (policy != Policy::Leafwise || params.max_leaf_nodes != Auto::Auto);
-    let depth = depth.or(by_depth.then_some(DEPTH)).or(leaves
-        .filter(|_| policy == Policy::Symmetric)
-        .map(|leaves| u64::from((leaves - 1).ilog2() + 1).min(MAX_SYMMETRIC_DEPTH)));
-    (
-        policy,
-        depth,
-        leaves.or((params.max_leaf_nodes == Auto::Auto && depth.is_none()).then_some(LEAVES)),
-    )
-}
-
-fn constraints(params: &Params, schema: &Schema, n_classes: usize) -> Result<Constraints> {
+fn tree_params(
+    params: &Params,
+    schema: &Schema,
+    n_rows: usize,
+    n_classes: usize,
+) -> Result<TreeParams> {
+    let (policy, max_depth, max_leaves) = tree_shape(params);
+    let or_unlimited =
+        |limit: Option<u64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let min_samples_leaf = match params.min_samples_leaf.given() {
+        Some(amount) => amount.of(n_rows),
+        None => (1 + n_rows / ROWS_PER_LEAF_ROW).min(MIN_SAMPLES_LEAF),
+    };
     let n_columns = schema.features.len();
-    let mut monotone = params.monotonic_cst.clone().unwrap_or_else(|| vec![0; n_columns]);
+    let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);
+    Ok(TreeParams {
+        policy,
+        max_depth: or_unlimited(max_depth),
+        max_leaves: or_unlimited(max_leaves),
+        min_samples_leaf,
+        min_samples_split: params.min_samples_split.of(n_rows),
+        min_weight_fraction: params.min_weight_fraction_leaf,
+        min_gain: params.min_split_gain,
+        constraints: Constraints {
+            monotone: monotone_signs(params, schema, n_classes)?,
+            interactions: interaction_groups(params, n_columns)?,
+            max_features: Some(max_features),
+            random_thresholds: params.splitter == Auto::Is(Splitter::Random),
+        },
+    })
+}
+
+/// The grow policy, and the limits on depth and leaves. Giving one limit leaves the other open.
+fn tree_shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
+    let given_depth = params.max_depth.given().flatten();
+    let given_leaves = params.max_leaf_nodes.given().flatten();
+    let has_only_depth = given_depth.is_some() && given_leaves.is_none();
+    let usual_policy = if has_only_depth { Policy::Depthwise } else { Policy::Leafwise };
+    let policy = params.grow_policy.given().unwrap_or(usual_policy);
+    let leaves_are_auto = params.max_leaf_nodes == Auto::Auto;
+
+    let depth = match given_leaves {
+        _ if given_depth.is_some() => given_depth,
+        // A symmetric tree grows by whole levels, so it needs the depth that holds its leaves.
+        Some(leaves) => (policy == Policy::Symmetric)
+            .then(|| u64::from((leaves - 1).ilog2() + 1).min(MAX_SYMMETRIC_DEPTH)),
+        None if policy == Policy::Leafwise && leaves_are_auto => None,
+        None => (params.max_depth == Auto::Auto).then_some(MAX_DEPTH),
+    };
+    let leaves = if leaves_are_auto && depth.is_none() { Some(MAX_LEAVES) } else { given_leaves };
+    (policy, depth, leaves)
+}
+
+/// Each column's monotone constraint. The list is empty if no column has one.
+fn monotone_signs(params: &Params, schema: &Schema, n_classes: usize) -> Result<Vec<i8>> {
+    let Some(signs) = &params.monotonic_cst else { return Ok(Vec::new()) };
+    let n_columns = schema.features.len();
     ensure!(
-        monotone.len() == n_columns,
+        signs.len() == n_columns,
         "monotonic_cst has {} entries, but X has {n_columns} features",
-        monotone.len()
+        signs.len()
     );
-    for (column, feature) in
-        schema.features.iter().enumerate().filter(|&(column, _)| monotone[column] != 0)
-    {
-        ensure!(n_classes <= 2, "monotonic_cst is not supported for more than two classes");
+    if signs.iter().all(|&sign| sign == 0) {
+        return Ok(Vec::new());
+    }
+    ensure!(n_classes <= 2, "monotonic_cst is not supported for more than two classes");
+    for (column, feature) in schema.features.iter().enumerate() {
         ensure!(
-            !matches!(feature.kind, Kind::Categories(_)),
+            signs[column] == 0 || !matches!(feature.kind, Kind::Categories(_)),
             "monotonic_cst cannot apply to {}, whose categories have no order",
             feature.title(column)
         );
     }
-    if monotone.iter().all(|&sign| sign == 0) {
-        monotone.clear();
-    }
+    Ok(signs.clone())
+}
 
-    let mut interactions = params.interaction_cst.clone().unwrap_or_default();
+/// The sorted groups of columns that may share a branch. The unlisted columns form one more group.
+fn interaction_groups(params: &Params, n_columns: usize) -> Result<Vec<Vec<usize>>> {
+    let mut groups = params.interaction_cst.clone().unwrap_or_default();
     let mut is_listed = vec![false; n_columns];
-    for &column in interactions.iter().flatten() {
+    for &column in groups.iter().flatten() {
         ensure!(
             column < n_columns,
             "interaction_cst names column {column}, but X has {n_columns} features"
         );
         is_listed[column] = true;
     }
-    if !interactions.is_empty() {
-        interactions.push((0..n_columns).filter(|&column| !is_listed[column]).collect());
-        interactions.iter_mut().for_each(|group| group.sort_unstable());
+    if !groups.is_empty() {
+        groups.push((0..n_columns).filter(|&column| !is_listed[column]).collect());
+        groups.iter_mut().for_each(|group| group.sort_unstable());
     }
-    let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);
-    Ok(Constraints {
-        monotone,
-        interactions,
-        max_features: Some(max_features),
-        random_thresholds: params.splitter == Auto::Is(Splitter::Random),
-    })
+    Ok(groups)
 }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// A shorter range is read item by item, which has less to set up.
+const MIN_STRIDED_READ: usize = 8;
+
 /// A primitive number that a column can hold.
 pub trait Number: bytemuck::Pod {
     /// This type's tag.
@@ -18,9 +21,10 @@ macro_rules! elements {
         $(impl Number for $type { const ELEMENT: Element = Element::$name; })+
 
         impl Strided<'_> {
+            /// Reads consecutive rows as floats.
             fn read_range(&self, rows: Range<usize>, out: &mut [f64]) {
                 let Self { bytes, first, stride, .. } = *self;
-                if stride <= 0 || out.len() < 8 {
+                if stride <= 0 || out.len() < MIN_STRIDED_READ {
                     return self.gather(rows, out);
                 }
                 let (out, last) = out.split_at_mut(out.len() - 1);
@@ -35,7 +39,8 @@ macro_rules! elements {
                 last[0] = self.get(rows.start + out.len());
             }
 
-            /// Every read is checked and unaligned, since the layout is the caller's word.
+            /// Reads any rows as floats. Every read is checked and may be unaligned, because the
+            /// layout comes from the caller.
             #[inline]
             fn gather(&self, rows: impl Iterator<Item = usize>, out: &mut [f64]) {
                 let Self { bytes, first, stride, .. } = *self;
@@ -68,12 +73,14 @@ pub struct Strided<'a> {
 
 impl<'a, T: Number> From<&'a [T]> for Strided<'a> {
     fn from(items: &'a [T]) -> Self {
-        let (bytes, stride) = (bytemuck::cast_slice(items), size_of::<T>() as isize);
+        let bytes = bytemuck::cast_slice(items);
+        let stride = size_of::<T>() as isize;
         Self { bytes, element: T::ELEMENT, first: 0, stride, len: items.len() }
     }
 }
 
 impl Strided<'_> {
+    /// `len` items with the same stride, which start this many bytes further on.
     pub(super) fn shifted(self, bytes: isize, len: usize) -> Self {
         Self { first: self.first.wrapping_add_signed(bytes), len, ..self }
     }
@@ -115,6 +122,7 @@ impl Indices<'_> {
         }
     }
 
+    /// The number of indices below a bound. They must ascend.
     fn count_below(self, bound: usize) -> usize {
         match self {
             Self::Narrow(items) => items.partition_point(|&item| (item as usize) < bound),
@@ -142,6 +150,7 @@ pub enum Values<'a> {
 }
 
 impl Values<'_> {
+    /// Reads some rows as floats.
     pub fn read(&self, wanted: RowSelection, out: &mut [f64]) {
         match (*self, wanted) {
             (Self::Dense(values), RowSelection::Range(wanted)) => values.read_range(wanted, out),

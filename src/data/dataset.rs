@@ -1,12 +1,11 @@
 //! Rows with their targets and weights, as the caller gives them.
 
-use super::weights::at_working_scale;
 use super::{Label, RowRanks, Sample, Table, Weights};
 use crate::error::{Result, ensure};
 use crate::parallel::AllReduce;
 use std::borrow::Cow;
 
-/// Squares of targets, times weights and rows, must stay finite.
+/// The largest target or offset. Its square, times a weight and the number of rows, stays finite.
 const MAX_MAGNITUDE: f64 = 1e100;
 
 /// Rows to train or validate on.
@@ -33,51 +32,26 @@ impl<'a> Dataset<'a> {
         Self { table, targets, classes: Vec::new(), weights: None, offset: None, queries: None }
     }
 
-    /// Checks the rows and leaves out those of no weight. Errors add `suffix` to argument names.
-    /// `parts` has the position among all workers' and the length of each stretch of rows, if there are several.
+    /// Checks the rows, and leaves out those of no weight.
+    ///
+    /// Errors add `suffix` to the names of arguments, as in `y_val`. On a cluster, `partitions` has
+    /// the position among all workers' and the length of each partition of these rows.
     pub(crate) fn sample(
         &'a self,
         suffix: &str,
         allreduce: AllReduce<'a>,
-        parts: &[(u64, usize)],
+        partitions: &[(u64, usize)],
     ) -> Result<Sample<'a>> {
+        self.check_lengths(suffix)?;
+        self.check_values(suffix, allreduce)?;
         let n_rows = self.table.n_rows();
-        let lengths = [
-            ("y", Some(self.targets.len()), true),
-            ("offset", self.offset.map(<[_]>::len), true),
-            ("sample_weight", self.weights.map(<[_]>::len), false),
-            ("qid", self.queries.map(<[_]>::len), false),
-        ];
-        for (name, length, per_output) in lengths {
-            let length = length.unwrap_or(n_rows);
-            let fits =
-                length == n_rows || (per_output && length > 0 && length.is_multiple_of(n_rows));
-            ensure!(fits, "{name}{suffix} has {length} values, but X{suffix} has {n_rows} rows");
-        }
-        for (name, values) in
-            [("y", Some(self.targets)), ("offset", self.offset), ("sample_weight", self.weights)]
-        {
-            ensure!(
-                values.is_none_or(|values| values.iter().all(|value| value.is_finite())),
-                "{name}{suffix} contains NaN or infinity"
-            );
-        }
-        let weights = self.weights.unwrap_or(&[1.0]);
-        ensure!(
-            weights.iter().all(|&weight| weight >= 0.0),
-            "sample_weight{suffix} contains a negative weight"
-        );
-        ensure!(
-            allreduce.any(weights.iter().any(|&weight| weight > 0.0)),
-            "sample_weight{suffix} must contain at least one non-zero weight"
-        );
-
         let whole = [(0, n_rows)];
-        let parts = if parts.is_empty() { &whole } else { parts };
+        let partitions = if partitions.is_empty() { &whole } else { partitions };
         ensure!(
-            parts.iter().map(|part| part.1).sum::<usize>() == n_rows,
+            partitions.iter().map(|&(_, length)| length).sum::<usize>() == n_rows,
             "the parts of X{suffix} do not add up to its rows"
         );
+
         let mut sample = Sample {
             table: &self.table,
             rows: None,
@@ -87,28 +61,59 @@ impl<'a> Dataset<'a> {
             offset: self.offset.map(Cow::from),
             n_offsets: self.offset.map_or(0, <[_]>::len) / n_rows,
             queries: self.queries.map(Cow::from),
-            ranks: RowRanks::new(parts.iter().copied(), allreduce),
+            ranks: RowRanks::new(partitions.iter().copied(), allreduce),
         };
-        if allreduce.any(weights.contains(&0.0)) {
+        if allreduce.any(self.weights.unwrap_or_default().contains(&0.0)) {
             sample = sample.subset(|row| sample.weights.get(row) > 0.0);
         }
-        if !sample.weights.are_ones {
-            let values = sample
-                .weights
-                .values
-                .take()
-                .unwrap_or_else(|| vec![1.0; sample.n_local_rows()].into());
-            let scaled = at_working_scale(values, MAX_MAGNITUDE.sqrt(), allreduce);
-            sample.weights = Weights::new(Some(scaled), sample.n_local_rows(), allreduce);
-        }
-        for (name, values) in [("y", Some(&sample.targets)), ("offset", sample.offset.as_ref())] {
-            let bounded =
-                values.is_none_or(|values| values.iter().all(|value| value.abs() <= MAX_MAGNITUDE));
+        sample.weights = sample.weights.rescaled(MAX_MAGNITUDE.sqrt());
+
+        // Rows of no weight may hold any finite value, so this check comes after they are gone.
+        let offset = sample.offset.as_deref().unwrap_or_default();
+        for (name, values) in [("y", &*sample.targets), ("offset", offset)] {
             ensure!(
-                bounded,
+                values.iter().all(|value| value.abs() <= MAX_MAGNITUDE),
                 "{name}{suffix} contains a value beyond the limit of ±{MAX_MAGNITUDE:e}"
             );
         }
         Ok(sample)
+    }
+
+    fn check_lengths(&self, suffix: &str) -> Result<()> {
+        let n_rows = self.table.n_rows();
+        let check = |name: &str, length: Option<usize>, may_have_columns: bool| {
+            let length = length.unwrap_or(n_rows);
+            let is_whole_columns = length > 0 && length.is_multiple_of(n_rows);
+            ensure!(
+                length == n_rows || (may_have_columns && is_whole_columns),
+                "{name}{suffix} has {length} values, but X{suffix} has {n_rows} rows"
+            );
+            Ok(())
+        };
+        check("y", Some(self.targets.len()), true)?;
+        check("offset", self.offset.map(<[_]>::len), true)?;
+        check("sample_weight", self.weights.map(<[_]>::len), false)?;
+        check("qid", self.queries.map(<[_]>::len), false)
+    }
+
+    fn check_values(&self, suffix: &str, allreduce: AllReduce) -> Result<()> {
+        let offset = self.offset.unwrap_or_default();
+        let weights = self.weights.unwrap_or(&[1.0]);
+        for (name, values) in [("y", self.targets), ("offset", offset), ("sample_weight", weights)]
+        {
+            ensure!(
+                values.iter().all(|value| value.is_finite()),
+                "{name}{suffix} contains NaN or infinity"
+            );
+        }
+        ensure!(
+            weights.iter().all(|&weight| weight >= 0.0),
+            "sample_weight{suffix} contains a negative weight"
+        );
+        ensure!(
+            allreduce.any(weights.iter().any(|&weight| weight > 0.0)),
+            "sample_weight{suffix} must contain at least one non-zero weight"
+        );
+        Ok(())
     }
 }

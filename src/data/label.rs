@@ -1,6 +1,7 @@
 //! The values that name classes and categories.
 
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 /// A class label or a category.
@@ -15,15 +16,14 @@ pub enum Label {
 }
 
 impl Label {
-    /// The one form of a category, in which `true`, `1` and `1.0` are the same.
-    pub(crate) fn canonical(&self) -> std::borrow::Cow<'_, Self> {
-        use std::borrow::Cow::{Borrowed, Owned};
+    /// The form in which categories are compared, so that `true`, `1` and `1.0` are the same.
+    pub(crate) fn canonical(&self) -> Cow<'_, Self> {
         match *self {
-            Self::Bool(flag) => Owned(Self::Int(flag.into())),
+            Self::Bool(flag) => Cow::Owned(Self::Int(flag.into())),
             Self::Float(number) if number as i128 as f64 == number => {
-                Owned(Self::Int(number as i128))
+                Cow::Owned(Self::Int(number as i128))
             }
-            _ => Borrowed(self),
+            _ => Cow::Borrowed(self),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The input layer: borrowed views of the caller's data, and what their values mean.
 
+mod binding;
 mod column;
 mod dataset;
 mod label;
@@ -9,11 +10,12 @@ mod schema;
 mod table;
 mod weights;
 
+pub use binding::{BoundColumn, FIRST_CATEGORY};
 pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
 pub use dataset::Dataset;
 pub use label::Label;
 pub use row_ranks::RowRanks;
 pub use sample::Sample;
-pub use schema::{BoundColumn, FIRST_CATEGORY, Feature, Kind, Schema};
+pub use schema::{Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};
 pub use weights::Weights;

@@ -1,97 +1,107 @@
-//! Where a worker's rows stand among all rows. Draws are keyed by that rank, wherever a row is.
+//! Each row's rank: its position among the rows of all workers.
+//!
+//! Random draws are keyed by rank, so a row gets the same draw on whichever worker it lies.
 
 use crate::parallel::AllReduce;
 use std::ops::Range;
 
-/// Rows that are neighbours in the whole sample too.
+/// Local rows whose ranks are consecutive.
 #[derive(Clone)]
-struct Stretch {
-    /// Its position among all workers' stretches.
-    order: u64,
+struct Partition {
+    /// Its position among the partitions of all workers.
+    position: u64,
     rows: Range<usize>,
     first_rank: usize,
 }
 
+/// The ranks of one worker's rows.
 #[derive(Clone)]
-pub struct RowRanks(Vec<Stretch>);
+pub struct RowRanks {
+    partitions: Vec<Partition>,
+}
+
+/// Counts of several kinds of things, over the rows of all workers.
+pub struct PrefixCounts {
+    /// For each local partition, its rows and the counts in all the partitions before it.
+    pub partitions: Vec<(Range<usize>, Vec<usize>)>,
+    pub totals: Vec<usize>,
+}
 
 impl RowRanks {
-    /// For stretches of these positions and lengths, which lie here one after another.
-    pub fn new(parts: impl IntoIterator<Item = (u64, usize)>, allreduce: AllReduce) -> Self {
-        let (mut stretches, mut end) = (Vec::new(), 0);
-        for (order, length) in parts {
-            stretches.push(Stretch { order, rows: end..end + length, first_rank: 0 });
-            end += length;
+    /// Takes the position and the length of each partition, in the order of the local rows.
+    pub fn new(layout: impl IntoIterator<Item = (u64, usize)>, allreduce: AllReduce) -> Self {
+        let mut partitions = Vec::new();
+        let mut start = 0;
+        for (position, length) in layout {
+            partitions.push(Partition { position, rows: start..start + length, first_rank: 0 });
+            start += length;
         }
-        let mut placement = Self(stretches);
-        let (starts, _) = placement.count_before(allreduce, 1, |rows, count| count[0] = rows.len());
-        placement
-            .0
-            .iter_mut()
-            .zip(starts)
-            .for_each(|(stretch, (_, start))| stretch.first_rank = start[0]);
-        placement
+        let mut ranks = Self { partitions };
+        let counts = ranks.prefix_counts(allreduce, 1, |rows, count| count[0] = rows.len());
+        for (partition, (_, rows_before)) in ranks.partitions.iter_mut().zip(counts.partitions) {
+            partition.first_rank = rows_before[0];
+        }
+        ranks
     }
 
-    /// The placement of some of the rows, which ascend.
+    /// The ranks that some of the rows have among themselves. `kept` must ascend.
     pub fn subset(&self, kept: &[u32], allreduce: AllReduce) -> Self {
-        let below = |row: usize| kept.partition_point(|&kept| (kept as usize) < row);
-        Self::new(
-            self.0
-                .iter()
-                .map(|Stretch { order, rows, .. }| (*order, below(rows.end) - below(rows.start))),
-            allreduce,
-        )
+        let n_kept_before = |row: usize| kept.partition_point(|&kept| (kept as usize) < row);
+        let layout = self.partitions.iter().map(|Partition { position, rows, .. }| {
+            (*position, n_kept_before(rows.end) - n_kept_before(rows.start))
+        });
+        Self::new(layout, allreduce)
     }
 
-    /// Has `count` count some kinds of things in each stretch. Gives each stretch's rows with the counts
-    /// in all earlier stretches of any worker, and the totals.
-    pub fn count_before(
+    /// A prefix sum across workers. `count` counts `n_kinds` kinds of things in a partition's rows.
+    pub fn prefix_counts(
         &self,
         allreduce: AllReduce,
         n_kinds: usize,
         mut count: impl FnMut(Range<usize>, &mut [usize]),
-    ) -> (Vec<Counted>, Vec<usize>) {
-        let mut counted: Vec<_> =
-            self.0.iter().map(|stretch| (stretch.order, vec![0; n_kinds])).collect();
-        self.0
-            .iter()
-            .zip(&mut counted)
-            .for_each(|(stretch, (_, counts))| count(stretch.rows.clone(), counts));
-        let mut all = allreduce.reduce(counted, |all, more| all.extend(more));
+    ) -> PrefixCounts {
+        let mut local = Vec::new();
+        for partition in &self.partitions {
+            let mut counts = vec![0; n_kinds];
+            count(partition.rows.clone(), &mut counts);
+            local.push((partition.position, counts));
+        }
+        let mut all = allreduce.reduce(local, |all, more| all.extend(more));
         all.sort_unstable();
+
+        // Each partition's counts are replaced by the totals up to it.
         let mut totals = vec![0; n_kinds];
         for (_, counts) in &mut all {
             for (count, total) in counts.iter_mut().zip(&mut totals) {
-                (*count, *total) = (*total, *total + *count);
+                *total += std::mem::replace(count, *total);
             }
         }
-        let before =
-            |stretch: &Stretch| all[all.partition_point(|other| other.0 < stretch.order)].1.clone();
-        (self.0.iter().map(|stretch| (stretch.rows.clone(), before(stretch))).collect(), totals)
+        let partitions = self.partitions.iter().map(|partition| {
+            let at = all.partition_point(|&(position, _)| position < partition.position);
+            (partition.rows.clone(), all[at].1.clone())
+        });
+        PrefixCounts { partitions: partitions.collect(), totals }
     }
 
     pub fn rank(&self, row: usize) -> usize {
-        let stretch = &self.0[self.0.partition_point(|stretch| stretch.rows.end <= row)];
-        stretch.first_rank + row - stretch.rows.start
+        let at = self.partitions.partition_point(|partition| partition.rows.end <= row);
+        let partition = &self.partitions[at];
+        partition.first_rank + row - partition.rows.start
     }
 
-    /// The row of this rank, if it is here.
+    /// The row of this rank, if this worker has it.
     pub fn row(&self, rank: usize) -> Option<usize> {
-        self.0
-            .iter()
-            .find_map(|stretch| stretch.rows.clone().nth(rank.checked_sub(stretch.first_rank)?))
+        self.partitions.iter().find_map(|partition| {
+            partition.rows.clone().nth(rank.checked_sub(partition.first_rank)?)
+        })
     }
 
-    /// Some rows as runs of consecutive ranks, each with its first.
+    /// Cuts a range of rows into runs of consecutive ranks, and gives each with its first rank.
     pub fn runs(&self, rows: Range<usize>) -> impl Iterator<Item = (Range<usize>, usize)> {
-        self.0.iter().filter_map(move |stretch| {
-            let run = stretch.rows.start.max(rows.start)..stretch.rows.end.min(rows.end);
-            (!run.is_empty())
-                .then(|| (run.clone(), stretch.first_rank + run.start - stretch.rows.start))
+        self.partitions.iter().filter_map(move |partition| {
+            let start = partition.rows.start.max(rows.start);
+            let end = partition.rows.end.min(rows.end);
+            (start < end).then(|| (start..end, partition.first_rank + start - partition.rows.start))
         })
     }
 }
-
-/// A stretch's rows, and counts of what comes before it.
-pub type Counted = (Range<usize>, Vec<usize>);

@@ -2,13 +2,17 @@
 
 use super::{RowRanks, RowSelection, Table, Weights};
 use crate::numeric::exact_sum::ExactSum;
-use crate::parallel;
-use crate::parallel::AllReduce;
+use crate::parallel::{AllReduce, map_row_blocks, row_chunks};
 use std::borrow::Cow;
 use std::ops::Range;
 
+/// An average takes this many terms at a time, so that they stay in the first-level cache.
+const CHUNK_ROWS: usize = 512;
+/// A class without rows gets this share, so that its logarithm is finite.
+const MIN_CLASS_SHARE: f64 = 1e-15;
+
 /// Some rows of a [`Dataset`](super::Dataset), all of positive weight, numbered from 0.
-/// One of several workers may have none.
+/// On a cluster, a worker's sample may have no rows.
 pub struct Sample<'a> {
     pub table: &'a Table<'a>,
     /// Each row's number in the table, ascending. `None` if no row is left out.
@@ -39,69 +43,78 @@ impl<'a> Sample<'a> {
         self.weights.allreduce
     }
 
-    /// The targets that an output learns. One column of targets serves all outputs.
+    /// The targets that an output learns. A single column of targets serves all outputs.
     pub fn target(&self, output: usize) -> &[f64] {
-        &self.targets[output % self.n_targets * self.n_local_rows()..][..self.n_local_rows()]
+        let column = output % self.n_targets;
+        &self.targets[column * self.n_local_rows()..][..self.n_local_rows()]
     }
 
     pub fn target_columns(&self) -> impl Iterator<Item = &[f64]> {
         (0..self.n_targets).map(|output| self.target(output))
     }
 
-    /// Whether each column of targets has one value in all rows.
+    /// For each column of targets, whether it has one value in all rows.
     pub fn constant_targets(&self) -> Vec<bool> {
-        let highest = |targets: &[f64], sign: f64| {
-            self.allreduce()
-                .max(targets.iter().fold(f64::MIN, |top, target| top.max(sign * target)))
+        let is_constant = |targets: &[f64]| {
+            let highest = targets.iter().copied().fold(f64::MIN, f64::max);
+            let lowest = targets.iter().copied().fold(f64::MAX, f64::min);
+            self.allreduce().max(highest) == -self.allreduce().max(-lowest)
         };
-        self.target_columns()
-            .map(|targets| highest(targets, 1.0) == -highest(targets, -1.0))
-            .collect()
+        self.target_columns().map(is_constant).collect()
     }
 
-    /// The weighted mean of terms that `fill` writes for runs of rows.
+    /// The weighted mean of a term for each row. `fill` writes the terms of a range of rows.
     pub fn average(&self, fill: impl Fn(Range<usize>, &mut [f64]) + Sync + Send) -> f64 {
-        let (n_rows, share) = (self.n_local_rows(), parallel::row_block_len(self.n_local_rows()));
-        let sums = parallel::map((0..n_rows).step_by(share), |first| {
-            let (end, mut terms) = (n_rows.min(first + share), [0.0; 512]);
-            let sum_run = |start: usize| {
-                let terms = &mut terms[..512.min(end - start)];
-                fill(start..start + terms.len(), terms);
-                self.weights.apply(start, terms);
+        let sums = map_row_blocks(self.n_local_rows(), (), |block, ()| {
+            let mut buffer = [0.0; CHUNK_ROWS];
+            let sum_chunk = |rows: Range<usize>| {
+                let terms = &mut buffer[..rows.len()];
+                fill(rows.clone(), terms);
+                self.weights.apply(rows.start, terms);
                 ExactSum::of(terms)
             };
-            (first..end).step_by(512).map(sum_run).sum::<ExactSum>()
+            row_chunks(block, CHUNK_ROWS).map(sum_chunk).sum::<ExactSum>()
         });
         self.allreduce().sum(sums.into_iter().sum::<ExactSum>()).value() / self.weights.total
     }
 
     /// Each class's share of the weight, kept above zero.
     pub fn class_shares(&self, n_classes: usize) -> Vec<f64> {
-        let mut weights = vec![Vec::new(); n_classes];
-        self.targets
-            .iter()
-            .enumerate()
-            .for_each(|(row, &class)| weights[class as usize].push(self.weights.get(row)));
-        let sums =
-            self.allreduce().sums(weights.iter().map(|weights| ExactSum::of(weights)).collect());
-        sums.iter().map(|sum| (sum.value() / self.weights.total).max(1e-15)).collect()
-    }
-
-    pub fn table_rows(&self, range: Range<usize>) -> RowSelection<'_> {
-        self.rows
-            .as_ref()
-            .map_or(RowSelection::Range(range.clone()), |rows| RowSelection::Listed(&rows[range]))
-    }
-
-    pub fn subset(&self, keep: impl Fn(usize) -> bool) -> Sample<'a> {
-        fn pick<T: Copy>(values: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
-            let mut picked = Vec::with_capacity(values.len() / n_rows.max(1) * kept.len());
-            values
-                .chunks(n_rows.max(1))
-                .for_each(|column| picked.extend(kept.iter().map(|&row| column[row as usize])));
-            picked.into()
+        let mut by_class = vec![Vec::new(); n_classes];
+        for (row, &class) in self.targets.iter().enumerate() {
+            by_class[class as usize].push(self.weights.get(row));
         }
-        let (n_rows, allreduce) = (self.n_local_rows(), self.allreduce());
+        let sums = by_class.iter().map(|weights| ExactSum::of(weights)).collect();
+        let share = |sum: ExactSum| (sum.value() / self.weights.total).max(MIN_CLASS_SHARE);
+        self.allreduce().sums(sums).into_iter().map(share).collect()
+    }
+
+    /// Where a range of the sample's rows lies in the table.
+    pub fn table_rows(&self, range: Range<usize>) -> RowSelection<'_> {
+        match &self.rows {
+            Some(rows) => RowSelection::Listed(&rows[range]),
+            None => RowSelection::Range(range),
+        }
+    }
+
+    /// Each row's number in a sample of which this one is a subset.
+    pub fn rows_within(&self, whole: &Sample) -> Vec<u32> {
+        match (&self.rows, &whole.rows) {
+            (None, _) => (0..self.n_local_rows() as u32).collect(),
+            (Some(rows), None) => rows.clone(),
+            (Some(rows), Some(all)) => {
+                // Both lists ascend, so one pass over the longer finds all of the shorter.
+                let mut numbered = all.iter().zip(0..);
+                let number = |row| numbered.find(|&(other, _)| other == row).map(|(_, at)| at);
+                rows.iter().filter_map(number).collect()
+            }
+        }
+    }
+
+    /// The rows that `keep` chooses, in their order.
+    pub fn subset(&self, keep: impl Fn(usize) -> bool) -> Sample<'a> {
+        let n_rows = self.n_local_rows();
+        let allreduce = self.allreduce();
         let kept: Vec<u32> = (0..n_rows as u32).filter(|&row| keep(row as usize)).collect();
         let weights = self.weights.values.as_ref().map(|values| pick(values, n_rows, &kept));
         Sample {
@@ -110,13 +123,20 @@ impl<'a> Sample<'a> {
             offset: self.offset.as_ref().map(|values| pick(values, n_rows, &kept)),
             queries: self.queries.as_ref().map(|values| pick(values, n_rows, &kept)),
             ranks: self.ranks.subset(&kept, allreduce),
-            rows: Some(
-                self.rows
-                    .as_ref()
-                    .map(|rows| pick(rows, n_rows, &kept).into_owned())
-                    .unwrap_or(kept),
-            ),
+            rows: Some(match &self.rows {
+                Some(rows) => pick(rows, n_rows, &kept).into_owned(),
+                None => kept,
+            }),
             ..*self
         }
     }
+}
+
+/// The kept rows of columns that lie one after another.
+fn pick<T: Copy>(columns: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
+    let mut picked = Vec::with_capacity(columns.len() / n_rows.max(1) * kept.len());
+    for column in columns.chunks(n_rows.max(1)) {
+        picked.extend(kept.iter().map(|&row| column[row as usize]));
+    }
+    picked.into()
 }

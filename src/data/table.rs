@@ -2,7 +2,9 @@
 
 use super::{Indices, Label, Number, Strided, Values};
 use crate::error::{Result, ensure};
+use std::collections::HashSet;
 
+/// Row numbers are stored in 32 bits.
 const MAX_ROWS: usize = i32::MAX as usize;
 const MAX_COLUMNS: usize = 1 << 24;
 
@@ -55,12 +57,10 @@ impl<'a> Table<'a> {
             "X has {} values, which is not a whole number of rows of {n_columns}",
             values.len()
         );
-        let (items, len) = (Strided::from(values), values.len() / n_columns);
-        Self::from_matrix(
-            Strided { stride: items.stride * n_columns as isize, len, ..items },
-            items.stride,
-            n_columns,
-        )
+        let items = Strided::from(values);
+        let row_stride = items.stride * n_columns as isize;
+        let first_column = Strided { stride: row_stride, len: values.len() / n_columns, ..items };
+        Self::from_matrix(first_column, items.stride, n_columns)
     }
 
     /// A matrix of any layout: its first column, and the bytes from one column to the next.
@@ -81,14 +81,13 @@ impl<'a> Table<'a> {
     ) -> Result<Self> {
         let n_columns = starts.len().saturating_sub(1);
         for column in 0..n_columns {
-            let (start, end) = (starts.get(column), starts.get(column + 1));
-            let sound = start <= end
-                && end <= rows.len().min(values.len)
-                && (start..end).all(|at| {
-                    rows.get(at) < n_rows && (at == start || rows.get(at - 1) < rows.get(at))
-                });
+            let start = starts.get(column);
+            let end = starts.get(column + 1);
+            let is_in_bounds = start <= end && end <= rows.len().min(values.len);
+            let is_valid_entry =
+                |at| rows.get(at) < n_rows && (at == start || rows.get(at - 1) < rows.get(at));
             ensure!(
-                sound,
+                is_in_bounds && (start..end).all(is_valid_entry),
                 "X is a sparse matrix with unsorted or out-of-range indices in column {column}"
             );
         }
@@ -128,7 +127,7 @@ impl<'a> Table<'a> {
             self.n_columns,
             names.len()
         );
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let repeated: Vec<&String> = names.iter().filter(|&name| !seen.insert(name)).collect();
         ensure!(repeated.is_empty(), "X has duplicate column names: {repeated:?}");
         Ok(Self { names: Some(names), ..self })
@@ -154,10 +153,10 @@ impl<'a> Table<'a> {
 
     /// The rows, if this is a matrix without names.
     pub(crate) fn plain_rows(&self) -> Option<impl Iterator<Item = Values<'a>>> {
-        let (&Layout::Matrix { first_column, column_stride }, None) = (&self.layout, &self.names)
-        else {
+        let Layout::Matrix { first_column, column_stride } = self.layout else { return None };
+        if self.names.is_some() {
             return None;
-        };
+        }
         let n_columns = self.n_columns;
         Some((0..self.n_rows as isize).map(move |row| {
             Values::Dense(Strided {

@@ -5,7 +5,18 @@ use crate::numeric::math::{at_least, exponent, power_of_two, round};
 use crate::parallel::AllReduce;
 use std::borrow::Cow;
 
-/// The positive weights of a sample's rows. All but `values` speaks of every worker's rows.
+/// Whole weights count as repeats of their rows up to this mean. Repeats multiply values that are
+/// already in fixed point, so larger ones would leave too few bits for the values.
+const MAX_MEAN_REPEATS: f64 = 64.0;
+/// Any other weights go into fixed point with the mean weight at this value.
+const FIXED_POINT_MEAN: f64 = (1 << 30) as f64;
+/// The terms of a mean are scaled to this many bits, so that each fits an `i64`.
+const TERM_BITS: i64 = 61;
+/// Terms are scaled as if one were at least this large, which keeps the scale finite.
+const SMALLEST_SCALE: f64 = 1e-280;
+
+/// The positive weights of a sample's rows. On a cluster, `values` are this worker's, and the
+/// other public fields describe the rows of all workers.
 pub struct Weights<'a> {
     /// `None` if every weight here is 1.
     pub values: Option<Cow<'a, [f64]>>,
@@ -17,30 +28,52 @@ pub struct Weights<'a> {
     /// The [`Weights::count`] that stands for a weight of 1.
     pub unit: f64,
     pub allreduce: AllReduce<'a>,
-    n_here: usize,
+    n_local_rows: usize,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(values: Option<Cow<'a, [f64]>>, n_here: usize, allreduce: AllReduce<'a>) -> Self {
+    pub fn new(
+        values: Option<Cow<'a, [f64]>>,
+        n_local_rows: usize,
+        allreduce: AllReduce<'a>,
+    ) -> Self {
         let values = values.filter(|values| values.iter().any(|&weight| weight != 1.0));
         let listed = values.as_deref();
-        let here = (
-            n_here,
-            ExactSum::of(listed.unwrap_or(&[n_here as f64])),
-            listed.is_none(),
-            listed.unwrap_or_default().iter().all(|&weight| round(weight) == weight),
-        );
-        let (n_rows, total, are_ones, are_whole) =
-            allreduce.reduce(here, |a, b| *a = (a.0 + b.0, a.1 + b.1, a.2 && b.2, a.3 && b.3));
-        let total = total.value();
-        let repeats = are_whole && total <= 64.0 * n_rows as f64;
-        let unit = if repeats { 1.0 } else { f64::from(1 << 30) * n_rows as f64 / total };
-        Self { values, are_ones, repeats, total, n_global_rows: n_rows, unit, allreduce, n_here }
+        let local_total = ExactSum::of(listed.unwrap_or(&[n_local_rows as f64]));
+        let has_fractions = listed.unwrap_or_default().iter().any(|&w| round(w) != w);
+
+        let n_global_rows = allreduce.sum(n_local_rows);
+        let total = allreduce.sum(local_total).value();
+        let are_ones = !allreduce.any(listed.is_some());
+        let repeats =
+            !allreduce.any(has_fractions) && total <= MAX_MEAN_REPEATS * n_global_rows as f64;
+        let unit = if repeats { 1.0 } else { FIXED_POINT_MEAN * n_global_rows as f64 / total };
+        Self { values, are_ones, repeats, total, n_global_rows, unit, allreduce, n_local_rows }
+    }
+
+    /// Scales small weights up to a mean of 1, so that weights of `1/n` learn like weights of 1
+    /// under a penalty. Scales huge weights down until the largest is `limit`.
+    pub fn rescaled(self, limit: f64) -> Self {
+        if self.are_ones {
+            return self;
+        }
+        let Self { values, allreduce, n_local_rows, n_global_rows, .. } = self;
+        let mut values = values.unwrap_or_else(|| vec![1.0; n_local_rows].into());
+        let largest = allreduce.max(values.iter().copied().fold(0.0, f64::max));
+        // Dividing by the largest first makes equal weights exactly 1.
+        let relative: Vec<f64> = values.iter().map(|weight| weight / largest).collect();
+        let largest_at_mean_one =
+            n_global_rows as f64 / allreduce.sum(ExactSum::of(&relative)).value();
+        let new_largest = largest.max(largest_at_mean_one).min(limit);
+        if new_largest != largest {
+            values = relative.iter().map(|weight| weight * new_largest).collect();
+        }
+        Self::new(Some(values), n_local_rows, allreduce)
     }
 
     /// The number of this worker's rows.
     pub fn n_local_rows(&self) -> usize {
-        self.n_here
+        self.n_local_rows
     }
 
     #[inline(always)]
@@ -68,7 +101,7 @@ impl<'a> Weights<'a> {
         (of_row(self.before_rounding()), of_row(self.after_rounding()))
     }
 
-    /// A row's weight as an integer, so that sums of them do not depend on order.
+    /// A row's weight in fixed point, so that sums of weights do not depend on their order.
     #[inline(always)]
     pub fn count(&self, row: usize) -> u64 {
         ((self.get(row) * self.unit) as i64).max(1) as u64
@@ -79,14 +112,16 @@ impl<'a> Weights<'a> {
         if self.repeats { self.total } else { self.n_global_rows as f64 }
     }
 
-    /// The weighted mean, with the same bits in any order and for weights as for repeats.
+    /// The weighted mean. It is summed in fixed point, so it has the same bits for any order of
+    /// the rows, and for whole weights as for repeated rows.
     pub fn mean(&self, values: &[f64]) -> f64 {
-        let factors = |row: usize| self.factors(row);
-        let terms =
-            values.iter().enumerate().map(|(row, value)| (value * factors(row).0, factors(row).1));
+        let terms = values.iter().enumerate().map(|(row, value)| {
+            let (weight, repeats) = self.factors(row);
+            (value * weight, repeats)
+        });
         let largest =
-            terms.clone().fold(1e-280, |largest, (term, _)| at_least(term.abs(), largest));
-        let scale = power_of_two(61 - exponent(self.allreduce.max(largest)));
+            terms.clone().fold(SMALLEST_SCALE, |largest, (term, _)| at_least(term.abs(), largest));
+        let scale = power_of_two(TERM_BITS - exponent(self.allreduce.max(largest)));
         let sum: i128 = terms
             .map(|(term, repeats)| i128::from((term * scale) as i64) * i128::from(repeats as i64))
             .sum();
@@ -98,24 +133,5 @@ impl<'a> Weights<'a> {
         if let Some(values) = &self.values {
             terms.iter_mut().zip(&values[first_row..]).for_each(|(term, weight)| *term *= weight);
         }
-    }
-}
-
-/// Scales small weights up to a mean of 1, so that `1/n` learns like 1, and absurd ones down to `limit`.
-pub fn at_working_scale<'a>(
-    weights: Cow<'a, [f64]>,
-    limit: f64,
-    allreduce: AllReduce,
-) -> Cow<'a, [f64]> {
-    let largest = allreduce.max(weights.iter().copied().fold(0.0, f64::max));
-    // Dividing by the largest first makes equal weights exactly 1.
-    let relative: Vec<f64> = weights.iter().map(|weight| weight / largest).collect();
-    let for_mean_one =
-        allreduce.sum(relative.len()) as f64 / allreduce.sum(ExactSum::of(&relative)).value();
-    let wanted = largest.max(for_mean_one).min(limit);
-    if wanted == largest {
-        weights
-    } else {
-        relative.iter().map(|weight| weight * wanted).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! Runs the caller's callback and loss function on the caller's thread, wherever the fit runs.
-//! Connections, plots and NumPy's error state all belong to a thread.
+//!
+//! Database connections, plots and NumPy's error state all belong to one thread, so the caller's
+//! code would break on another.
 
 use crate::boost::{Callback, Progress};
 use crate::error::Result;
@@ -8,51 +10,72 @@ use crate::parallel::{self, Interrupt};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-type Functions<'a> = (Option<Callback<'a>>, Option<CustomLoss<'a>>);
-
-enum Call {
-    Callback(Progress),
-    Loss(Vec<f64>, Vec<f64>, usize),
+/// The caller's own code.
+#[derive(Clone, Copy)]
+pub struct UserFunctions<'a> {
+    pub callback: Option<Callback<'a>>,
+    pub loss: Option<CustomLoss<'a>>,
 }
 
-/// Whether to stop, or the derivatives.
-type Answer = Result<(bool, [Vec<f64>; 2])>;
+/// A call that a fitting thread asks the caller's thread to make.
+enum Request {
+    Callback(Progress),
+    Loss { targets: Vec<f64>, scores: Vec<f64>, n_rows: usize },
+}
 
-/// Runs a job on its own threads, with functions that relay to the given ones.
-pub fn run<R: Send>(
+/// What a call gave. Each kind of call fills one field.
+#[derive(Default)]
+struct Reply {
+    should_stop: bool,
+    derivatives: [Vec<f64>; 2],
+}
+
+impl UserFunctions<'_> {
+    fn answer(self, request: Request) -> Result<Reply> {
+        let mut reply = Reply::default();
+        match (request, self.callback, self.loss) {
+            (Request::Callback(progress), Some(callback), _) => {
+                reply.should_stop = callback(progress)?;
+            }
+            (Request::Loss { targets, scores, n_rows }, _, Some(loss)) => {
+                reply.derivatives = loss(&targets, &scores, n_rows)?;
+            }
+            _ => unreachable!("only the functions that were given are forwarded"),
+        }
+        Ok(reply)
+    }
+}
+
+/// Runs a job on threads of its own. The functions that it gets forward each call to this thread.
+pub fn run_on_threads<R: Send>(
     n_threads: usize,
     interrupt: &Interrupt,
-    (callback, loss): Functions,
-    job: impl FnOnce(Functions) -> Result<R> + Send,
+    functions: UserFunctions,
+    job: impl FnOnce(UserFunctions) -> Result<R> + Send,
 ) -> Result<R> {
     if n_threads == 1 {
-        return job((callback, loss));
+        return job(functions);
     }
-    let answer = |call: Call| -> Answer {
-        Ok(match (call, callback, loss) {
-            (Call::Callback(progress), Some(callback), _) => {
-                (callback(progress)?, Default::default())
-            }
-            (Call::Loss(targets, scores, n_rows), _, Some(loss)) => {
-                (false, loss(&targets, &scores, n_rows)?)
-            }
-            _ => Default::default(),
-        })
-    };
+    let answer = |request| functions.answer(request);
     parallel::run_on_own_pool(n_threads, interrupt, answer, |ask| {
-        let relayed_callback = |progress| Ok(ask(Call::Callback(progress))?.0);
-        let relayed_loss = |targets: &[f64], scores: &[f64], n_rows| {
-            Ok(ask(Call::Loss(targets.to_vec(), scores.to_vec(), n_rows))?.1)
+        let callback = |progress| Ok(ask(Request::Callback(progress))?.should_stop);
+        let loss = |targets: &[f64], scores: &[f64], n_rows| {
+            let request =
+                Request::Loss { targets: targets.to_vec(), scores: scores.to_vec(), n_rows };
+            Ok(ask(request)?.derivatives)
         };
-        job((callback.and(Some(&relayed_callback)), loss.and(Some(&relayed_loss))))
+        job(UserFunctions {
+            callback: functions.callback.and(Some(&callback)),
+            loss: functions.loss.and(Some(&loss)),
+        })
     })
 }
 
-/// A callback that is passed over for `pause` after each call.
-pub fn paced(callback: Callback, pause: Duration) -> impl Fn(Progress) -> Result<bool> + Sync {
+/// A callback that is skipped for `pause` after each call.
+pub fn throttled(callback: Callback, pause: Duration) -> impl Fn(Progress) -> Result<bool> + Sync {
     let last_call = Mutex::new(None::<Instant>);
     move |progress| {
-        let mut last_call = last_call.lock().expect("one thread calls back");
+        let mut last_call = last_call.lock().expect("a callback reports errors without panicking");
         if last_call.is_some_and(|last_call| last_call.elapsed() < pause) {
             return Ok(false);
         }

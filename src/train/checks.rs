@@ -1,4 +1,4 @@
-//! What a booster needs of its rows, and of a fit that it is to go on from.
+//! What a booster needs of its rows, and of a model that it is to continue from.
 
 use super::Cluster;
 use crate::boost::InitialModel;
@@ -8,10 +8,10 @@ use crate::model::Ensemble;
 use crate::parallel::AllReduce;
 use crate::params::{Booster, Params};
 
-/// Each row has a score for each class.
+/// Each row has a score for each class, and this many scores take 16 GB.
 const MAX_SCORES: usize = 1 << 31;
 
-/// Checks rows against what the booster needs.
+/// Checks rows against what the booster needs. Errors add `suffix` to the names of arguments.
 pub fn sample<'a>(
     data: &'a Dataset<'a>,
     params: &Params,
@@ -19,7 +19,8 @@ pub fn sample<'a>(
     suffix: &str,
     cluster: Option<Cluster<'a>>,
 ) -> Result<Sample<'a>> {
-    let (booster, limit) = (params.booster, Ensemble::MAX_OUTPUTS);
+    let booster = params.booster;
+    let limit = Ensemble::MAX_OUTPUTS;
     ensure!(
         n_classes <= limit,
         "y has {n_classes} classes; the limit is {limit}. A continuous target needs a regressor"
@@ -38,15 +39,12 @@ pub fn sample<'a>(
         sample.n_local_rows() * n_classes <= MAX_SCORES,
         "rows times classes is over the limit of {MAX_SCORES}"
     );
-    let most_targets =
-        if matches!(booster, Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor) {
-            limit
-        } else {
-            1
-        };
+    let takes_many_targets =
+        matches!(booster, Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor);
+    let max_targets = if takes_many_targets { limit } else { 1 };
     ensure!(
-        sample.n_targets <= most_targets,
-        "y{suffix} has {} values for each row of X{suffix}; the limit is {most_targets}",
+        sample.n_targets <= max_targets,
+        "y{suffix} has {} values for each row of X{suffix}; the limit is {max_targets}",
         sample.n_targets
     );
     let is_class =
@@ -59,12 +57,12 @@ pub fn sample<'a>(
         sample.queries.is_some() == (booster == Booster::GradientBoostingRanker),
         "a ranker needs qid{suffix}, and no other booster takes it"
     );
-    ensure!(booster.pick(sample.offset.is_none(), true, true), "AdaBoost takes no offset");
+    ensure!(!booster.is_adaboost() || sample.offset.is_none(), "AdaBoost takes no offset");
     Ok(sample)
 }
 
 /// Checks that validation rows have the form of the training rows.
-pub fn alike(train: &Sample, validation: &Sample) -> Result<()> {
+pub fn same_form(train: &Sample, validation: &Sample) -> Result<()> {
     ensure!(
         train.n_targets == validation.n_targets,
         "y_val and y differ in their number of columns"
@@ -76,12 +74,12 @@ pub fn alike(train: &Sample, validation: &Sample) -> Result<()> {
     Ok(())
 }
 
-/// Checks that a fit can go on from an earlier one.
+/// Checks that a fit, which would start from `initial`, can continue from an earlier model.
 pub fn warm_start(
     earlier: &Ensemble,
     params: &Params,
     classes: &[Label],
-    outline: &InitialModel,
+    initial: &InitialModel,
 ) -> Result<()> {
     let n_earlier = earlier.n_rounds() as u64;
     ensure!(
@@ -89,15 +87,16 @@ pub fn warm_start(
         "warm_start needs an integer n_estimators of at least the {n_earlier} rounds already fitted"
     );
     ensure!(earlier.classes == classes, "warm_start needs the same classes in y as before");
-    let same_columns = Params::from_json(&earlier.record.params)?.categorical_features
-        == params.categorical_features;
-    ensure!(same_columns, "warm_start needs the same categorical_features as before");
-    let same_link = earlier.link == outline.link || params.booster == Booster::AdaBoostClassifier;
-    let same_form = same_link
-        && earlier.combine == outline.combine
-        && earlier.n_outputs() == outline.base.len();
+    let earlier_params = Params::from_json(&earlier.record.params)?;
     ensure!(
-        same_form,
+        earlier_params.categorical_features == params.categorical_features,
+        "warm_start needs the same categorical_features as before"
+    );
+    // AdaBoost's link holds its calibration, which each fit makes anew.
+    let same_link = earlier.link == initial.link || params.booster == Booster::AdaBoostClassifier;
+    let same_outputs = earlier.n_outputs() == initial.base.len();
+    ensure!(
+        same_link && same_outputs && earlier.combine == initial.combine,
         "warm_start cannot go on after a change of loss, algorithm or the number of outputs"
     );
     Ok(())

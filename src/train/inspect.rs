@@ -8,7 +8,7 @@ use crate::data::Dataset;
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
 use crate::model::Combine;
-use crate::parallel::Interrupt;
+use crate::parallel::{AllReduce, Interrupt};
 use crate::params::Params;
 use crate::predict::Model;
 
@@ -21,28 +21,32 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
         "n_rounds is {n_rounds}, but the model has {} rounds",
         ensemble.n_rounds()
     );
-    let (params, interrupt) =
-        (Params::from_json(&ensemble.record.params)?, Interrupt::new(&|| Ok(())));
+    let params = Params::from_json(&ensemble.record.params)?;
     params.check()?;
-    let sample = checks::sample(data, &params, ensemble.classes.len(), "", None)?;
-    let bins = BinnedData::unbinned(InputReader::new(
-        &sample,
-        &ensemble.schema,
-        &ensemble.inputs,
-        &interrupt,
-    )?)?;
-    let settings = Settings::new(&params, &ensemble.schema, &sample, ensemble.classes.len())?;
-    let replay = |booster: &mut dyn Stagewise| {
-        (0..n_rounds)
-            .try_for_each(|round| booster.replay(round, Stage::of(ensemble, round)).map(drop))
+    let n_classes = ensemble.classes.len();
+    let sample = checks::sample(data, &params, n_classes, "", None)?;
+    let interrupt = Interrupt::new(&|| Ok(()));
+    let reader = InputReader::new(&sample, &ensemble.schema, &ensemble.inputs, &interrupt)?;
+    let bins = BinnedData::unbinned(reader)?;
+    let settings = Settings::new(&params, &ensemble.schema, &sample, n_classes)?;
+
+    let replay = |booster: &mut dyn Stagewise| -> Result<()> {
+        for round in 0..n_rounds {
+            booster.replay(round, Stage::of(ensemble, round))?;
+        }
+        Ok(())
     };
     let shares = if ensemble.combine == Combine::Median {
         let mut booster = Regressor::new(&params, &settings, &bins);
-        replay(&mut booster).map(|()| booster.row_weights())?
+        replay(&mut booster)?;
+        booster.row_weights()
     } else {
-        let mut booster = Classifier::new(&params, &settings, &bins, ensemble.classes.len());
-        replay(&mut booster).map(|()| booster.row_weights())?
+        let mut booster = Classifier::new(&params, &settings, &bins, n_classes);
+        replay(&mut booster)?;
+        booster.row_weights()
     };
+
+    // Rows of no weight are not in the sample, and their share is 0.
     let Some(rows) = &sample.rows else { return Ok(shares) };
     let mut all = vec![0.0; data.table.n_rows()];
     rows.iter().zip(shares).for_each(|(&row, share)| all[row as usize] = share);
@@ -51,16 +55,10 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
 
 /// The mean NDCG at 10 of scores for the rows of a ranking set.
 pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
-    ensure!(
-        scores.len() == data.table.n_rows(),
-        "there are {} scores for {} rows",
-        scores.len(),
-        data.table.n_rows()
-    );
-    let sample = data.sample("", Default::default(), &[])?;
-    let kept = sample
-        .rows
-        .as_ref()
-        .map(|rows| rows.iter().map(|&row| scores[row as usize]).collect::<Vec<_>>());
+    let n_rows = data.table.n_rows();
+    ensure!(scores.len() == n_rows, "there are {} scores for {n_rows} rows", scores.len());
+    let sample = data.sample("", AllReduce::default(), &[])?;
+    let kept: Option<Vec<f64>> =
+        sample.rows.as_ref().map(|rows| rows.iter().map(|&row| scores[row as usize]).collect());
     Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
 }

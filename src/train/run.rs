@@ -1,146 +1,194 @@
-//! One run of the stagewise loop: bin the rows, set a booster up, and boost.
+//! One run of the boosting loop: bin the rows, set a booster up, and boost.
 
 use super::{Trainer, checks};
 use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
-use crate::boost::{Blend, GradientBoosting, Portion};
-use crate::boost::{Evaluate, Patience, Settings, Stagewise, StopRules, Validation, boost};
+use crate::boost::{
+    Blend, Evaluate, GradientBoosting, Patience, Portion, Settings, Stagewise, StopRules,
+    VALIDATION_LOSS, Validation, boost,
+};
 use crate::data::{Sample, Schema};
-use crate::error::{Result, ensure, invalid};
-use crate::loss::loss_on;
-use crate::loss::{Loss, Pointwise, Squared};
-use crate::model::{Ensemble, Record};
+use crate::error::{Error, Result, ensure, invalid};
+use crate::loss::{Loss, Pointwise, Squared, loss_on};
+use crate::model::{Ensemble, Record, StopReason};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::catch_worker_loss;
 use crate::params::{Booster, Params};
 use crate::predict::Model;
 use serde_json::json;
 
-/// Histograms take memory for each pair of a feature and a class.
-const MAX_CLASS_FEATURES: usize = 1 << 21;
+/// AdaBoost's histograms take memory for each pair of a feature and a class.
+const MAX_FEATURES_TIMES_CLASSES: usize = 1 << 21;
 
+/// What to boost, and for how long.
 pub struct Run<'a> {
-    pub train: &'a Sample<'a>,
-    pub validation: Option<&'a Sample<'a>>,
+    pub train: &'a BinnedData<'a>,
+    pub validation: Option<&'a BinnedMatrix<'a>>,
     /// `None` if the validation rows are only reported on.
     pub patience: Option<Patience>,
-    pub schedule: StopRules<'a>,
-    /// Gradient boosters to blend. With none, the trainer's own parameters make one booster.
+    pub rules: StopRules<'a>,
+    /// Gradient boosters to blend. If there are none, the trainer's parameters make one booster.
     pub blend: &'a [(Params, Portion)],
 }
 
-impl Trainer<'_> {
-    /// Boosts once. Also gives the validation rows' scores.
-    pub(super) fn run(&self, run: Run) -> Result<(Ensemble, Vec<f64>)> {
-        let (params, n_classes) = (self.params, self.classes.len());
-        let earlier =
-            self.options.earlier.map(Model::ensemble).filter(|earlier| earlier.n_rounds() > 0);
-        let schema = earlier.map_or_else(
-            || Schema::learn(run.train, params.categorical_features.as_deref().unwrap_or_default()),
-            |earlier| Ok(earlier.schema.clone()),
-        )?;
-        let recipes =
-            run.blend.iter().map(|member| &member.0).chain(run.blend.is_empty().then_some(params));
-        let mut all_settings = recipes
-            .map(|params| Settings::new(params, &schema, run.train, n_classes))
-            .collect::<Result<Vec<_>>>()?;
-        earlier.map_or(Ok(()), |earlier| all_settings[0].go_on_from(earlier, params))?;
-        let resolution = BinningOptions {
-            max_bins: params.max_bins,
-            allow_lists: all_settings.iter().all(Settings::allows_lists)
-                && run.train.allreduce().is_single_worker(),
-            statistics: params.booster.pick(
-                None,
-                None,
-                Some((n_classes, RngKey::new(params.random_state, Purpose::Folds))),
-            ),
-        };
-        let known_inputs = earlier.map_or(&[][..], |earlier| &earlier.inputs);
-        let bins = BinnedData::learn(
-            InputReader::new(run.train, &schema, known_inputs, self.interrupt)?,
-            &schema,
-            resolution,
-        )?;
-        let inputs = bins.inputs();
+/// What a run gives.
+pub struct Fitted {
+    pub ensemble: Ensemble,
+    /// The raw scores of the validation rows, one output after another.
+    pub validation_scores: Vec<f64>,
+}
 
-        let mut booster = self.booster(&all_settings, run.blend, &bins, earlier)?;
-        let outline = booster.initial_model();
-        earlier.map_or(Ok(()), |earlier| {
-            checks::warm_start(earlier, params, self.classes, &outline)
-        })?;
-        let watch = |sample| {
-            let reader = InputReader::new(sample, &schema, inputs, self.interrupt)
-                .map_err(|error| invalid!("X_val: {error}"))?;
-            let columns =
-                BinnedMatrix::new(reader, bins.mappers().to_vec(), resolution.allow_lists)?;
-            Validation::new(columns, &outline, self.loss(sample)?, params.scoring, run.patience)
-        };
-        let mut validation = run.validation.map(watch).transpose()?;
-        let mut ensemble = Ensemble {
-            schema: schema.clone(),
-            classes: self.classes.to_vec(),
-            inputs: inputs.to_vec(),
-            base: outline.base.clone(),
-            trees: Vec::new(),
-            round_weights: Vec::new(),
-            combine: outline.combine,
-            link: outline.link,
-            record: Record { params: params.to_json(), ..Record::default() },
-        };
-        let watchers = (self.interrupt, run.train.allreduce());
-        let outcome = catch_worker_loss(|| {
-            boost(
-                &mut *booster,
-                &mut ensemble,
-                earlier,
-                validation.as_mut(),
-                run.schedule,
-                watchers,
-            )
-        });
-        let loss = ensemble.record.history.get("validation_loss").and_then(|losses| losses.last());
-        ensemble.record.recipes =
-            json!([describe(&all_settings[0], 1.0, ensemble.n_rounds(), loss.copied())])
-                .to_string();
-        outcome.map_err(|error| Self::with_rounds(error, Some(&ensemble)))?;
-        Ok((ensemble, validation.map(Validation::into_scores).unwrap_or_default()))
+impl<'a> Trainer<'a> {
+    /// The model that a warm start continues from.
+    fn earlier(&self) -> Option<&'a Ensemble> {
+        self.options.earlier.map(Model::ensemble).filter(|earlier| earlier.n_rounds() > 0)
     }
 
+    /// The columns of the model that is to be trained on these rows.
+    pub(super) fn schema(&self, sample: &Sample) -> Result<Schema> {
+        let categorical = self.params.categorical_features.as_deref().unwrap_or_default();
+        match self.earlier() {
+            Some(earlier) => Ok(earlier.schema.clone()),
+            None => Schema::learn(sample, categorical),
+        }
+    }
+
+    pub(super) fn settings(
+        &self,
+        params: &Params,
+        schema: &Schema,
+        sample: &Sample,
+    ) -> Result<Settings> {
+        let mut settings = Settings::new(params, schema, sample, self.classes.len())?;
+        if let Some(earlier) = self.earlier() {
+            settings.continue_from(earlier, params)?;
+        }
+        Ok(settings)
+    }
+
+    /// Bins rows in a layout that boosters with any of these parameters can train on.
+    pub(super) fn bin(
+        &self,
+        sample: &'a Sample<'a>,
+        schema: &'a Schema,
+        boosters: &[Params],
+    ) -> Result<BinnedData<'a>> {
+        let mut allow_presorted = sample.allreduce().is_single_worker();
+        for params in boosters {
+            allow_presorted &= self.settings(params, schema, sample)?.allows_presorted();
+        }
+        let key = RngKey::new(self.params.random_state, Purpose::Folds);
+        let is_gradient_boosting = self.params.booster.is_gradient_boosting();
+        let options = BinningOptions {
+            max_bins: self.params.max_bins,
+            allow_presorted,
+            target_encoding: is_gradient_boosting.then_some((self.classes.len(), key)),
+        };
+        let earlier_inputs = self.earlier().map_or(&[][..], |earlier| &earlier.inputs);
+        BinnedData::learn(
+            InputReader::new(sample, schema, earlier_inputs, self.interrupt)?,
+            options,
+        )
+    }
+
+    /// Rules that end a run after a planned number of rounds, at `max_time`, or on a callback's word.
+    pub(super) fn stop_rules(&self, sample: &Sample<'a>, n_rounds: usize) -> StopRules<'a> {
+        StopRules {
+            max_rounds: n_rounds,
+            is_planned: true,
+            deadline: self.deadline(1.0),
+            callback: self.options.callback,
+            interrupt: self.interrupt,
+            allreduce: sample.allreduce(),
+        }
+    }
+
+    /// Boosts once.
+    pub(super) fn run(&self, run: Run) -> Result<Fitted> {
+        let params = self.params;
+        let bins = run.train;
+        let earlier = self.earlier();
+        let mut boosters: Vec<&Params> = run.blend.iter().map(|(params, _)| params).collect();
+        if boosters.is_empty() {
+            boosters.push(params);
+        }
+        let settings = (boosters.into_iter())
+            .map(|params| self.settings(params, bins.schema(), bins.sample()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut booster = self.booster(&settings, run.blend, bins)?;
+        let initial = booster.initial_model();
+        if let Some(earlier) = earlier {
+            checks::warm_start(earlier, params, self.classes, &initial)?;
+        }
+        let mut validation = match run.validation {
+            Some(rows) => {
+                let loss = self.validation_loss(rows.reader.sample)?;
+                Some(Validation::new(rows, &initial, loss, params.scoring, run.patience)?)
+            }
+            None => None,
+        };
+        let mut ensemble = Ensemble {
+            schema: bins.schema().clone(),
+            classes: self.classes.to_vec(),
+            inputs: bins.inputs().to_vec(),
+            base: initial.base,
+            trees: Vec::new(),
+            round_weights: Vec::new(),
+            combine: initial.combine,
+            link: initial.link,
+            record: Record { params: params.to_json(), ..Record::default() },
+        };
+
+        let outcome = catch_worker_loss(|| {
+            boost(&mut *booster, &mut ensemble, earlier, validation.as_mut(), run.rules)
+        });
+        let losses = ensemble.record.history.get(VALIDATION_LOSS);
+        let last_loss = losses.and_then(|losses| losses.last().copied());
+        let recipe = describe_recipe(&settings[0], 1.0, ensemble.n_rounds(), last_loss);
+        ensemble.record.recipes = json!([recipe]).to_string();
+        outcome.map_err(|error| attach_model(error, Some(&ensemble)))?;
+        let validation_scores = validation.map(Validation::into_scores).unwrap_or_default();
+        Ok(Fitted { ensemble, validation_scores })
+    }
+
+    /// The booster for the trainer's parameters, or the blend of several, each with its settings.
     fn booster<'b>(
         &'b self,
-        all_settings: &'b [Settings],
+        settings: &'b [Settings],
         blend: &[(Params, Portion)],
         bins: &'b BinnedData<'b>,
-        earlier: Option<&Ensemble>,
     ) -> Result<Box<dyn Stagewise + 'b>> {
-        let (params, n_classes) = (self.params, self.classes.len());
+        let params = self.params;
+        let n_classes = self.classes.len();
         let loss = || loss_on(bins.sample(), params, n_classes, self.options.loss);
-        let gradient = |settings| GradientBoosting::new(params, settings, bins, loss()?, earlier);
+        let gradient_booster =
+            |settings| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
         Ok(match params.booster {
             Booster::AdaBoostClassifier => {
-                let n_features: usize = bins.groups.iter().map(|panel| panel.inputs.len()).sum();
+                let n_features: usize = bins.groups.iter().map(|group| group.inputs.len()).sum();
                 ensure!(
-                    n_features * n_classes <= MAX_CLASS_FEATURES,
-                    "AdaBoost's limit on features times classes is {MAX_CLASS_FEATURES}"
+                    n_features * n_classes <= MAX_FEATURES_TIMES_CLASSES,
+                    "AdaBoost's limit on features times classes is {MAX_FEATURES_TIMES_CLASSES}"
                 );
-                Box::new(Classifier::new(params, &all_settings[0], bins, n_classes))
+                Box::new(Classifier::new(params, &settings[0], bins, n_classes))
             }
-            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, &all_settings[0], bins)),
-            _ if blend.is_empty() => Box::new(gradient(&all_settings[0])?),
+            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, &settings[0], bins)),
+            _ if blend.is_empty() => Box::new(gradient_booster(&settings[0])?),
             _ => {
-                let members = all_settings
-                    .iter()
-                    .zip(blend)
-                    .map(|(settings, (_, portion))| Ok((gradient(settings)?, portion.clone())));
-                Box::new(Blend::new(members.collect::<Result<_>>()?, loss()?)?)
+                let mut members = Vec::new();
+                for (settings, (_, portion)) in settings.iter().zip(blend) {
+                    members.push((gradient_booster(settings)?, portion.clone()));
+                }
+                Box::new(Blend::new(members, loss()?)?)
             }
         })
     }
 
     /// The loss that validation rows report.
-    pub(super) fn loss<'b>(&'b self, sample: &'b Sample<'b>) -> Result<Evaluate<'b>> {
+    pub(super) fn validation_loss<'b>(&'b self, sample: &'b Sample<'b>) -> Result<Evaluate<'b>> {
         let mut loss: Box<dyn Loss> = match self.params.booster {
-            // The error rate stands still for many rounds on unbalanced classes, while the ranking improves.
+            // This is the log loss after calibration. The error rate would not do, because on
+            // unbalanced classes it stands still for many rounds while the ranking improves.
             Booster::AdaBoostClassifier => {
                 let mut calibrator = Calibrator::new(sample);
                 return Ok(Box::new(move |scores| Ok(calibrator.fit(&scores.values).1)));
@@ -152,14 +200,37 @@ impl Trainer<'_> {
     }
 }
 
+/// Bins the caller's `X_val` like the training rows.
+pub fn bin_validation<'a>(
+    train: &BinnedData<'a>,
+    validation: Option<&'a Sample<'a>>,
+) -> Result<Option<BinnedMatrix<'a>>> {
+    let binned = validation.map(|sample| train.bin_alike(sample, None)).transpose();
+    binned.map_err(|error| match error {
+        Error::Invalid(cause) => invalid!("X_val: {cause}"),
+        other => other,
+    })
+}
+
 /// An entry of [`Record::recipes`].
-pub fn describe(
+pub fn describe_recipe(
     settings: &Settings,
     weight: f64,
     n_rounds: usize,
-    loss: Option<f64>,
+    validation_loss: Option<f64>,
 ) -> serde_json::Value {
-    let mut params = settings.chosen();
+    let mut params = settings.to_json();
     params["n_estimators"] = n_rounds.into();
-    json!({ "weight": weight, "validation_loss": loss, "params": params })
+    json!({ "weight": weight, "validation_loss": validation_loss, "params": params })
+}
+
+/// If the error is the loss of a worker, makes it carry the rounds that were `finished`, or none.
+pub fn attach_model(error: Error, finished: Option<&Ensemble>) -> Error {
+    let Error::WorkerLost { cause, .. } = error else { return error };
+    let model = finished.filter(|ensemble| ensemble.n_rounds() > 0).map(|ensemble| {
+        let mut ensemble = ensemble.clone();
+        ensemble.record.stop_reason = StopReason::WorkerLost;
+        ensemble.to_bytes()
+    });
+    Error::WorkerLost { cause, model }
 }

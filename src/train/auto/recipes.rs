@@ -1,0 +1,89 @@
+//! The recipes that gradient boosting tries when the number of rounds is left to it.
+//!
+//! They range from greedy to random, because no one kind suits all data, and because models that
+//! differ average well. A parameter that the caller gave holds in every recipe.
+
+use crate::boost::default_l2;
+use crate::data::Sample;
+use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter};
+
+/// Up to this many rows, the learning rate and the number of leaves are the two below.
+const REFERENCE_ROWS: f64 = 10_000.0;
+const LEARNING_RATE: f64 = 0.05;
+const LEAVES: f64 = 32.0;
+/// A tree that serves all classes gives each of them less, so its steps are this much larger.
+const SHARED_TREE_RATE: f64 = 2.0;
+
+/// The share of the rows that each round of a recipe sees, and of the columns that each node sees.
+struct Sampling {
+    rows: f64,
+    columns: f64,
+}
+
+const GREEDY: Sampling = Sampling { rows: 1.0, columns: 0.7 };
+const SYMMETRIC: Sampling = Sampling { rows: 0.8, columns: 0.4 };
+const RANDOM: Sampling = Sampling { rows: 0.8, columns: 0.2 };
+/// A symmetric tree has leaves of very few rows, so its L2 penalty is this many times the usual.
+const SYMMETRIC_L2: f64 = 3.0;
+
+/// The most rows times columns for which trials and a second fit take a practical time.
+const AFFORDABLE_VALUES: usize = 1 << 25;
+/// Narrower data counts as this wide, since its gradients take as long as its histograms.
+const MIN_WIDTH: usize = 64;
+/// Data that affords fewer rows than this is so wide that scanning its bins is too slow already.
+const MIN_AFFORDABLE_ROWS: usize = 8192;
+
+/// The most rows on which there is time for trials and a second fit.
+pub fn affordable_rows(sample: &Sample, n_classes: usize) -> usize {
+    let n_rows = AFFORDABLE_VALUES / sample.table.n_columns().max(n_classes).max(MIN_WIDTH);
+    if n_rows < MIN_AFFORDABLE_ROWS { 0 } else { n_rows }
+}
+
+/// The distinct recipes that the caller's own parameters allow, with the greedy one first.
+pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params> {
+    // More rows support larger trees, and need larger steps to keep the rounds few.
+    let size = (sample.n_global_rows() as f64 / REFERENCE_ROWS).sqrt().sqrt();
+    let growth = size.max(1.0);
+    let n_leaves = (LEAVES * growth) as u64;
+
+    let mut common = given.clone();
+    if n_classes > 2 {
+        common.multi_strategy = given.multi_strategy.or(MultiStrategy::MultiOutputTree);
+    }
+    // Few rows of many classes are soon separated, and large steps would then make the model too
+    // sure. So the rate of shared trees keeps falling with the number of rows.
+    let shares_trees =
+        n_classes > 2 && common.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
+    let rate_factor = if shares_trees { SHARED_TREE_RATE * size } else { growth };
+    common.learning_rate = given.learning_rate.or(LEARNING_RATE * rate_factor);
+    let is_shape_free = given.grow_policy == Auto::Auto
+        && given.max_depth == Auto::Auto
+        && given.max_leaf_nodes == Auto::Auto;
+    if is_shape_free {
+        common.max_leaf_nodes = Auto::Is(Some(n_leaves));
+    }
+    let sampled = |Sampling { rows, columns }| Params {
+        subsample: given.subsample.or(rows),
+        max_features: given.max_features.or(Amount::Share(columns)),
+        ..common.clone()
+    };
+
+    let min_samples_leaf = given.min_samples_leaf.or(Amount::Count(1));
+    let l2_regularization = given.l2_regularization.or(SYMMETRIC_L2 * default_l2(given, sample));
+    let mut symmetric = Params { l2_regularization, min_samples_leaf, ..sampled(SYMMETRIC) };
+    if is_shape_free {
+        symmetric.grow_policy = Auto::Is(Policy::Symmetric);
+        symmetric.max_depth = Auto::Is(Some(u64::from(n_leaves.ilog2()) + 1));
+        symmetric.max_leaf_nodes = Auto::Is(None);
+    }
+    let splitter = given.splitter.or(Splitter::Random);
+    let random = Params { splitter, min_samples_leaf, ..sampled(RANDOM) };
+
+    let mut recipes = vec![sampled(GREEDY)];
+    for recipe in [symmetric, random] {
+        if recipe.check().is_ok() && !recipes.contains(&recipe) {
+            recipes.push(recipe);
+        }
+    }
+    recipes
+}
