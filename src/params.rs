@@ -1,158 +1,38 @@
 //! Every parameter, with its default and its range. The Python estimators take theirs from here.
+//!
+//! Saved models hold their parameters by name. To add or rename one, also add a line to
+//! [`stored::PARAM_CHANGES`].
 
-use crate::error::{Result, ensure, invalid};
+mod json;
+pub(crate) mod stored;
+mod values;
+
+pub use values::{
+    Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Policy,
+    Quantiles, Scoring, Splitter,
+};
+
+use crate::error::{Result, ensure};
+use Auto::Is;
+use json::{out_of_range, unknown_loss};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 /// The deepest symmetric tree. Other trees have no limit.
 pub const MAX_SYMMETRIC_DEPTH: u64 = 16;
 
-macro_rules! choices {
-    ($($(#[$doc:meta])+ $name:ident { $($variant:ident = $text:literal),+ $(,)? })+) => {$(
-        $(#[$doc])+
-        #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-        pub enum $name { $(#[doc = concat!("`\"", $text, "\"`")] #[serde(rename = $text)] $variant),+ }
-    )+};
-}
-
-choices! {
-    /// Which model to fit.
-    Booster {
-        AdaBoostClassifier = "AdaBoostClassifier",
-        AdaBoostRegressor = "AdaBoostRegressor",
-        BoostingTreeRegressor = "BoostingTreeRegressor",
-        GradientBoostingClassifier = "GradientBoostingClassifier",
-        GradientBoostingRegressor = "GradientBoostingRegressor",
-        GradientBoostingRanker = "GradientBoostingRanker",
-    }
-    /// Discrete or real AdaBoost.
-    Algorithm { Samme = "SAMME", SammeR = "SAMME.R" }
-    /// What the splits of a classification tree minimise.
-    Impurity { Gini = "gini", Entropy = "entropy", Error = "error" }
-    /// What AdaBoost does when a tree is no better than chance.
-    OnChance { Stop = "stop", Restart = "restart" }
-    /// Whether a node searches each column for its best threshold, or draws one.
-    Splitter { Best = "best", Random = "random" }
-    /// Whether each output gets trees of its own, under XGBoost's names.
-    MultiStrategy { OneOutputPerTree = "one_output_per_tree", MultiOutputTree = "multi_output_tree" }
-    /// A loss. Each booster admits some of these.
-    LossName {
-        Linear = "linear",
-        Square = "square",
-        Exponential = "exponential",
-        SquaredError = "squared_error",
-        AbsoluteError = "absolute_error",
-        Huber = "huber",
-        Quantile = "quantile",
-        Poisson = "poisson",
-        Gamma = "gamma",
-        Tweedie = "tweedie",
-        LogLoss = "log_loss",
-        LambdaMart = "lambdamart",
-    }
-    /// What early stopping watches, under scikit-learn's names.
-    Scoring {
-        Loss = "loss",
-        Accuracy = "accuracy",
-        BalancedAccuracy = "balanced_accuracy",
-        RocAuc = "roc_auc",
-        AveragePrecision = "average_precision",
-        NegLogLoss = "neg_log_loss",
-        NegMeanSquaredError = "neg_mean_squared_error",
-        NegRootMeanSquaredError = "neg_root_mean_squared_error",
-        NegMeanAbsoluteError = "neg_mean_absolute_error",
-        R2 = "r2",
-        Ndcg = "ndcg",
-    }
-}
-
-/// The order in which a tree's nodes are split.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Policy {
-    /// Level by level.
-    Depthwise,
-    /// The greatest gain first.
-    Leafwise,
-    /// Level by level, with one rule for each level.
-    Symmetric,
-}
-
-/// A setting that may be left to rboost.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Auto<T> {
-    /// Chosen from the data and the other settings.
-    #[serde(rename = "auto")]
-    Auto,
-    /// Used as it is.
-    #[serde(untagged)]
-    Is(T),
-}
-
-impl<T: Copy> Auto<T> {
-    /// The setting, if it was given.
-    pub fn given(self) -> Option<T> {
-        if let Self::Is(value) = self { Some(value) } else { None }
-    }
-
-    /// The setting if it was given, and else this value.
-    pub(crate) fn or(self, value: T) -> Self {
-        Self::Is(self.given().unwrap_or(value))
-    }
-}
-
-/// A number of rows or columns.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Amount {
-    /// The square root of their number.
-    Sqrt,
-    /// The binary logarithm of their number.
-    Log2,
-    /// So many.
-    #[serde(untagged)]
-    Count(u64),
-    /// This share of them, rounded up.
-    #[serde(untagged)]
-    Share(f64),
-}
-
-impl Amount {
-    pub(crate) fn of(self, total: usize) -> usize {
-        match self {
-            Self::Sqrt => total.isqrt(),
-            Self::Log2 => total.ilog2().max(1) as usize,
-            Self::Count(count) => count.min(u32::MAX.into()) as usize,
-            Self::Share(share) => (share * total as f64).ceil() as usize,
-        }
-    }
-
-    fn is_sound(self) -> bool {
-        !matches!(self, Self::Count(0))
-            && !matches!(self, Self::Share(share) if !(share > 0.0 && share <= 1.0))
-    }
-}
-
-/// The quantile to predict, or several in ascending order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-#[allow(missing_docs)]
-pub enum Quantiles {
-    One(f64),
-    Several(Vec<f64>),
-}
-
-impl Quantiles {
-    pub(crate) fn as_slice(&self) -> &[f64] {
-        match self {
-            Self::One(quantile) => std::slice::from_ref(quantile),
-            Self::Several(quantiles) => quantiles,
-        }
-    }
-}
-
-/// Declares each parameter once: its type, its range as a test and in words, and its default.
+/// Declares each parameter once, as `name: Type = default, "range in words" if test;`.
+///
+/// A default can use the booster. A test sees the value by reference, under the parameter's name.
+/// The words and the test are left out where the type says it all.
 macro_rules! params {
-    ($booster:ident; $($(#[$doc:meta])+ $name:ident: $type:ty = $default:expr $(, $range:literal $(if $test:expr)?)?;)+) => {
+    (
+        $booster:ident;
+        $(
+            $(#[$doc:meta])+
+            $name:ident: $type:ty = $default:expr $(, $range:literal $(if $test:expr)?)?;
+        )+
+    ) => {
         /// A booster and its parameters. Each booster ignores those that it has no use for.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -171,11 +51,15 @@ macro_rules! params {
             fn check_ranges(&self) -> Result<()> {
                 $($($(
                     let $name = &self.$name;
-                    ensure!($test, "{}", Self::complaint(stringify!($name), &serde_json::json!($name), $range));
+                    let is_in_range: bool = $test;
+                    if !is_in_range {
+                        return Err(out_of_range(stringify!($name), &json!($name), $range));
+                    }
                 )?)?)+
                 Ok(())
             }
 
+            /// A parameter's range in words.
             fn range_of(name: &str) -> Option<&'static str> {
                 match name {
                     $($(stringify!($name) => Some($range),)?)+
@@ -186,25 +70,15 @@ macro_rules! params {
     };
 }
 
-fn is_share(value: f64) -> bool {
-    value > 0.0 && value < 1.0
-}
-
-fn is_penalty(value: f64) -> bool {
-    (0.0..f64::INFINITY).contains(&value)
-}
-
-use Auto::Is;
-use Booster::*;
-
 params! {
     booster;
     /// The number of rounds.
-    n_estimators: Auto<u64> = booster.pick(Is(50), Is(100), Auto::Auto),
+    n_estimators: Auto<u64> = default_n_estimators(booster),
         "\"auto\" or an integer >= 1" if *n_estimators != Is(0);
     /// The factor on each tree.
-    learning_rate: Auto<f64> = booster.pick(Is(1.0), Is(1.0), Auto::Auto),
-        "\"auto\" or a number in [1e-12, 1e6]" if learning_rate.given().is_none_or(|rate| (1e-12..=1e6).contains(&rate));
+    learning_rate: Auto<f64> = auto_if_gradient(booster, 1.0),
+        "\"auto\" or a number in [1e-12, 1e6]"
+        if learning_rate.given().is_none_or(|rate| (1e-12..=1e6).contains(&rate));
     /// The loss. AdaBoost's classifier has no choice.
     loss: LossName = booster.losses()[0];
 
@@ -212,17 +86,18 @@ params! {
     grow_policy: Auto<Policy> = Auto::Auto,
         "\"auto\", \"depthwise\", \"leafwise\" or \"symmetric\"";
     /// The most splits from the root to a leaf.
-    max_depth: Auto<Option<u64>> = booster.pick(Is(Some(if booster == AdaBoostRegressor { 3 } else { 1 })), Is(Some(1)), Auto::Auto),
+    max_depth: Auto<Option<u64>> = default_max_depth(booster),
         "None or an integer >= 1" if *max_depth != Is(Some(0));
     /// The most leaves in a tree.
-    max_leaf_nodes: Auto<Option<u64>> = booster.pick(Is(None), Is(None), Auto::Auto),
+    max_leaf_nodes: Auto<Option<u64>> = auto_if_gradient(booster, None),
         "None or an integer >= 2" if !matches!(max_leaf_nodes, Is(Some(0 | 1)));
     /// The fewest rows in a leaf.
-    min_samples_leaf: Auto<Amount> = booster.pick(Is(Amount::Count(1)), Is(Amount::Count(1)), Auto::Auto),
-        "\"auto\", an integer >= 1 or a share in (0, 1]" if min_samples_leaf.given().is_none_or(Amount::is_sound);
+    min_samples_leaf: Auto<Amount> = auto_if_gradient(booster, Amount::Count(1)),
+        "\"auto\", an integer >= 1 or a share in (0, 1]"
+        if min_samples_leaf.given().is_none_or(Amount::is_valid);
     /// The fewest rows in a node that is split.
     min_samples_split: Amount = Amount::Count(2),
-        "an integer >= 2 or a share in (0, 1]" if min_samples_split.is_sound();
+        "an integer >= 2 or a share in (0, 1]" if min_samples_split.is_valid();
     /// The least share of a tree's weight in a leaf.
     min_weight_fraction_leaf: f64 = 0.0,
         "a number in [0, 0.5]" if (0.0..=0.5).contains(min_weight_fraction_leaf);
@@ -230,27 +105,30 @@ params! {
     min_split_gain: f64 = 0.0,
         "a number >= 0" if is_penalty(*min_split_gain);
     /// The L2 penalty on leaf values.
-    l2_regularization: Auto<f64> = booster.pick(Is(0.0), Is(0.0), Auto::Auto),
+    l2_regularization: Auto<f64> = auto_if_gradient(booster, 0.0),
         "\"auto\" or a number >= 0" if l2_regularization.given().is_none_or(is_penalty);
     /// The L1 penalty on leaf values.
     l1_regularization: f64 = 0.0,
         "a number >= 0" if is_penalty(*l1_regularization);
     /// The share of the rows that each round learns from.
-    subsample: Auto<f64> = booster.pick(Is(1.0), Is(1.0), Auto::Auto),
-        "\"auto\" or a share in (0, 1]" if subsample.given().is_none_or(|share| share > 0.0 && share <= 1.0);
+    subsample: Auto<f64> = auto_if_gradient(booster, 1.0),
+        "\"auto\" or a share in (0, 1]"
+        if subsample.given().is_none_or(|share| share > 0.0 && share <= 1.0);
     /// How many columns each node chooses among.
-    max_features: Auto<Amount> = booster.pick(Is(Amount::Share(1.0)), Is(Amount::Share(1.0)), Auto::Auto),
-        "\"auto\", \"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]" if max_features.given().is_none_or(Amount::is_sound);
+    max_features: Auto<Amount> = auto_if_gradient(booster, Amount::Share(1.0)),
+        "\"auto\", \"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]"
+        if max_features.given().is_none_or(Amount::is_valid);
     /// Whether thresholds are searched for or drawn.
-    splitter: Auto<Splitter> = booster.pick(Is(Splitter::Best), Is(Splitter::Best), Auto::Auto),
+    splitter: Auto<Splitter> = auto_if_gradient(booster, Splitter::Best),
         "\"auto\", \"best\" or \"random\"";
     /// Whether a round has a tree for each output, or one whose leaves serve all.
     multi_strategy: Auto<MultiStrategy> = Auto::Auto,
         "\"auto\", \"one_output_per_tree\" or \"multi_output_tree\"";
     /// For each column, 1 if predictions must not fall as it rises, -1 if they must not rise, or 0.
     monotonic_cst: Option<Vec<i8>> = None,
-        "None, or -1, 0 or 1 for each feature" if monotonic_cst.iter().flatten().all(|sign| (-1..=1).contains(sign));
-    /// Groups of columns that may meet on a branch. Those that are in none form one more.
+        "None, or -1, 0 or 1 for each feature"
+        if monotonic_cst.iter().flatten().all(|sign| (-1..=1).contains(sign));
+    /// Groups of columns that may interact. The columns that are in no group form one more.
     interaction_cst: Option<Vec<Vec<usize>>> = None;
     /// The most bins of a column of numbers. `None` finds exact splits.
     max_bins: Option<usize> = Some(255),
@@ -268,25 +146,23 @@ params! {
     on_chance: OnChance = OnChance::Stop;
     /// What the quantile loss predicts.
     quantile: Quantiles = Quantiles::One(0.5),
-        "a number in (0, 1), or an ascending list of them" if {
-            let list = quantile.as_slice();
-            !list.is_empty() && list.iter().copied().all(is_share) && list.is_sorted_by(|a, b| a < b)
-        };
+        "a number in (0, 1), or an ascending list of them" if quantile.is_valid();
     /// The share of the residuals that the Huber loss squares.
     huber_quantile: f64 = 0.9,
-        "a number in (0, 1)" if is_share(*huber_quantile);
+        "a number in (0, 1)" if is_proper_fraction(*huber_quantile);
     /// The variance power of the Tweedie loss.
     power: f64 = 1.5,
-        "a number in (1, 2)" if is_share(power - 1.0);
+        "a number in (1, 2)" if is_proper_fraction(power - 1.0);
 
     /// Whether to stop at the best round on validation rows.
     early_stopping: Auto<bool> = Auto::Auto,
         "\"auto\", True or False (the patience is n_iter_no_change)";
-    /// What early stopping watches.
+    /// The metric of early stopping.
     scoring: Scoring = Scoring::Loss;
     /// The share of the rows that is held out if early stopping has no validation rows.
-    validation_fraction: Auto<f64> = booster.pick(Is(0.1), Is(0.1), Auto::Auto),
-        "\"auto\" or a number in (0, 1)" if validation_fraction.given().is_none_or(is_share);
+    validation_fraction: Auto<f64> = auto_if_gradient(booster, 0.1),
+        "\"auto\" or a number in (0, 1)"
+        if validation_fraction.given().is_none_or(is_proper_fraction);
     /// How many rounds without improvement end the fit.
     n_iter_no_change: u64 = 40,
         "an integer >= 1" if *n_iter_no_change > 0;
@@ -300,117 +176,54 @@ params! {
         "None or an integer other than 0" if *n_jobs != Some(0);
 }
 
-impl Booster {
-    /// The value for AdaBoost, for the boosting tree, or for gradient boosting.
-    pub(crate) fn pick<T>(self, adaboost: T, boosting_tree: T, gradient: T) -> T {
-        match self {
-            AdaBoostClassifier | AdaBoostRegressor => adaboost,
-            BoostingTreeRegressor => boosting_tree,
-            _ => gradient,
-        }
-    }
+/// Gradient boosting chooses these settings itself. The other boosters have a fixed default.
+fn auto_if_gradient<T>(booster: Booster, fixed: T) -> Auto<T> {
+    if booster.is_gradient_boosting() { Auto::Auto } else { Is(fixed) }
+}
 
-    pub(crate) fn is_adaboost(self) -> bool {
-        matches!(self, AdaBoostClassifier | AdaBoostRegressor)
-    }
+/// AdaBoost's default is scikit-learn's.
+fn default_n_estimators(booster: Booster) -> Auto<u64> {
+    auto_if_gradient(booster, if booster.is_adaboost() { 50 } else { 100 })
+}
 
-    pub(crate) fn is_gradient_boosting(self) -> bool {
-        !self.is_adaboost() && self != BoostingTreeRegressor
-    }
+/// Stumps, except in AdaBoost.R2, which has scikit-learn's depth.
+fn default_max_depth(booster: Booster) -> Auto<Option<u64>> {
+    let depth = if booster == Booster::AdaBoostRegressor { 3 } else { 1 };
+    auto_if_gradient(booster, Some(depth))
+}
 
-    pub(crate) fn is_classifier(self) -> bool {
-        matches!(self, AdaBoostClassifier | GradientBoostingClassifier)
-    }
+fn is_proper_fraction(value: f64) -> bool {
+    value > 0.0 && value < 1.0
+}
 
-    /// The losses that it admits, the default first.
-    fn losses(self) -> &'static [LossName] {
-        use LossName::*;
-        match self {
-            AdaBoostClassifier => &[Exponential],
-            AdaBoostRegressor => &[Linear, Square, Exponential],
-            BoostingTreeRegressor => &[SquaredError],
-            GradientBoostingClassifier => &[LogLoss, Exponential],
-            GradientBoostingRegressor => {
-                &[SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie]
-            }
-            GradientBoostingRanker => &[LambdaMart],
-        }
-    }
+fn is_penalty(value: f64) -> bool {
+    value >= 0.0 && value.is_finite()
 }
 
 impl Params {
-    /// Reads a JSON object of a `booster` and any of its parameters.
-    pub fn from_json(text: &str) -> Result<Self> {
-        use serde_json::{Map, Value, json};
-        let given: Map<String, Value> = serde_json::from_str(text)
-            .map_err(|error| invalid!("the parameters are not a JSON object: {error}"))?;
-        let booster: Booster = serde_json::from_value(json!(given.get("booster")))
-            .map_err(|error| invalid!("booster: {error}"))?;
-        let mut merged = json!(Self::new(booster));
-        given.into_iter().for_each(|(name, value)| merged[name] = value);
-        serde_path_to_error::deserialize(&merged).map_err(|error| {
-            let path = error.path().to_string();
-            let name = path.split(['[', '.']).next().unwrap_or_default();
-            match Self::range_of(name) {
-                Some(range) => invalid!("{}", Self::complaint(name, &merged[name], range)),
-                None if name == "loss" => {
-                    invalid!("{}", Self::loss_complaint(booster, &merged[name]))
-                }
-                None => {
-                    let reason = error.inner().to_string();
-                    match reason.split_once("expected ") {
-                        Some((_, expected)) if !reason.starts_with("unknown field") => {
-                            invalid!("{}", Self::complaint(name, &merged[name], expected))
-                        }
-                        _ => invalid!("{name}: {reason}"),
-                    }
-                }
-            }
-        })
-    }
-
-    /// The parameters as a model records them: without the thread count, which changes no result.
-    pub(crate) fn to_json(&self) -> String {
-        serde_json::json!(Self { n_jobs: None, ..self.clone() }).to_string()
-    }
-
-    fn complaint(name: &str, value: &serde_json::Value, range: &str) -> String {
-        format!(
-            "{name} must be {range}, not {}",
-            if value.is_null() { "None".to_owned() } else { value.to_string() }
-        )
-    }
-
-    fn loss_complaint(booster: Booster, value: &serde_json::Value) -> String {
-        Self::complaint("loss", value, &format!("one of {}", serde_json::json!(booster.losses())))
-    }
-
     /// Refuses values out of range, and settings that cannot be honoured together.
     pub(crate) fn check(&self) -> Result<()> {
         self.check_ranges()?;
-        ensure!(
-            self.booster.losses().contains(&self.loss),
-            "{}",
-            Self::loss_complaint(self.booster, &serde_json::json!(self.loss))
-        );
-        let can_draw = self.max_bins.is_some() && self.grow_policy != Is(Policy::Symmetric);
-        ensure!(
-            can_draw || self.splitter != Is(Splitter::Random),
-            "splitter=\"random\" cannot be combined with max_bins=None or symmetric trees"
-        );
-        if self.grow_policy == Is(Policy::Symmetric) {
+        if !self.booster.losses().contains(&self.loss) {
+            return Err(unknown_loss(self.booster, &json!(self.loss)));
+        }
+
+        let is_binned = self.max_bins.is_some();
+        let is_symmetric = self.grow_policy == Is(Policy::Symmetric);
+        if self.splitter == Is(Splitter::Random) {
             ensure!(
-                self.max_bins.is_some(),
-                "grow_policy=\"symmetric\" cannot be combined with max_bins=None"
+                is_binned && !is_symmetric,
+                "splitter=\"random\" cannot be combined with max_bins=None or symmetric trees"
             );
-            let is_bounded = self
-                .max_depth
-                .given()
-                .is_none_or(|depth| depth.is_some_and(|depth| depth <= MAX_SYMMETRIC_DEPTH));
-            ensure!(
-                is_bounded,
-                "grow_policy=\"symmetric\" needs a max_depth of at most {MAX_SYMMETRIC_DEPTH}"
-            );
+        }
+        if is_symmetric {
+            ensure!(is_binned, "grow_policy=\"symmetric\" cannot be combined with max_bins=None");
+            if let Is(max_depth) = self.max_depth {
+                ensure!(
+                    max_depth.is_some_and(|depth| depth <= MAX_SYMMETRIC_DEPTH),
+                    "grow_policy=\"symmetric\" needs a max_depth of at most {MAX_SYMMETRIC_DEPTH}"
+                );
+            }
         }
         Ok(())
     }

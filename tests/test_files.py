@@ -1,6 +1,7 @@
 """Model files, pickles and serving."""
 
 import copy
+import io
 import json
 import pickle
 import subprocess
@@ -13,14 +14,32 @@ import pytest
 import rboost
 from helpers import fit, mixed_frame, output, run_python, table
 from numpy.testing import assert_array_equal
-from sklearn.base import is_classifier
+from rboost import _ensemble, _stored
+from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier
 
 SAVED = Path(__file__).parent / "saved"
+ROWS = json.loads((SAVED / "rows.json").read_text())
+PREDICTIONS = json.loads((SAVED / "predictions.json").read_text())
+SIGNATURE_LEN = 8
+HEADER_LEN = 12
+CHECKSUM_LEN = 4
 
 
-def sealed(body):
-    return body + zlib.crc32(body).to_bytes(4, "little")
+def with_checksum(covered):
+    return covered + zlib.crc32(covered).to_bytes(CHECKSUM_LEN, "little")
+
+
+def with_replaced(data, old, new):
+    """A file with some bytes replaced by as many others, and a valid checksum."""
+    assert old in data
+    assert len(old) == len(new)
+    return with_checksum(data[:-CHECKSUM_LEN].replace(old, new))
+
+
+def old_pickle(name):
+    """A dict of objects that the first release pickled, and of the results that they gave then."""
+    return pickle.loads((SAVED / f"v1-{name}.pickle").read_bytes())
 
 
 def test_every_copy_is_the_same_estimator(make, tmp_path):
@@ -32,14 +51,14 @@ def test_every_copy_is_the_same_estimator(make, tmp_path):
         pickle.loads(pickle.dumps(model)),
         copy.deepcopy(model),
     ):
-        assert (type(other), other.get_params()) == (type(model), model.get_params())
-        assert (other.stop_reason_, other.history_.keys()) == (
-            model.stop_reason_,
-            model.history_.keys(),
-        )
+        assert type(other) is type(model)
+        assert other.get_params() == model.get_params()
+        assert other.stop_reason_ == model.stop_reason_
+        assert other.history_.keys() == model.history_.keys()
         assert_array_equal(output(other, frame), output(model, frame))
         assert_array_equal(other.feature_importances_, model.feature_importances_)
-    served, rows = rboost.Model.load(tmp_path / "model"), frame.to_dict("records")
+    served = rboost.Model.load(tmp_path / "model")
+    rows = frame.to_dict("records")
     predict = served.predict_proba if is_classifier(model) else served.predict
     assert_array_equal(predict(rows), output(model, frame))
     assert_array_equal(predict(rows[5]), output(model, frame)[[5]])
@@ -49,14 +68,11 @@ def test_every_copy_is_the_same_estimator(make, tmp_path):
 
 def test_rich_parameters_are_stored_as_data(tmp_path):
     tree = DecisionTreeClassifier(max_depth=2)
-    rboost.AdaBoostClassifier(tree, class_weight={0: 1, 1: 2.5}).fit(*table()).save(
-        tmp_path / "model"
-    )
+    model = rboost.AdaBoostClassifier(tree, class_weight={0: 1, 1: 2.5}).fit(*table())
+    model.save(tmp_path / "model")
     loaded = rboost.load(tmp_path / "model")
-    assert (loaded.class_weight, loaded.estimator.get_params()) == (
-        {0: 1, 1: 2.5},
-        tree.get_params(),
-    )
+    assert loaded.class_weight == {0: 1, 1: 2.5}
+    assert loaded.estimator.get_params() == tree.get_params()
 
 
 def test_a_model_with_a_loss_function_predicts_but_refuses_to_refit(tmp_path):
@@ -77,23 +93,46 @@ def test_every_truncation_and_flipped_bit_is_refused(make):
         for at in range(8 * len(data))
     )
     for damaged in (*(data[:length] for length in range(len(data))), *flips, data + b"\0"):
-        with pytest.raises(ValueError, match="model"):
+        with pytest.raises(ValueError, match=r"damaged|cut short"):
             rboost.Model.from_bytes(damaged)
-    with pytest.raises(ValueError, match="version 2"):
-        rboost.Model.from_bytes(sealed(data[:8] + b"\2" + data[9:-4]))
+
+
+def test_a_file_from_a_later_release_opens_or_is_called_newer():
+    X, y = table()
+    model = rboost.BoostingTreeRegressor(n_estimators=2).fit(X, y).model_
+    data = model.to_bytes()
+    covered = data[:-CHECKSUM_LEN]
+
+    def with_unknown_part(is_required):
+        return with_checksum(covered + b"\7unknown" + bytes([is_required]) + b"\3abc")
+
+    skipping = rboost.Model.from_bytes(with_unknown_part(is_required=False))
+    assert_array_equal(skipping.predict(X), model.predict(X))
+    later_version = with_checksum(covered[:SIGNATURE_LEN] + b"\3" + covered[SIGNATURE_LEN + 1 :])
+    unknown_link = with_replaced(data, b"\4link\1\1\0", b"\4link\1\1\x63")
+    for newer in (with_unknown_part(is_required=True), later_version, unknown_link):
+        with pytest.raises(ValueError, match="from a newer rboost"):
+            rboost.Model.from_bytes(newer)
+
+
+def test_a_model_of_an_unknown_estimator_still_predicts(tmp_path):
+    data = (SAVED / "v1-r2.rboost").read_bytes()
+    path = tmp_path / "model"
+    path.write_bytes(with_replaced(data, b"AdaBoostRegressor", b"AdaBoostSomething"))
+    with pytest.raises(ValueError, match="from a newer rboost"):
+        rboost.load(path)
+    assert rboost.Model.load(path).predict(ROWS).tolist() == PREDICTIONS["v1-r2.rboost"]
 
 
 def test_damage_under_a_valid_checksum_is_refused_or_harmless(make, tmp_path):
     frame, y = mixed_frame(60)
-    data, rng = (
-        fit(make(n_estimators=2, max_depth=2), frame, (y > 3) * 1).model_.to_bytes(),
-        np.random.default_rng(0),
-    )
+    data = fit(make(n_estimators=2, max_depth=2), frame, (y > 3) * 1).model_.to_bytes()
+    rng = np.random.default_rng(0)
     refused = 0
     for _ in range(400):
-        body = bytearray(data[:-4])
-        body[rng.integers(12, len(body))] = rng.choice([0, 1, 2, 127, 255])
-        (tmp_path / "model").write_bytes(sealed(body))
+        body = bytearray(data[:-CHECKSUM_LEN])
+        body[rng.integers(HEADER_LEN, len(body))] = rng.choice([0, 1, 2, 127, 255])
+        (tmp_path / "model").write_bytes(with_checksum(body))
         try:
             assert len(rboost.load(tmp_path / "model").model_.predict(frame)) == 60
         except ValueError:
@@ -134,13 +173,126 @@ print({{name.split(".")[0] for name in set(sys.modules) - before}} - sys.stdlib_
     assert run_python(code) == "{'rboost'}\n"
 
 
-@pytest.mark.parametrize("name", json.loads((SAVED / "predictions.json").read_text()))
-def test_models_of_every_release_still_open(name):
-    rows, expected = (
-        json.loads((SAVED / file).read_text()) for file in ("rows.json", "predictions.json")
-    )
+@pytest.mark.parametrize("name", PREDICTIONS)
+def test_models_of_every_release_still_open(name, tmp_path):
     model = rboost.load(SAVED / name)
-    assert output(model, rows).tolist() == expected[name]
+    assert output(model, ROWS).tolist() == PREDICTIONS[name]
     assert model.n_estimators in ("auto", model.n_estimators_)
     assert model.n_estimators_ == len(model.history_["train_loss"])
-    assert list(model.feature_names_in_) == list(rows[0])
+    assert list(model.feature_names_in_) == list(ROWS[0])
+
+    model.save(tmp_path / "model")
+    saved_again = rboost.load(tmp_path / "model")
+    assert output(saved_again, ROWS).tolist() == PREDICTIONS[name]
+    assert saved_again.get_params() == model.get_params()
+
+
+@pytest.mark.parametrize("file", ["estimators", "dask"])
+def test_estimators_pickled_by_the_first_release_still_open(file):
+    package = rboost.dask if file == "dask" else rboost
+    for name, old in old_pickle(file).items():
+        old_params = _stored.upgrade(old["params"], add_missing=False)
+        for estimator in (old["fitted"], old["unfitted"]):
+            assert type(estimator) is getattr(package, name)
+            assert estimator.get_params().items() >= old_params.items()
+            # A new parameter must come from the table of changes, and not from the class's default.
+            assert estimator.get_params().keys() <= vars(estimator).keys()
+
+        fitted = old["fitted"]
+        assert fitted.predict_raw(ROWS).tolist() == old["raw"]
+        assert fitted.predict(ROWS).tolist() == old["predictions"]
+        assert {key: values.tolist() for key, values in fitted.history_.items()} == old["history"]
+        assert fit(old["unfitted"], *table()).n_estimators_ == 2
+
+
+def test_other_objects_pickled_by_the_first_release_still_open():
+    old = old_pickle("others")
+    assert type(old["model"]) is rboost.Model
+    assert old["model"].predict_raw(ROWS).tolist() == old["raw"]
+    assert type(old["progress"]) is rboost.Progress
+    assert old["progress"][:4] == (1, 2, 0.5, None)
+
+    expected = old_pickle("estimators")["BoostingTreeRegressor"]["fitted"].step_functions()
+    assert {type(steps) for steps in old["step_functions"].values()} == {rboost.StepFunction}
+    np.testing.assert_equal(old["step_functions"], expected)
+    with pytest.raises(ValueError, match="loss was my_loss"):
+        old["loaded_without_its_loss"].fit(*table())
+
+
+def test_new_pickles_name_public_paths_only():
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    names = [name for name in rboost.__all__ if name != "__version__"]
+    definitions = [getattr(rboost, name) for name in names]
+    instances = [old_pickle(file) for file in ("estimators", "dask", "others")]
+    Recorder(io.BytesIO(pickle.dumps([definitions, instances]))).load()
+    public = {f"rboost.{name}" for name in names}
+    public |= {f"rboost.dask.{name}" for name in rboost.dask.__all__}
+    assert {path for path in named if path.startswith("rboost")} <= public
+
+
+@pytest.fixture(params=["file", "pickle"])
+def reopen_with_old_name(request, tmp_path):
+    """Reopens an estimator as if it had been stored when `random_state` had another name."""
+
+    def through_a_file(estimator):
+        data = with_replaced(estimator.model_.to_bytes(), b"random_state", b"initial_seed")
+        (tmp_path / "model").write_bytes(data)
+        return rboost.load(tmp_path / "model")
+
+    def through_a_pickle(estimator):
+        older = copy.copy(estimator)
+        older.initial_seed = vars(older).pop("random_state")
+        return pickle.loads(pickle.dumps(older))
+
+    return through_a_file if request.param == "file" else through_a_pickle
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ([], 0),
+        ([{"old": "initial_seed", "new": "random_state"}], 5),
+        ([{"old": "initial_seed", "new": "seed"}, {"old": "seed", "new": "random_state"}], 5),
+        ([{"name": "random_state", "before": "9"}], 9),
+    ],
+    ids=["unknown", "renamed", "renamed twice", "added"],
+)
+def test_stored_parameters_follow_the_table_of_changes(
+    reopen_with_old_name, monkeypatch, changes, expected
+):
+    X, y = table()
+    model = rboost.AdaBoostRegressor(n_estimators=3, random_state=5).fit(X, y)
+    # Neither a parameter that is stored nor one of another estimator may have any effect.
+    others = [{"name": "max_depth", "before": "8"}, {"name": "power", "before": "1.1"}]
+    monkeypatch.setattr(_stored, "PARAM_CHANGES", changes + others)
+    reopened = reopen_with_old_name(model)
+    assert clone(reopened).get_params() == model.get_params() | {"random_state": expected}
+    assert not hasattr(reopened, "power")
+    assert_array_equal(reopened.predict(X), model.predict(X))
+
+
+def test_a_model_with_an_unknown_parameter_can_be_inspected_and_continued(tmp_path):
+    X, y = table()
+    model = rboost.AdaBoostClassifier(n_estimators=3).fit(X, y)
+    (tmp_path / "model").write_bytes(with_replaced(model.model_.to_bytes(), b'"power"', b'"later"'))
+    loaded = rboost.load(tmp_path / "model")
+    assert_array_equal(loaded.sample_weights(X, y), model.sample_weights(X, y))
+    assert loaded.set_params(warm_start=True, n_estimators=5).fit(X, y).n_estimators_ == 5
+
+
+@pytest.mark.parametrize(("field", "value"), [("link", ("probit", 1.0)), ("combine", "product")])
+def test_onnx_export_refuses_what_it_does_not_know(monkeypatch, field, value):
+    class Later(_ensemble.Ensemble):
+        def __init__(self, core):
+            super().__init__(core)
+            setattr(self, field, value)
+
+    monkeypatch.setattr(rboost.onnx, "Ensemble", Later)
+    with pytest.raises(ValueError, match=r"not know the (link 'probit'|combination 'product')"):
+        rboost.Model.load(SAVED / "v1-poisson.rboost").to_onnx()

@@ -8,15 +8,16 @@ from rboost._model import Model
 
 if TYPE_CHECKING:
     from rboost._adaboost import AdaBoostClassifier, AdaBoostRegressor
-    from rboost._estimator import load
     from rboost._gradient import (
         BoostingTreeRegressor,
         GradientBoostingClassifier,
         GradientBoostingRanker,
         GradientBoostingRegressor,
     )
+    from rboost._load import load
     from rboost._progress import Progress
     from rboost._steps import StepFunction
+    from rboost._stored import Unsaved
 
 __all__ = [
     "AdaBoostClassifier",
@@ -28,21 +29,36 @@ __all__ = [
     "Model",
     "Progress",
     "StepFunction",
+    "Unsaved",
     "__version__",
     "load",
 ]
 
+#: These are imported on first use. The estimators import scikit-learn, which a process that only
+#: serves a Model never needs.
+_LAZY_NAMES = {
+    "AdaBoostClassifier": "_adaboost",
+    "AdaBoostRegressor": "_adaboost",
+    "BoostingTreeRegressor": "_gradient",
+    "GradientBoostingClassifier": "_gradient",
+    "GradientBoostingRanker": "_gradient",
+    "GradientBoostingRegressor": "_gradient",
+    "Progress": "_progress",
+    "StepFunction": "_steps",
+    "Unsaved": "_stored",
+    "load": "_load",
+}
+_LAZY_MODULES = ("dask", "onnx", "plot")
+
 
 def __getattr__(name: str) -> Any:
-    # The estimators import scikit-learn, which a process that only serves a Model never needs.
-    if name in ("plot", "onnx", "dask"):
+    if name in _LAZY_MODULES:
         return import_module(f"rboost.{name}")
-    if name in __all__:
-        for module in ("_estimator", "_adaboost", "_gradient", "_progress", "_steps"):
-            if found := getattr(import_module(f"rboost.{module}"), name, None):
-                globals()[name] = found
-                return found
-    raise AttributeError(f"module 'rboost' has no attribute {name!r}")
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module 'rboost' has no attribute {name!r}")
+    value = getattr(import_module(f"rboost.{_LAZY_NAMES[name]}"), name)
+    globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

@@ -1,15 +1,16 @@
-"""AdaBoost."""
+"""The AdaBoost estimators: SAMME and SAMME.R for classes, and AdaBoost.R2 for numbers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from rboost import _core
-from rboost._estimator import Estimator, Rows
+from rboost._estimator import Estimator, FlatLoss, Rows
 from rboost._params import defaults
 from rboost._progress import Callback
+from rboost._public import public
 from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array, Features, Vector
 from rboost._weak_learner import tree_settings
@@ -20,7 +21,8 @@ _REGRESSOR = defaults("AdaBoostRegressor")
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _AdaBoost(Estimator):
-    _tree: ClassVar[str]
+    #: The scikit-learn class that `estimator` may be.
+    _tree_class: ClassVar[str]
 
     estimator: Any = field(default=None, kw_only=False)
     n_estimators: int | Literal["auto"] = _DEFAULT["n_estimators"]
@@ -47,7 +49,7 @@ class _AdaBoost(Estimator):
         return self._model.predict(X, n_jobs=self.n_jobs)
 
     def predict_raw(self, X: Features) -> Array:
-        """The summed votes (for two classes, the second's lead), or the weighted median."""
+        """The summed votes (for two classes, their difference), or the weighted median."""
         return self._model._compute(X, "raw", None, self.n_jobs)
 
     def staged_predict(self, X: Features) -> Iterator[Array]:
@@ -69,27 +71,29 @@ class _AdaBoost(Estimator):
 
     @property
     def estimator_weights_(self) -> Array:
-        """Each tree's say, as in scikit-learn: for two classes, twice the textbook's alpha."""
-        return np.array(self._model._about["round_weights"])
+        """Each tree's weight, as in scikit-learn: for two classes, twice the textbook's alpha."""
+        return np.array(self._model._description["round_weights"])
 
     @property
     def estimator_errors_(self) -> Array:
         """Each tree's weighted error."""
         return self.history_.get("error", np.empty(0))
 
-    def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
-        if (estimator := params.pop("estimator")) is not None:
-            usual = defaults(self._booster)
-            for name, value in tree_settings(estimator, self._tree).items():
-                if params.get(name, value) not in (value, usual[name]):
+    def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
+        estimator = params.pop("estimator")
+        if estimator is not None:
+            default = defaults(self._booster)
+            for name, value in tree_settings(estimator, self._tree_class).items():
+                if name in params and params[name] not in (value, default[name]):
                     raise ValueError(
                         f"{name}={params[name]!r} contradicts the estimator's {name}={value!r}; "
                         "set it in one place"
                     )
                 params[name] = value
-        return super()._settings(params)
+        return super()._rust_params(params)
 
 
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class AdaBoostClassifier(_AdaBoost, Classifier):
     """AdaBoost for two or more classes, with calibrated probabilities.
@@ -101,7 +105,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
     n_estimators : int
         The number of trees.
     learning_rate : float
-        The factor on each tree's say.
+        The factor on each tree's weight.
     max_depth : int or None
         The depth of the trees; 1 gives stumps.
     algorithm : "SAMME" or "SAMME.R"
@@ -119,7 +123,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
     """
 
     _booster = "AdaBoostClassifier"
-    _tree = "DecisionTreeClassifier"
+    _tree_class = "DecisionTreeClassifier"
 
     max_depth: int | None = _DEFAULT["max_depth"]
     algorithm: Literal["SAMME", "SAMME.R"] = _DEFAULT["algorithm"]
@@ -147,17 +151,21 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
         return self._model._stages(X, "decision", None, self.n_jobs)
 
     def margins(self, X: Features, y: Vector) -> Array:
-        """Each row's lead for its own class over the best other, from -1 to 1."""
+        """Each row's votes for its own class minus those for the best other, from -1 to 1."""
         data = self._known_dataset(Rows(X, y), "", self.classes_)
-        votes, rows = self.predict_raw(data.table), np.arange(len(data.targets))
+        votes = self.predict_raw(data.table)
         if votes.ndim == 1:
             votes = np.column_stack([np.zeros_like(votes), votes])
-        own = votes[rows, data.targets.astype(np.intp)]
-        votes[rows, data.targets.astype(np.intp)] = -np.inf
-        lead: Array = (own - votes.max(axis=1)) / (self._model._core.largest_margin() or np.inf)
-        return lead.clip(-1, 1)
+        own_class = (np.arange(len(votes)), data.targets.astype(np.intp))
+        own_votes = votes[own_class]
+        votes[own_class] = -np.inf
+        # A model without trees gives every row a margin of zero.
+        largest = self._model._core.largest_margin() or np.inf
+        margins: Array = (own_votes - votes.max(axis=1)) / largest
+        return margins.clip(-1, 1)
 
 
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class AdaBoostRegressor(_AdaBoost, Regressor):
     """AdaBoost.R2: trees on weighted draws of the rows, combined by a weighted median.
@@ -171,7 +179,7 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
     n_estimators : int
         The number of trees.
     learning_rate : float
-        The factor on each tree's say.
+        The factor on each tree's weight.
     max_depth : int or None
         The depth of the trees.
     loss : "linear", "square" or "exponential"
@@ -183,7 +191,7 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
     """
 
     _booster = "AdaBoostRegressor"
-    _tree = "DecisionTreeRegressor"
+    _tree_class = "DecisionTreeRegressor"
 
     max_depth: int | None = _REGRESSOR["max_depth"]
     loss: Literal["linear", "square", "exponential"] = _REGRESSOR["loss"]

@@ -1,19 +1,23 @@
-"""One column of any kind, as numbers that Rust can read and a word on what they stand for."""
+"""Converts one column of any type to numbers that Rust can read, and says what they stand for."""
 
 import datetime as dt
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rboost._typing import Array
 
+#: The types that Rust reads in place.
 NATIVE = frozenset(np.dtype(code) for code in "?bhilqBHILQfd")
 _EPOCH = dt.datetime(1970, 1, 1)
+_MEANINGS = {"number", "instant", "duration", "categories"}
 
 
 class Column(NamedTuple):
+    """A column as Rust takes it. Dates and durations are in seconds."""
+
     values: Array
     #: "number", "instant", "duration", or "categories", where values are positions in the list.
     meaning: str = "number"
@@ -30,6 +34,7 @@ def native(array: Array, title: str) -> Array:
 
 
 def from_array(values: Array, title: str) -> Column:
+    """A column from a vector of any dtype. `title` names it in error messages."""
     kind = values.dtype.kind
     if kind in "biufc":
         return Column(native(values, title))
@@ -39,18 +44,24 @@ def from_array(values: Array, title: str) -> Column:
 
 
 def _seconds(times: Array) -> Array:
-    # Whole seconds and the rest are the same in every unit, so their sum has the same bits.
+    # Whole seconds and their fraction do not depend on the array's unit, so a time gets the same
+    # bits whether it comes in seconds or in nanoseconds.
     whole = times.astype(f"{times.dtype.kind}8[s]")
-    rest = (times - whole).astype("m8[ns]")
-    return np.where(np.isnat(times), np.nan, whole.astype(np.int64) + rest.astype(np.int64) / 1e9)
+    nanoseconds = (times - whole).astype("m8[ns]")
+    seconds = whole.astype(np.int64) + nanoseconds.astype(np.int64) / 1e9
+    return np.where(np.isnat(times), np.nan, seconds)
 
 
 def is_missing(value: Any) -> bool:
+    """Whether this is None, pandas's NA, or NaN or NaT, which do not equal themselves."""
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def _meaning(kind: type) -> str | None:
-    """What values of this type stand for, or None if they stand for a missing value."""
+    """What values of this type stand for, or None if they stand for a missing value.
+
+    An unsupported type gives its own name. Types are told by name where that saves an import.
+    """
     if kind.__name__ in ("NoneType", "NAType", "NaTType"):
         return None
     if issubclass(kind, dt.date | np.datetime64) or kind.__name__ == "Period":
@@ -74,25 +85,33 @@ def _as_numpy_time(value: Any) -> Any:
     return value
 
 
-def from_objects(values: list[Any], title: str) -> Column:
-    kinds = set(map(type, values))
-    if kinds <= {float, int, bool, type(None)}:
-        return Column(np.array(values, dtype=np.float64))
-    meanings = {meaning for meaning in map(_meaning, kinds) if meaning}
-    if unknown := meanings - {"number", "instant", "duration", "categories"}:
+def _meanings(kinds: Iterable[type]) -> set[str]:
+    return {meaning for meaning in map(_meaning, kinds) if meaning}
+
+
+def _common_meaning(values: list[Any], kinds: set[type], title: str) -> str:
+    """What all the values stand for, given their types."""
+    meanings = _meanings(kinds)
+    if unknown := meanings - _MEANINGS:
         raise TypeError(
             f"{title} holds a {unknown.pop()}, but each argument must be a string, a number, "
             "a date or missing"
         )
     if len(meanings) > 1:
         # NaN is a number by its type, but marks a missing value among values of any kind.
-        present = {type(value) for value in values if not is_missing(value)}
-        meanings = {meaning for meaning in map(_meaning, present) if meaning}
+        meanings = _meanings({type(value) for value in values if not is_missing(value)})
     if len(meanings) > 1:
         words = sorted(meaning.replace("categories", "text") for meaning in meanings)
         raise TypeError(f"{title} mixes {' and '.join(words)} values; convert it to one kind")
+    return meanings.pop() if meanings else "number"
 
-    meaning = meanings.pop() if meanings else "number"
+
+def from_objects(values: list[Any], title: str) -> Column:
+    """A column from Python objects, which must all be numbers, text, dates or durations."""
+    kinds = set(map(type, values))
+    if kinds <= {float, int, bool, type(None)}:
+        return Column(np.array(values, dtype=np.float64))
+    meaning = _common_meaning(values, kinds, title)
     if meaning == "categories":
         distinct = [value for value in dict.fromkeys(values) if isinstance(value, str | bytes)]
         positions = {value: position for position, value in enumerate(distinct)}
@@ -105,12 +124,17 @@ def from_objects(values: list[Any], title: str) -> Column:
 
 
 def from_codes(codes: Array, categories: list[Any]) -> Column:
-    """Categories that are times stay times. Others, such as intervals, go by their text."""
+    """A column from positions among categories, where a negative or NaN position is missing.
+
+    Categories that are times become a column of times. Others, such as intervals, go by their text.
+    """
     kinds = set(map(type, categories))
     if not kinds <= {str, int, float, bool, bytes}:
-        if set(map(_meaning, kinds)) - {None} in ({"instant"}, {"duration"}):
+        if _meanings(kinds) in ({"instant"}, {"duration"}):
+            # Position -1 finds the None at the end.
             times = from_objects([*categories, None], "a categorical column")
-            return times._replace(values=times.values[np.nan_to_num(codes, nan=-1).astype(np.intp)])
+            positions = np.nan_to_num(codes, nan=-1).astype(np.intp)
+            return Column(times.values[positions], times.meaning)
         categories = [_as_category(value) for value in categories]
     return Column(codes, "categories", categories)
 
@@ -123,7 +147,7 @@ def _as_category(value: Any) -> Any:
 
 
 def read_dates(column: Column) -> Column:
-    """Text in ISO 8601, as JSON has it, as dates. Any other column stays as it is."""
+    """Parse a column of ISO 8601 text, which is how JSON holds dates. Others stay as they are."""
     try:
         dates = [dt.datetime.fromisoformat(text) for text in column.categories]
     except (TypeError, ValueError):

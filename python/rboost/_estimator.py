@@ -1,13 +1,11 @@
 """What all estimators share: common parameters, the call into Rust, fitted attributes and files."""
 
-import json
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from importlib import import_module
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -18,13 +16,19 @@ from rboost._model import Model
 from rboost._params import defaults, for_rust
 from rboost._progress import Callback, Reporter, reporting
 from rboost._sklearn import BaseEstimator, NotFittedError
-from rboost._targets import Dataset, as_numbers, as_weights, factorize, for_each_row
+from rboost._targets import Dataset, as_numbers, as_weights, broadcast_scalar, factorize
 from rboost._typing import Array, Features, Path, Vector
 
 if TYPE_CHECKING:
     import onnx
 
 _DEFAULT = defaults("AdaBoostClassifier")
+
+#: A user's loss as Rust calls it: from flat targets, flat scores and the number of rows to flat
+#: gradients and hessians.
+FlatLoss: TypeAlias = Callable[[Array, Array, int], tuple[Array, Array]]
+#: From labels, their name in messages, the number of rows and the weights to class positions.
+LabelEncoder: TypeAlias = Callable[[Vector, str, int, Array | None], Array]
 
 
 class Rows(NamedTuple):
@@ -38,15 +42,17 @@ class Rows(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A fit whose settings have been checked."""
+    """Everything that one fit needs, in a form that can be sent to a worker."""
 
     params: dict[str, Any]
     train: Rows
     validation: Rows | None
+    #: The model that a warm start goes on from.
     earlier: Model | None
     reporter: Reporter
-    #: For one of several workers: its link to the others, and the labels of all with their weights.
+    #: On a cluster, this worker's link to the others.
     cluster: Any = None
+    #: On a cluster, the class labels of all workers, and their weights.
     labels: tuple[Array, Array] | None = None
 
 
@@ -73,88 +79,97 @@ class Estimator(Explainable, BaseEstimator):
     verbose: int = 0
 
     def _fit(self, train: Rows, validation: Rows, callbacks: Iterable[Callback] | None) -> Self:
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name, value in params.items():
-            if isinstance(value, _stored.Unsaved):
-                value.refuse(name)
-        warm_start, verbose = params.pop("warm_start"), params.pop("verbose")
-        if not isinstance(warm_start, bool | np.bool_):
-            raise TypeError(f"warm_start must be True or False, not {warm_start!r}")
-        if not isinstance(verbose, numbers.Integral) or int(verbose) < 0:
-            raise ValueError(f"verbose must be an integer >= 0, not {verbose!r}")
-        if warm_start and params["n_estimators"] == "auto":
-            raise ValueError("warm_start needs an integer n_estimators")
-        if (validation.X is None or validation.y is None) and any(
-            v is not None for v in validation
-        ):
+        self._check_python_params()
+        has_validation = any(value is not None for value in validation)
+        if has_validation and (validation.X is None or validation.y is None):
             raise ValueError("validation rows need both X_val and y_val")
 
-        earlier = self.model_ if warm_start and self.__sklearn_is_fitted__() else None
-        with reporting(callbacks, int(verbose)) as reporter:
+        params = self._params()
+        del params["warm_start"], params["verbose"]
+        earlier = self.model_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        with reporting(callbacks, int(self.verbose)) as reporter:
             request = Request(
-                params, train, None if validation.X is None else validation, earlier, reporter
+                params, train, validation if has_validation else None, earlier, reporter
             )
-            self._adopt(self._train(request), train.X)
+            self._set_model(self._train(request), train.X)
             reporter.finish(self.history_)
         if self.n_estimators_ == 0 and self.stop_reason_ == "no_weak_learner":
             message = "no tree does better than chance on these rows; the model predicts the prior"
             warnings.warn(message, UserWarning, stacklevel=3)
         return self
 
+    def _params(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _check_python_params(self) -> None:
+        """Check what Rust never sees. Rust checks the rest."""
+        for name, value in self._params().items():
+            if isinstance(value, _stored.Unsaved):
+                _stored.refuse_unsaved(name, value)
+        if not isinstance(self.warm_start, bool | np.bool_):
+            raise TypeError(f"warm_start must be True or False, not {self.warm_start!r}")
+        if not isinstance(self.verbose, numbers.Integral) or int(self.verbose) < 0:
+            raise ValueError(f"verbose must be an integer >= 0, not {self.verbose!r}")
+        if self.warm_start and self._params()["n_estimators"] == "auto":
+            raise ValueError("warm_start needs an integer n_estimators")
+
     def _train(self, request: Request) -> Model:
-        data, held, annotations = self._datasets(request)
-        params, loss = self._settings(dict(request.params))
-        extras = SimpleNamespace(
-            validation=held,
-            earlier=request.earlier and request.earlier._core,
+        """Fit in Rust. `rboost.dask` overrides this to run it on each worker."""
+        train, validation, annotations = self._datasets(request)
+        params, loss = self._rust_params(dict(request.params))
+        options = SimpleNamespace(
+            validation=validation,
+            earlier=request.earlier._core if request.earlier else None,
             loss=loss,
             callback=request.reporter.callback,
             callback_pause=request.reporter.pause,
             cluster=request.cluster,
         )
-        settings = for_rust(params | {"booster": self._booster}, data.table)
+        params_json = for_rust(params | {"booster": self._booster}, train.table)
         try:
-            return Model(_core.fit(settings, data, extras))._annotated(**annotations)
+            return Model(_core.fit(params_json, train, options))._annotated(**annotations)
         except _core.WorkerLost as error:
             cause, finished = error.args
-            model = finished and Model.from_bytes(finished)._annotated(**annotations)
+            model = Model.from_bytes(finished)._annotated(**annotations) if finished else None
             raise _core.WorkerLost(cause, model) from None
 
-    def _adopt(self, model: Model, X: Features) -> None:
-        # The thread count is left out, so that one seed gives the same bytes on any machine.
-        notes: dict[str, Any] = {
-            "params": self._stored_params() | {"n_jobs": None, "verbose": 0, "warm_start": False}
-        }
+    def _set_model(self, model: Model, X: Features) -> None:
+        """Become fitted, with a model that holds the parameters as the user gave them."""
+        # These change no result. Resetting them gives one seed the same bytes on any machine.
+        neutral = {"n_jobs": None, "verbose": 0, "warm_start": False}
+        annotations: dict[str, Any] = {"params": self._stored_params() | neutral}
+        # For scikit-learn, a frame has feature names only if all its labels are strings.
         if any(not isinstance(label, str) for label in _column_labels(X)):
-            notes["has_names"] = False
-        self.model_: Model = model._annotated(**notes)
+            annotations["has_names"] = False
+        self.model_: Model = model._annotated(**annotations)
 
-    def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
+    def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
         """The parameters that Rust knows, and the user's loss function if there is one."""
         return params, None
 
     def _datasets(self, request: Request) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
-        """The rows for Rust, and anything that Python wants kept in the model."""
-        held = request.validation and self._dataset(request.validation, "_val")
-        return self._dataset(request.train), held, {}
+        """The training and validation rows for Rust, and annotations to keep in the model."""
+        validation = self._dataset(request.validation, "_val") if request.validation else None
+        return self._dataset(request.train), validation, {}
 
-    def _dataset(
-        self, rows: Rows, suffix: str = "", encode: Callable[..., Array] | None = None
-    ) -> Dataset:
+    def _dataset(self, rows: Rows, suffix: str = "", encode: LabelEncoder | None = None) -> Dataset:
+        """Rows for Rust. In error messages, `suffix` follows the name of each argument."""
         table = as_table(rows.X)
-        n_rows, offset, queries = _core.shape_of(table)[0], None, None
+        n_rows, _ = _core.shape_of(table)
         weights = as_weights(rows.sample_weight, f"sample_weight{suffix}", n_rows)
+        offset = None
         if rows.offset is not None:
-            offset = as_numbers(
-                for_each_row(rows.offset, n_rows), f"offset{suffix}", n_rows, columns="F"
-            )
+            offset = broadcast_scalar(rows.offset, n_rows)
+            offset = as_numbers(offset, f"offset{suffix}", n_rows, order="F")
+        queries = None
         if rows.qid is not None:
-            queries = factorize(rows.qid, f"qid{suffix}", n_rows)[1].astype(np.int64)
+            _, codes = factorize(rows.qid, f"qid{suffix}", n_rows)
+            queries = codes.astype(np.int64)
         if encode:
             targets = encode(rows.y, f"y{suffix}", n_rows, weights).astype(np.float64)
         else:
             targets = as_numbers(rows.y, f"y{suffix}", n_rows, "F" if self._multi_output else None)
-        return Dataset(table, targets, (), weights, offset, queries)
+        return Dataset(table, targets, weights=weights, offset=offset, queries=queries)
 
     def _fitted_dataset(self, rows: Rows) -> Dataset:
         """Rows as the fitted model would have been trained on them."""
@@ -163,12 +178,21 @@ class Estimator(Explainable, BaseEstimator):
     def _staged_predict(self, X: Features, offset: Vector) -> Iterator[Array]:
         return self._model._stages(X, "value", offset, self.n_jobs)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle, which a release with other parameters may have written."""
+        upgraded = _stored.upgrade(state)
+        # The table of changes also adds parameters that only other estimators have.
+        kept = state.keys() | {field.name for field in fields(self)}
+        vars(self).update({name: value for name, value in upgraded.items() if name in kept})
+
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
         tags.target_tags.multi_output = self._multi_output
         return tags
 
@@ -204,12 +228,14 @@ class Estimator(Explainable, BaseEstimator):
         One of "n_estimators", "early_stopping", "perfect_fit", "no_weak_learner", "max_time",
         "callback" and "worker_lost".
         """
-        return str(self._model._about["stop_reason"])
+        return str(self._model._description["stop_reason"])
 
     @property
     def history_(self) -> dict[str, Array]:
-        """Losses and other figures, each with an entry for every round that was kept."""
-        return {name: np.array(values) for name, values in self._model._about["history"].items()}
+        """Losses and other metrics, each with an entry for every round that was kept."""
+        return {
+            name: np.array(values) for name, values in self._model._description["history"].items()
+        }
 
     @property
     def feature_importances_(self) -> Array:
@@ -218,9 +244,10 @@ class Estimator(Explainable, BaseEstimator):
 
     def apply(self, X: Features) -> Array:
         """Each row's leaf in each tree: (rows, rounds), or (rows, rounds, trees in a round)."""
-        table = self._model._table(X)
-        leaves, n_rounds = self._model._core.leaves(table, self.n_jobs), self.n_estimators_
-        return leaves if leaves.shape[1] == n_rounds else leaves.reshape(len(leaves), n_rounds, -1)
+        leaves = self._model._core.leaves(self._model._table(X), self.n_jobs)
+        n_rows, n_trees = leaves.shape
+        n_rounds = self.n_estimators_
+        return leaves if n_trees == n_rounds else leaves.reshape(n_rows, n_rounds, -1)
 
     def save(self, path: Path) -> None:
         """Write the fitted estimator for `rboost.load` or `rboost.Model.load`.
@@ -234,24 +261,8 @@ class Estimator(Explainable, BaseEstimator):
         return self._model.to_onnx()
 
     def _stored_params(self) -> dict[str, Any]:
-        return {field.name: _stored.encode(getattr(self, field.name)) for field in fields(self)}
+        return {name: _stored.encode(value) for name, value in self._params().items()}
 
 
 def _column_labels(X: Features) -> Iterable[Any]:
     return getattr(X, "columns", ()) if hasattr(X, "iloc") else ()
-
-
-def load(path: Path) -> Any:
-    """Read an estimator that `save` wrote. A damaged file raises `ValueError`."""
-    model = Model.load(path)
-    try:
-        used = json.loads(_core.defaults(model._about["params"]))
-        kind = getattr(import_module("rboost"), used["booster"])
-        # A model that was trained in Rust has only the settings that were used.
-        saved = model._annotations.get("params", {})
-        params = used | {name: _stored.decode(value) for name, value in saved.items()}
-        estimator = kind(**{f.name: params[f.name] for f in fields(kind) if f.name in params})
-    except (TypeError, AttributeError, RecursionError) as error:
-        raise ValueError(f"the model's parameters are damaged: {error}") from error
-    estimator.model_ = model
-    return estimator

@@ -1,4 +1,4 @@
-"""What estimators offer for looking inside their models."""
+"""The estimators' methods for SHAP values, importances, step functions and printed trees."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,8 +21,9 @@ class Explainable:
         raise NotImplementedError
 
     def shap_values(self, X: Features) -> Array:
-        """Each column's part in each row's score: (rows, features), or (rows, features, outputs).
+        """Each column's contribution to each row's score.
 
+        The shape is (rows, features), or (rows, features, outputs).
         These are exact path-dependent TreeSHAP values. With `expected_value_` they add up to a
         classifier's `decision_function`, and to any other estimator's `predict_raw`.
         """
@@ -39,23 +40,23 @@ class Explainable:
         try:
             return model.expected_value
         except ValueError as error:
-            # Tools that list an estimator's attributes pass over only this kind of error.
-            raise _NoValue(str(error)) from None
+            raise _NoExpectedValue(str(error)) from None
 
     def explain(self, X: Features) -> "shap.Explanation":
         """`shap_values` with X and its names, for the plots of the `shap` package."""
         import shap
 
         model = self._model
-        values, table = self.shap_values(X), model._core.read(model._table(X))
-        start = self.expected_value_
+        values = self.shap_values(X)
+        columns = model._core.read(model._table(X))
+        expected = self.expected_value_
         classes = model.classes if values.ndim == 3 else None
         return shap.Explanation(
             values,
-            base_values=np.broadcast_to(start, (len(values), *np.shape(start))).copy(),
-            data=table.T,
-            display_data=_trees.shown_values(model, table),
-            feature_names=model._titles,
+            base_values=np.broadcast_to(expected, (len(values), *np.shape(expected))).copy(),
+            data=columns.T,
+            display_data=_trees.display_rows(model, columns),
+            feature_names=model._display_names,
             output_names=None if classes is None else [str(label) for label in classes],
         )
 
@@ -65,12 +66,11 @@ class Explainable:
             raise ValueError(f'kind must be "gain" or "splits", not {kind!r}')
         core = self._model._core
         values = core.feature_importances().tolist() if kind == "gain" else core.split_counts()
-        return dict(
-            sorted(zip(self._model._titles, values, strict=True), key=lambda item: -item[1])
-        )
+        by_name = zip(self._model._display_names, values, strict=True)
+        return dict(sorted(by_name, key=lambda item: -item[1]))
 
     def step_functions(self) -> dict[str, StepFunction]:
-        """Each used column's exact effect, for a model whose trees ask about one column each.
+        """Each used column's exact effect, for a model whose trees split on one column each.
 
         With `expected_value_` the effects add up to the score, as SHAP values do.
         """
@@ -78,12 +78,12 @@ class Explainable:
 
     def tree_table(self) -> dict[str, list[Any]]:
         """Every node of every tree, as columns for `pandas.DataFrame` or `polars.DataFrame`."""
-        return _trees.table(self._model)
+        return _trees.tree_table(self._model)
 
     def tree_text(self, tree: int | None = None) -> str:
         """One tree, or all of them, as indented questions and values."""
-        return _trees.text(self._model, tree)
+        return _trees.tree_text(self._model, tree)
 
 
-class _NoValue(ValueError, AttributeError):
-    pass
+class _NoExpectedValue(ValueError, AttributeError):
+    """Also an AttributeError, the only kind that tools skip when they list attributes."""

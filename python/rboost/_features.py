@@ -1,4 +1,4 @@
-"""From X as users hold it to one of the three forms that Rust reads in place."""
+"""Converts X to one of the three forms that Rust reads in place: matrix, columns or sparse."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -10,16 +10,21 @@ from rboost._typing import Array, Features
 
 #: Taking one column out of a frame costs as much as copying this many rows of it.
 _FEW_ROWS = 20_000
+#: A frame with more values than this is never copied whole, which bounds the memory for copies.
 _FEW_VALUES = 1 << 22
 
 
 class Columns(NamedTuple):
+    """A table whose columns may have names, and may differ in type."""
+
     names: list[str] | None
     #: Separate columns, or a matrix of plain numbers.
     columns: list[Column] | Array
 
 
 class Sparse(NamedTuple):
+    """A matrix in compressed sparse column (CSC) form."""
+
     n_rows: int
     starts: Array
     rows: Array
@@ -30,6 +35,7 @@ Table: TypeAlias = Array | Columns | Sparse
 
 
 def as_table(X: Features) -> Table:
+    """X in a form that Rust reads. Other libraries' types are told by their methods."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype in NATIVE:
         return X
     if isinstance(X, Columns | Sparse):
@@ -47,18 +53,22 @@ def as_table(X: Features) -> Table:
     if _is_small_numeric_frame(X):
         return Columns(list(map(str, X.columns.tolist())), X.to_numpy())
     if not isinstance(X, np.ndarray):
+        # This imports narwhals, which serving arrays and dicts does not need.
         from rboost._frames import read_frame
 
         if frame := read_frame(X):
-            return Columns([str(label) for label in frame[0]], frame[1])
+            labels, columns = frame
+            return Columns([str(label) for label in labels], columns)
     return _from_array(np.asanyarray(X))
 
 
 def _is_small_numeric_frame(X: Features) -> bool:
     """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
-    if not hasattr(type(X), "iloc") or X.ndim != 2 or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
+    is_pandas_frame = hasattr(type(X), "iloc") and X.ndim == 2
+    if not is_pandas_frame or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
         return False
     dtypes = set(X.dtypes.tolist())
+    # Booleans beside numbers would make the copy an array of objects.
     return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)
 
 
@@ -105,8 +115,8 @@ def _from_records(records: Sequence[Mapping[Any, Any]]) -> Columns:
     names = records[0].keys()
     for index, record in enumerate(records):
         if record.keys() != names:
-            odd = sorted(map(str, record.keys() ^ names))
-            raise ValueError(f"rows 0 and {index} of X differ in these keys: {odd}")
+            differing = sorted(map(str, record.keys() ^ names))
+            raise ValueError(f"rows 0 and {index} of X differ in these keys: {differing}")
     columns = [from_objects([row[name] for row in records], f"column {name!r}") for name in names]
     return Columns([str(name) for name in names], columns)
 
@@ -117,8 +127,10 @@ def _from_sparse(X: Any) -> Sparse:
     if not by_column.has_canonical_format:
         by_column = by_column.copy() if by_column is X else by_column
         by_column.sum_duplicates()
-    starts, rows = (
-        np.require(indices, requirements=["C", "A"]).view(f"u{indices.itemsize}")
-        for indices in (by_column.indptr, by_column.indices)
-    )
+    starts = _as_unsigned(by_column.indptr)
+    rows = _as_unsigned(by_column.indices)
     return Sparse(X.shape[0], starts, rows, native(by_column.data, "X"))
+
+
+def _as_unsigned(indices: Array) -> Array:
+    return np.require(indices, requirements=["C", "A"]).view(f"u{indices.itemsize}")

@@ -1,4 +1,4 @@
-"""Data frames, column by column. A column of plain numbers is not copied."""
+"""Reads pandas, Polars and Arrow data through narwhals. Plain numeric columns are not copied."""
 
 from typing import Any
 
@@ -28,10 +28,12 @@ def read_values(values: Any) -> Array:
 
 
 def _column(series: "nw.Series[Any]") -> Column:
-    dtype, title = series.dtype, f"column {series.name!r}"
+    dtype = series.dtype
+    title = f"column {series.name!r}"
     if dtype.is_nested():
         raise TypeError(f"{title} holds {dtype}, which is not a number, text or a date")
-    if dtype in (nw.Categorical, nw.Enum) or (dtype == nw.String and not _holds_objects(series)):
+    is_text = dtype == nw.String and not _holds_objects(series)
+    if is_text or dtype in (nw.Categorical, nw.Enum):
         return from_codes(*_factorize(series))
     if dtype == nw.Boolean and series.null_count():
         series = series.cast(nw.Float32)
@@ -39,12 +41,12 @@ def _column(series: "nw.Series[Any]") -> Column:
 
 
 def _holds_objects(series: "nw.Series[Any]") -> bool:
-    """Whether this is one of pandas's object columns, which count as text by their first values."""
+    """Whether this is a pandas object column. Narwhals calls one text from its first few values."""
     return series.implementation.is_pandas_like() and bool(series.to_native().dtype == object)
 
 
 def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Any]]:
-    """Each row's position among the distinct values. Narwhals has no call for it."""
+    """Each row's position among the distinct values, and those. Narwhals has no call for it."""
     if series.implementation.is_pandas_like():
         codes, distinct = series.to_native().factorize()
         return codes, distinct.tolist()

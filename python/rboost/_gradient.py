@@ -7,15 +7,17 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from rboost import _core
-from rboost._estimator import Estimator, Rows
+from rboost import _core, _stored
+from rboost._estimator import Estimator, FlatLoss, Rows
 from rboost._params import defaults
 from rboost._progress import Callback
+from rboost._public import public
 from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array, Features, Vector
 
 #: From the targets and the raw scores to each row's gradient and hessian.
 LossFunction: TypeAlias = Callable[[Array, Array], tuple[Any, Any]]
+MultiStrategy: TypeAlias = Literal["auto", "one_output_per_tree", "multi_output_tree"]
 
 _DEFAULT = defaults("GradientBoostingRegressor")
 _TREE = defaults("BoostingTreeRegressor")
@@ -63,6 +65,7 @@ class _Additive(Estimator):
         return self._staged_predict(X, offset)
 
 
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class BoostingTreeRegressor(_Additive, Regressor):
     """The boosting tree: from zero, each least-squares tree fits the residuals of those before.
@@ -101,9 +104,7 @@ class _GradientBoosting(_Additive):
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
     max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
     splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
-    multi_strategy: Literal["auto", "one_output_per_tree", "multi_output_tree"] = _DEFAULT[
-        "multi_strategy"
-    ]
+    multi_strategy: MultiStrategy = _DEFAULT["multi_strategy"]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]
     interaction_cst: Any = _DEFAULT["interaction_cst"]
     validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
@@ -119,37 +120,51 @@ class _GradientBoosting(_Additive):
 
         The raw score is the recipes' weighted mean. With an integer `n_estimators` there is one.
         """
-        return list(json.loads(self._model._about["recipes"]))
+        recipes = json.loads(self._model._description["recipes"])
+        return [
+            recipe | {"params": _stored.upgrade(recipe["params"], add_missing=False)}
+            for recipe in recipes
+        ]
 
-    def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
-        function = params.pop("loss") if callable(params["loss"]) else None
-        return super()._settings(params)[0], function and _on_flat_arrays(function)
+    def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
+        params, _ = super()._rust_params(params)
+        if not callable(params["loss"]):
+            return params, None
+        function = params.pop("loss")
+        return params, _on_flat_arrays(function)
 
 
-def _on_flat_arrays(function: LossFunction) -> Callable[[Array, Array, int], tuple[Array, Array]]:
-    """Rust keeps outputs one after another, and users think of a row for each row."""
+def _on_flat_arrays(function: LossFunction) -> FlatLoss:
+    """Adapt a user's loss, which sees (rows, outputs), to Rust's flat arrays in column order."""
 
     def by_row(values: Array, n_rows: int) -> Array:
         return values if len(values) == n_rows else values.reshape(-1, n_rows).T
 
+    def flat(values: Any, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(values, shape).astype(np.float64).ravel("F")
+
     def call(targets: Array, scores: Array, n_rows: int) -> tuple[Array, Array]:
         scores = by_row(scores, n_rows)
         result = function(by_row(targets, n_rows), scores)
-        is_pair = isinstance(result, tuple | list) and len(result) == 2
-        if (
-            not is_pair
-            or np.shape(result[0]) != scores.shape
-            or (np.shape(result[1]) not in (scores.shape, ()))
-        ):
+        if not _are_derivatives(result, scores.shape):
             raise ValueError(
                 f"the loss function must return gradients and hessians of shape {scores.shape}"
             )
-        gradients, hessians = (np.broadcast_to(part, scores.shape) for part in result)
-        return gradients.astype(np.float64).ravel("F"), hessians.astype(np.float64).ravel("F")
+        gradients, hessians = result
+        return flat(gradients, scores.shape), flat(hessians, scores.shape)
 
     return call
 
 
+def _are_derivatives(result: Any, shape: tuple[int, ...]) -> bool:
+    """Whether this is a pair of gradients and hessians. One number may stand for all hessians."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        return False
+    gradients, hessians = result
+    return np.shape(gradients) == shape and np.shape(hessians) in (shape, ())
+
+
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class GradientBoostingClassifier(_GradientBoosting, Classifier):
     """Gradient-boosted trees for two or more classes.
@@ -191,6 +206,7 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
         return self._model._stages(X, "decision", offset, self.n_jobs)
 
 
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class GradientBoostingRegressor(_GradientBoosting, Regressor):
     """Gradient-boosted trees for one or several numeric targets.
@@ -221,6 +237,7 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
     power: float = _DEFAULT["power"]
 
 
+@public
 @dataclass(kw_only=True, eq=False, repr=False)
 class GradientBoostingRanker(_GradientBoosting):
     """LambdaMART: scores that order each query's rows by relevance, from 0 to 31.
@@ -247,7 +264,7 @@ class GradientBoostingRanker(_GradientBoosting):
         offset_val: Vector = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit the model. `qid` names each row's query; a query's rows need not be neighbours."""
+        """Fit the model. `qid` names each row's query; a query's rows need not be adjacent."""
         validation = Rows(X_val, y_val, sample_weight_val, offset_val, qid_val)
         return self._fit(Rows(X, y, sample_weight, offset, qid), validation, callbacks)
 

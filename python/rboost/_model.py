@@ -4,20 +4,25 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from rboost import _core
 from rboost._columns import read_dates
 from rboost._features import Columns, Table, as_table
-from rboost._targets import as_numbers, for_each_row
+from rboost._public import public
+from rboost._targets import as_numbers, broadcast_scalar
 from rboost._typing import Array, Features, Path, Vector
 
 if TYPE_CHECKING:
     import onnx
 
+#: Scores before the link, `decision_function`, predictions or probabilities, or class positions.
+Output: TypeAlias = Literal["raw", "decision", "value", "class"]
 
+
+@public
 class Model:
     """An immutable fitted model that any number of threads can share.
 
@@ -31,7 +36,10 @@ class Model:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Read a saved model. A damaged file raises `ValueError`; no file can run code."""
+        """Read a saved model. No file can run code.
+
+        A file that is damaged, or that needs a newer rboost, raises `ValueError`.
+        """
         with open(path, "rb") as file:
             return cls.from_bytes(file.read())
 
@@ -81,16 +89,17 @@ class Model:
         return self._compute(X, "raw", offset, n_jobs)
 
     def shap_values(self, X: Features, *, n_jobs: int | None = None) -> Array:
-        """Each column's part in each row's score: (rows, features), or (rows, features, outputs).
+        """Each column's contribution to each row's score.
 
+        The shape is (rows, features), or (rows, features, outputs).
         With `expected_value` they add up to a classifier's `decision_function`, and to any other
         model's `predict_raw`. Columns are in the order of training.
         """
-        return self._shap(X, False, n_jobs)
+        return self._shap(X, n_jobs, interactions=False)
 
     def shap_interaction_values(self, X: Features, *, n_jobs: int | None = None) -> Array:
         """`shap_values`, each spread over a second axis of features."""
-        return self._shap(X, True, n_jobs)
+        return self._shap(X, n_jobs, interactions=True)
 
     @property
     def expected_value(self) -> float | Array:
@@ -101,7 +110,7 @@ class Model:
     @cached_property
     def classes(self) -> Array | None:
         """A classifier's labels, in the order of its probabilities."""
-        if not (labels := self._about["classes"]):
+        if not (labels := self._description["classes"]):
             return None
         try:
             dtype = np.dtype(self._annotations["class_dtype"])
@@ -113,18 +122,18 @@ class Model:
     @property
     def n_features(self) -> int:
         """The number of columns in training."""
-        return int(self._about["n_features"])
+        return int(self._description["n_features"])
 
     @property
     def feature_names(self) -> list[str] | None:
         """The names of the columns in training, if they had any."""
-        names = self._about["feature_names"]
-        return names and list(names)
+        names = self._description["feature_names"]
+        return None if names is None else list(names)
 
     @property
     def feature_kinds(self) -> list[str]:
         """What each column held: "number", "instant", "duration", "categories" or "empty"."""
-        return list(self._about["kinds"])
+        return list(self._description["kinds"])
 
     @property
     def categories(self) -> list[list[Any]]:
@@ -134,17 +143,17 @@ class Model:
     @property
     def n_rounds(self) -> int:
         """The number of boosting rounds."""
-        return len(self._about["round_weights"])
+        return len(self._description["round_weights"])
 
     @cached_property
-    def _about(self) -> dict[str, Any]:
+    def _description(self) -> dict[str, Any]:
         return self._core.describe()
 
     @cached_property
     def _annotations(self) -> dict[str, Any]:
         """What Python keeps in the model. Another front end may have put anything there."""
         try:
-            return dict(json.loads(self._about["annotations"]))
+            return dict(json.loads(self._description["annotations"]))
         except (ValueError, TypeError, RecursionError):
             return {}
 
@@ -153,63 +162,60 @@ class Model:
         return _core.Explainer(self._core)
 
     @cached_property
-    def _dated(self) -> set[str]:
-        return {
-            name
-            for name, kind in zip(self._titles, self.feature_kinds, strict=True)
-            if kind == "instant"
-        }
+    def _date_columns(self) -> set[str]:
+        columns = zip(self._display_names, self.feature_kinds, strict=True)
+        return {name for name, kind in columns if kind == "instant"}
 
     @property
-    def _titles(self) -> list[str]:
+    def _display_names(self) -> list[str]:
         """The columns' names, or scikit-learn's stand-ins for them."""
         return self.feature_names or [f"x{column}" for column in range(self.n_features)]
 
-    def _shap(self, X: Features, paired: bool, n_jobs: int | None) -> Array:
+    def _shap(self, X: Features, n_jobs: int | None, *, interactions: bool) -> Array:
         table = self._table(X)
-        values = self._explainer.values(table, paired, n_jobs)
-        values = values.reshape(_core.shape_of(table)[0], *[self.n_features] * (1 + paired), -1)
+        flat = self._explainer.values(table, interactions, n_jobs)
+        n_rows, _ = _core.shape_of(table)
+        feature_axes = [self.n_features] * (2 if interactions else 1)
+        values = flat.reshape(n_rows, *feature_axes, -1)
         return values[..., 0] if values.shape[-1] == 1 else values
 
     def _annotated(self, **entries: Any) -> "Model":
+        """The same model with more annotations."""
+        if not entries:
+            return self
         annotations = json.dumps(self._annotations | entries, sort_keys=True)
-        return Model(self._core.annotated(annotations)) if entries else self
+        return Model(self._core.annotated(annotations))
 
     def _labels(self, positions: Array) -> Array:
         assert self.classes is not None
         return self.classes.take(positions.astype(np.intp))
 
     def _table(self, X: Features) -> Table:
+        """X as Rust takes it for this model."""
         table = as_table(X)
-        # A model without names goes by position, which X's names may be hiding.
-        if type(table) is Columns and table.names and self._about["feature_names"] is None:
-            if isinstance(X, Mapping | list | tuple):
-                raise ValueError("this model was fitted without column names, so it takes no dicts")
-            if table.names != [str(position) for position in range(len(table.names))]:
-                message = "X has feature names, but the model has none and goes by position"
-                warnings.warn(message, UserWarning, stacklevel=4)
-        if (
-            type(table) is Columns
-            and isinstance(table.columns, list)
-            and table.names
-            and self._dated
-        ):
-            pairs = zip(table.names, table.columns, strict=True)
-            return Columns(
-                table.names,
-                [read_dates(column) if name in self._dated else column for name, column in pairs],
-            )
+        if type(table) is not Columns or not table.names:
+            return table
+        if self._description["feature_names"] is None:
+            _check_goes_by_position(X, table.names)
+        if isinstance(table.columns, list) and self._date_columns:
+            columns = [
+                read_dates(column) if name in self._date_columns else column
+                for name, column in zip(table.names, table.columns, strict=True)
+            ]
+            return Columns(table.names, columns)
         return table
 
-    def _compute(self, X: Features, output: str, offset: Vector, n_jobs: int | None) -> Array:
+    def _compute(self, X: Features, output: Output, offset: Vector, n_jobs: int | None) -> Array:
         table = self._table(X)
         offset = None if offset is None else _as_offset(offset, table)
         return self._core.compute(table, output, offset, n_jobs)
 
     def _stages(
-        self, X: Features, output: str, offset: Vector, n_jobs: int | None
+        self, X: Features, output: Output, offset: Vector, n_jobs: int | None
     ) -> Iterator[Array]:
-        table, stages = self._table(X), _core.Stages(self._core)
+        """The output after each round."""
+        table = self._table(X)
+        stages = _core.Stages(self._core)
         offset = None if offset is None else _as_offset(offset, table)
         if not self.n_rounds:
             # A model without trees has one stage, its prior, so that the last stage always exists.
@@ -218,6 +224,15 @@ class Model:
             yield stage
 
 
+def _check_goes_by_position(X: Features, names: list[str]) -> None:
+    """A model without column names goes by position, which a caller with names may not expect."""
+    if isinstance(X, Mapping | list | tuple):
+        raise ValueError("this model was fitted without column names, so it takes no dicts")
+    if names != [str(position) for position in range(len(names))]:
+        message = "X has feature names, but the model has none and goes by position"
+        warnings.warn(message, UserWarning, stacklevel=5)
+
+
 def _as_offset(offset: Vector, table: Table) -> Array:
-    n_rows = _core.shape_of(table)[0]
-    return as_numbers(for_each_row(offset, n_rows), "offset", n_rows, columns="C")
+    n_rows, _ = _core.shape_of(table)
+    return as_numbers(broadcast_scalar(offset, n_rows), "offset", n_rows, order="C")

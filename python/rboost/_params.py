@@ -1,4 +1,4 @@
-"""From an estimator's parameters to Rust's, which has their defaults and checks their ranges."""
+"""Translates an estimator's parameters for Rust, which has their defaults and checks them."""
 
 import json
 import numbers
@@ -13,11 +13,12 @@ from rboost._features import Columns, Table
 
 
 def defaults(booster: str) -> dict[str, Any]:
+    """The default of each of a booster's parameters."""
     return dict(json.loads(_core.defaults(json.dumps({"booster": booster}))))
 
 
 def for_rust(params: dict[str, Any], table: Table) -> str:
-    """JSON, with columns by position and the seed as a number."""
+    """The parameters as JSON, with columns by position and the seed as a number."""
     names = table.names if isinstance(table, Columns) else None
     columns = _ColumnFinder(names, _core.shape_of(table)[1])
     translators = {
@@ -36,12 +37,14 @@ def for_rust(params: dict[str, Any], table: Table) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """The value with NumPy's types and all sequences replaced by those that JSON has."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
 def seed(random_state: Any) -> int:
+    """An integer seed from anything that scikit-learn accepts as `random_state`."""
     if random_state is None:
         return secrets.randbits(63)
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -54,6 +57,8 @@ def seed(random_state: Any) -> int:
 
 
 class _ColumnFinder:
+    """Translates the parameters that refer to columns by name, position or mask."""
+
     def __init__(self, names: list[str] | None, n_columns: int) -> None:
         self.positions = {name: position for position, name in enumerate(names or ())}
         self.n_columns = n_columns
@@ -85,8 +90,10 @@ class _ColumnFinder:
             by_position = {self.find(key, "monotonic_cst"): sign for key, sign in signs.items()}
             signs = [by_position.get(position, 0) for position in range(self.n_columns)]
         signs = _plain(signs)
-        is_sound = isinstance(signs, list) and all(sign in (-1, 0, 1) for sign in signs)
-        return [int(sign) for sign in signs] if is_sound else signs
+        if isinstance(signs, list) and all(sign in (-1, 0, 1) for sign in signs):
+            return [int(sign) for sign in signs]
+        # Rust accepts None, and words the error for anything else.
+        return signs
 
     def interactions(self, groups: Any) -> list[list[int]] | None:
         if groups is None:

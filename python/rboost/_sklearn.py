@@ -25,11 +25,12 @@ class BaseEstimator:
         return self
 
     def __repr__(self) -> str:
-        defaults = inspect.signature(type(self)).parameters
-        params = ((name, repr(value)) for name, value in self.get_params().items())
-        changed = (
-            f"{name}={text}" for name, text in params if text != repr(defaults[name].default)
-        )
+        parameters = inspect.signature(type(self)).parameters
+        changed = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(parameters[name].default)
+        ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
@@ -49,6 +50,7 @@ class DataConversionWarning(UserWarning):
     pass
 
 
+# Type checkers see the stand-ins, since scikit-learn has no annotations.
 if not TYPE_CHECKING:
     try:
         from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -1,27 +1,57 @@
-"""Parameters as data in a model file. Reading them back runs no code from the file."""
+"""Parameters as model files and pickles hold them. Reading a file runs no code from it."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rboost._weak_learner import tree_name
+from rboost import _core
+from rboost._public import public
+from rboost._weak_learner import TREE_NAMES, tree_name
 
-_COLLECTIONS = {"tuple": tuple, "set": set, "dict": dict, "array": np.array}
+#: The table in `src/params/stored.rs`. A rename has the keys "old" and "new". An added parameter
+#: has "name", and under "before" the JSON of the value that it had in effect in older models.
+PARAM_CHANGES: list[dict[str, str]] = json.loads(_core.param_changes())
+
+_COLLECTIONS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "set": set,
+    "dict": dict,
+    "array": np.array,
+}
 
 
+@public
 @dataclass(frozen=True)
 class Unsaved:
-    """Stands where a saved estimator had a function or a random generator."""
+    """Stands in a loaded estimator for a function or a random generator, which no file stores."""
 
     name: str
 
-    def refuse(self, parameter: str) -> NoReturn:
-        raise ValueError(
-            f"{parameter} was {self.name}, which a model file does not store; "
-            f"use set_params({parameter}=...) before fitting again"
-        )
+
+def refuse_unsaved(parameter: str, value: Unsaved) -> NoReturn:
+    raise ValueError(
+        f"{parameter} was {value.name}, which a model file does not store; "
+        f"use set_params({parameter}=...) before fitting again"
+    )
+
+
+def upgrade(stored: Mapping[str, Any], *, add_missing: bool = True) -> dict[str, Any]:
+    """The parameters that any release stored, under their current names.
+
+    With `add_missing`, a parameter that is newer than they are gets the value that it had in effect
+    then. Unknown names are kept.
+    """
+    params = dict(stored)
+    for change in PARAM_CHANGES:
+        if "old" in change:
+            if change["old"] in params:
+                params.setdefault(change["new"], params.pop(change["old"]))
+        elif add_missing:
+            params.setdefault(change["name"], json.loads(change["before"]))
+    return params
 
 
 def encode(value: Any) -> Any:
@@ -36,31 +66,37 @@ def encode(value: Any) -> Any:
         return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
     if hasattr(value, "tolist"):
         return {"array": encode(value.tolist())}
-    if isinstance(value, tuple | range | set | frozenset):
-        return {"tuple" if isinstance(value, tuple | range) else "set": encode(list(value))}
+    if isinstance(value, tuple | range):
+        return {"tuple": encode(list(value))}
+    if isinstance(value, set | frozenset):
+        return {"set": encode(list(value))}
     if name := tree_name(value):
         return {name: encode(value.get_params())}
-    name = value.name if isinstance(value, Unsaved) else getattr(value, "__name__", None)
-    return {"unsaved": name or type(value).__name__}
+    if isinstance(value, Unsaved):
+        return {"unsaved": value.name}
+    return {"unsaved": getattr(value, "__name__", None) or type(value).__name__}
 
 
 def decode(data: Any) -> Any:
+    """The inverse of `encode`. A type that only a later release knows becomes `Unsaved`."""
     if isinstance(data, list):
         return [decode(item) for item in data]
     if not isinstance(data, dict):
         return data
     ((kind, content),) = data.items()
     if kind in _COLLECTIONS:
-        return _COLLECTIONS[kind](decode(content))  # type: ignore[operator]
-    if kind in ("DecisionTreeClassifier", "DecisionTreeRegressor"):
-        return _tree(kind, decode(content))
+        return _COLLECTIONS[kind](decode(content))
+    if kind in TREE_NAMES:
+        return _decode_tree(kind, decode(content))
     return Unsaved(str(content))
 
 
-def _tree(name: str, params: dict[str, Any]) -> Any:
+def _decode_tree(name: str, params: dict[str, Any]) -> Any:
     try:
         from sklearn import tree
     except ImportError:
         return Unsaved(name)
-    blank = getattr(tree, name)()
-    return blank.set_params(**{key: params[key] for key in params.keys() & blank.get_params()})
+    estimator = getattr(tree, name)()
+    # The file may come from a version of scikit-learn with other parameters.
+    known = params.keys() & estimator.get_params()
+    return estimator.set_params(**{key: params[key] for key in known})

@@ -1,9 +1,9 @@
-"""Targets, weights, offsets and queries, as the vectors that Rust takes."""
+"""Converts targets, class labels, weights, offsets and queries to the vectors that Rust takes."""
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from rboost._typing import Array, Vector
 
 
 class Dataset(NamedTuple):
+    """Rows as Rust takes them. A classifier's targets are positions among `classes`."""
+
     table: Table
     targets: Array
     classes: Sequence[Any] = ()
@@ -22,6 +24,7 @@ class Dataset(NamedTuple):
 
 
 def _read(values: Vector, name: str, n_rows: int, max_dimensions: int) -> Array:
+    """An array with an entry for each row. scikit-learn's checks expect some of these messages."""
     if values is None:
         raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
     if hasattr(values, "tocsc"):
@@ -51,38 +54,46 @@ def _read(values: Vector, name: str, n_rows: int, max_dimensions: int) -> Array:
     return array
 
 
-def as_numbers(values: Vector, name: str, n_rows: int, columns: str | None = None) -> Array:
-    """Flat float64. Several columns are allowed if `columns` gives their order, "C" or "F"."""
-    array = _read(values, name, n_rows, 2 if columns else 1)
-    column = from_array(array.ravel("F" if columns == "F" else "C"), name)
+def as_numbers(
+    values: Vector, name: str, n_rows: int, order: Literal["C", "F"] | None = None
+) -> Array:
+    """A flat float64 array. Several columns are allowed if `order` says how to flatten them."""
+    array = _read(values, name, n_rows, max_dimensions=2 if order else 1)
+    column = from_array(array.ravel(order or "C"), name)
     if column.meaning != "number":
         raise TypeError(f"{name} must hold numbers, not text or dates")
     return np.require(column.values, np.float64, ["C", "A"])
 
 
-def for_each_row(values: Vector, n_rows: int) -> Vector:
-    """A single number stands for all rows."""
+def broadcast_scalar(values: Vector, n_rows: int) -> Vector:
+    """Repeat a single number for every row. Anything else stays as it is."""
     return np.full(n_rows, values) if np.isscalar(values) else values
 
 
 def as_weights(values: Vector, name: str, n_rows: int) -> Array | None:
     if values is None:
         return None
-    return as_numbers(for_each_row(values, n_rows), name, n_rows)
+    return as_numbers(broadcast_scalar(values, n_rows), name, n_rows)
 
 
 def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
     """The sorted distinct values, and each row's position among them."""
-    array = _read(values, name, n_rows, 1)
+    array = _read(values, name, n_rows, max_dimensions=1)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}")
-    if array.dtype.kind not in "OT":
-        distinct = np.unique(array)
-        if distinct.dtype.kind in "fMm" and not np.isfinite(distinct).all():
-            raise ValueError(f"{name} contains NaN or infinity")
-        if len(distinct) == 2:
-            return distinct, (array == distinct[1]).view(np.uint8)
-        return distinct, np.searchsorted(distinct, array)
+    if array.dtype.kind in "OT":
+        return _factorize_objects(array, name)
+    distinct = np.unique(array)
+    if distinct.dtype.kind in "fMm" and not np.isfinite(distinct).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    if len(distinct) == 2:
+        # One comparison is much quicker than a binary search.
+        return distinct, (array == distinct[1]).view(np.uint8)
+    return distinct, np.searchsorted(distinct, array)
+
+
+def _factorize_objects(array: Array, name: str) -> tuple[Array, Array]:
+    """Hashes the objects, since `np.unique` would sort them all by slow Python comparisons."""
     items = array.tolist()
     seen = [item.item() if isinstance(item, np.generic) else item for item in set(items)]
     if any(is_missing(item) for item in seen):
@@ -93,29 +104,39 @@ def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
         kinds = sorted({type(item).__name__ for item in seen})
         raise TypeError(f"{name} mixes labels of the types {kinds}") from error
     positions = {item: position for position, item in enumerate(seen)}
-    return np.fromiter(seen, object), np.fromiter(map(positions.__getitem__, items), np.intp)
+    codes = np.fromiter(map(positions.__getitem__, items), np.intp)
+    return np.fromiter(seen, object), codes
 
 
 def learn_classes(y: Vector, n_rows: int, weights: Array | None) -> tuple[Array, Array]:
     """The classes and each row's class. A class whose rows all weigh nothing is not one."""
     classes, codes = factorize(y, "y", n_rows)
-    for label in labels_of(classes) if classes.dtype.kind in "fO" else ():
-        if isinstance(label, float) and not label.is_integer():
-            raise ValueError(f"Unknown label type: y is continuous ({label}); use a regressor")
-        if not isinstance(label, str | bytes | int | float):
-            raise TypeError(f"Unknown label type in y: {type(label).__name__}; use text or numbers")
+    if classes.dtype.kind in "fO":
+        for label in labels_of(classes):
+            _check_label(label)
     if weights is not None and (weights != 0).any():
         is_kept = np.bincount(codes[weights != 0], minlength=len(classes)) > 0
-        classes, codes = classes[is_kept], np.maximum(np.cumsum(is_kept) - 1, 0)[codes]
+        # The rows of a dropped class weigh nothing, so any valid position will do for them.
+        new_positions = np.maximum(np.cumsum(is_kept) - 1, 0)
+        return classes[is_kept], new_positions[codes]
     return classes, codes
 
 
+def _check_label(label: Any) -> None:
+    if isinstance(label, float) and not label.is_integer():
+        raise ValueError(f"Unknown label type: y is continuous ({label}); use a regressor")
+    if not isinstance(label, str | bytes | int | float):
+        raise TypeError(f"Unknown label type in y: {type(label).__name__}; use text or numbers")
+
+
 def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Array | None) -> Array:
-    """Each row's position among known classes."""
+    """Each row's position among known classes. Only a row of no weight may have another label."""
     distinct, codes = factorize(y, name, n_rows)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     found: Array = np.array([positions.get(label, -1) for label in distinct.tolist()])[codes]
-    unknown = (found < 0) & (True if weights is None else weights != 0)
+    unknown = found < 0
+    if weights is not None:
+        unknown &= weights != 0
     if unknown.any():
         label = distinct.tolist()[int(codes[unknown.argmax()])]
         raise ValueError(f"{name} holds the label {label!r}, which training did not see")
@@ -124,17 +145,27 @@ def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Arr
 
 def labels_of(classes: Array) -> list[Any]:
     """The classes as plain values, from which their dtype restores them."""
-    plain = {"M": np.int64, "m": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype)
-    return list(classes.astype(plain).tolist())
+    if classes.dtype.kind in "Mm":
+        classes = classes.astype(np.int64)
+    elif classes.dtype.kind == "f":
+        classes = classes.astype(np.float64)
+    return list(classes.tolist())
 
 
 def class_totals(codes: Array, weights: Array | None, n_classes: int) -> Array:
-    """Each class's weight and what rounding took off it, so that totals of parts add up exactly."""
+    """For each class, a row of its total weight and the rounding error of that total.
+
+    With the errors, the totals of partitions add up to the same bits as the total of all rows.
+    """
     counts = np.bincount(codes.astype(np.intp), minlength=n_classes)
     if weights is None or not np.isfinite(weights.sum()):
         return np.column_stack([counts, np.zeros(n_classes)])
-    groups = (part.tolist() for part in np.split(weights[codes.argsort()], counts.cumsum()[:-1]))
-    return np.array([(total := math.fsum(group), math.fsum([*group, -total])) for group in groups])
+    totals = []
+    for class_weights in np.split(weights[codes.argsort()], counts.cumsum()[:-1]):
+        terms = class_weights.tolist()
+        total = math.fsum(terms)
+        totals.append((total, math.fsum([*terms, -total])))
+    return np.array(totals)
 
 
 def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:
@@ -147,9 +178,12 @@ def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Arra
         raise TypeError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')
     labels = classes.tolist()
     # As in scikit-learn, a fold may lack a class, so spare keys are fine if no class is left out.
-    if (spare := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
+    spare = class_weight.keys() - set(labels)
+    left_out = set(labels) - class_weight.keys()
+    if spare and left_out:
         raise ValueError(f"class_weight names {sorted(spare, key=str)}, but y has {labels}")
-    factors = as_numbers([class_weight.get(c, 1) for c in labels], "class_weight", len(labels))
+    given = [class_weight.get(label, 1) for label in labels]
+    factors = as_numbers(given, "class_weight", len(labels))
     if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.max() > 0):
         raise ValueError("class_weight must be finite, not negative, and not all zero")
     return factors

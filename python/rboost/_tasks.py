@@ -1,18 +1,17 @@
-"""What classifiers add to an estimator, and what regressors do."""
+"""The base classes of classifiers and of regressors: their labels, class weights and scores."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rboost._estimator import Estimator, Request, Rows
+from rboost._estimator import Estimator, FlatLoss, Request, Rows
+from rboost._metrics import Moments, score_weights
 from rboost._sklearn import ClassifierMixin, RegressorMixin
 from rboost._targets import (
     Dataset,
-    as_numbers,
-    as_weights,
     class_factors,
     factorize,
     find_classes,
@@ -21,9 +20,12 @@ from rboost._targets import (
 )
 from rboost._typing import Array, Features, Vector
 
+#: As in scikit-learn, y looks continuous if it has more classes than half its rows, or half this.
+_MIN_ROWS_TO_JUDGE = 20
+
 
 class _Scored:
-    """Comes before scikit-learn's mixins, so that scores are the same with it and without."""
+    """Overrides scikit-learn's `score`, so that scores are the same with and without it."""
 
     def score(self: Any, X: Features, y: Vector, sample_weight: Vector = None) -> float:
         """A classifier's accuracy, or a regressor's R² averaged over its outputs."""
@@ -37,13 +39,6 @@ class _Scored:
 
     def _weighted_score(self: Any, predicted: Array, y: Vector, sample_weight: Vector) -> float:
         return float(self._score(predicted, y, score_weights(sample_weight, len(predicted))))
-
-
-def score_weights(sample_weight: Vector, n_rows: int) -> Array | None:
-    weights = as_weights(sample_weight, "sample_weight", n_rows)
-    if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-        raise ValueError("sample_weight must be finite, not negative, and not all zero")
-    return weights
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -74,11 +69,33 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
         data = self._known_dataset(rows, "", self.classes_)
         return _weighted(data, self._class_factors(self.classes_, data.targets, data.weights))
 
-    def _settings(self, params: dict[str, Any]) -> tuple[dict[str, Any], Callable[..., Any] | None]:
+    def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
         del params["class_weight"]
-        return super()._settings(params)
+        return super()._rust_params(params)
 
     def _datasets(self, request: Request) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
+        if request.labels is None:
+            train, classes = self._dataset_and_classes(request.train)
+            factors = self._class_factors(classes, train.targets, train.weights)
+            n_rows = len(train.targets)
+            if len(classes) > max(n_rows, _MIN_ROWS_TO_JUDGE) / 2:
+                message = f"y has {len(classes)} classes in {n_rows} rows; use a regressor?"
+                warnings.warn(message, UserWarning, stacklevel=5)
+        else:
+            # A worker may lack some classes, so it learns them from the labels of all workers.
+            labels, weights = request.labels
+            classes, codes = learn_classes(labels, len(labels), weights)
+            train = self._known_dataset(request.train, "", classes)
+            factors = self._class_factors(classes, codes, weights)
+
+        validation = None
+        if request.validation:
+            validation = self._known_dataset(request.validation, "_val", classes)
+            validation = _weighted(validation, factors)
+        return _weighted(train, factors), validation, {"class_dtype": classes.dtype.str}
+
+    def _dataset_and_classes(self, rows: Rows) -> tuple[Dataset, Array]:
+        """Training rows, and the classes that they hold."""
         classes = np.empty(0)
 
         def learn(y: Vector, _: str, n_rows: int, weights: Array | None) -> Array:
@@ -86,24 +103,12 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
             classes, codes = learn_classes(y, n_rows, weights)
             return codes
 
-        if request.labels is None:
-            data = self._dataset(request.train, "", learn)._replace(classes=labels_of(classes))
-            factors = self._class_factors(classes, data.targets, data.weights)
-            if len(classes) > max(len(data.targets), 20) / 2:
-                message = (
-                    f"y has {len(classes)} classes in {len(data.targets)} rows; use a regressor?"
-                )
-                warnings.warn(message, UserWarning, stacklevel=5)
-        else:
-            labels, weights = request.labels
-            codes = learn(labels, "y", len(labels), weights)
-            data = self._known_dataset(request.train, "", classes)
-            factors = self._class_factors(classes, codes, weights)
-        held = request.validation and self._known_dataset(request.validation, "_val", classes)
-        annotations = {"class_dtype": classes.dtype.str}
-        return _weighted(data, factors), held and _weighted(held, factors), annotations
+        data = self._dataset(rows, encode=learn)
+        return data._replace(classes=labels_of(classes)), classes
 
     def _known_dataset(self, rows: Rows, suffix: str, classes: Array) -> Dataset:
+        """Rows whose labels must be among these classes."""
+
         def find(y: Vector, name: str, n_rows: int, weights: Array | None) -> Array:
             return find_classes(y, name, n_rows, classes, weights)
 
@@ -116,6 +121,7 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
 
 
 def _weighted(data: Dataset, factors: Array | None) -> Dataset:
+    """The rows, with each one's weight multiplied by the factor of its class."""
     if factors is None:
         return data
     weights = factors[data.targets.astype(np.intp)]
@@ -124,22 +130,4 @@ def _weighted(data: Dataset, factors: Array | None) -> Dataset:
 
 class Regressor(_Scored, RegressorMixin, Estimator):
     def _score(self, predicted: Array, y: Vector, weights: Array | None) -> float:
-        return r_squared(*self._moments(predicted, y, weights)[1:])
-
-    def _moments(
-        self, predicted: Array, y: Vector, weights: Array | None
-    ) -> tuple[Array, Array, Array]:
-        """Each output's mean, variance and mean squared error."""
-        n_rows = len(predicted)
-        actual = as_numbers(y, "y", n_rows, columns="C").reshape(n_rows, -1)
-        if actual.size != predicted.size or not np.isfinite(actual).all():
-            raise ValueError("y must have one finite value for each prediction")
-        errors = np.average((actual - predicted.reshape(n_rows, -1)) ** 2, 0, weights)
-        means = np.average(actual, 0, weights)
-        return means, np.average((actual - means) ** 2, 0, weights), errors
-
-
-def r_squared(spreads: Array, errors: Array) -> float:
-    # As in scikit-learn, a constant target scores 1 if it is met and 0 if not.
-    unexplained = np.divide(errors, spreads, out=(errors > 0) * 1.0, where=spreads > 0)
-    return float(1 - unexplained.mean())
+        return Moments.of(predicted, y, weights).r_squared()

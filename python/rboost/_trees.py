@@ -1,19 +1,28 @@
-"""Trees in the caller's own terms: names, categories and dates."""
+"""Trees as text and tables, with the caller's own column names, categories and dates."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rboost._ensemble import (
+    FIRST_CATEGORY_CODE,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    Ensemble,
+    Split,
+    Tree,
+    by_code,
+)
 from rboost._model import Model
 from rboost._typing import Array
 
-#: A question lists this many categories, and counts the rest.
-_LISTED = 6
+#: A condition lists this many categories, and counts the rest.
+_MAX_LISTED = 6
 
 
 class Node(NamedTuple):
-    """A split, whose question sends rows left if the answer is yes, or a leaf."""
+    """A leaf, or a split that sends the rows that meet its condition left."""
 
     tree: int
     #: Splits come first, then the leaves in the order that `apply` numbers them.
@@ -39,83 +48,109 @@ class Node(NamedTuple):
     value: float | list[float] | None = None
 
 
-class Forest:
-    """A model's trees, read once."""
+class TreeReader:
+    """Reads a model's trees as lists of `Node`, and puts their conditions into words."""
 
     def __init__(self, model: Model) -> None:
-        self._parts, self._categories = model._core.parts(), model.categories
-        self._titles = model._titles
-        self._kinds = dict(zip(self._titles, model.feature_kinds, strict=True))
-        self.n_trees = len(self._parts["trees"])
-        self.outputs = output_names(model, len(self._parts["base"]))
+        self._ensemble = Ensemble(model._core)
+        self._categories = model.categories
+        self._names = model._display_names
+        self._kinds = dict(zip(self._names, model.feature_kinds, strict=True))
+        self.n_trees = self._ensemble.n_trees
+        self.outputs = output_names(model, self._ensemble.n_outputs)
 
-    def nodes(self, tree: int) -> list[Node]:
-        if not -self.n_trees <= tree < self.n_trees:
-            raise ValueError(f"tree is {tree}, but the model has {self.n_trees} trees")
-        tree %= self.n_trees
-        output, splits, values = self._parts["trees"][tree]
-        children = [[at + is_leaf * len(splits) for is_leaf, at in split[4]] for split in splits]
-        weights = [0.0] * len(splits) + self._parts["covers"][tree]
-        depths = [0] * len(weights)
-        for at, (left, right) in enumerate(children):
-            depths[left] = depths[right] = depths[at] + 1
-        for at, (left, right) in reversed(list(enumerate(children))):
-            weights[at] = weights[left] + weights[right]
-        details = [
-            self._rule(*split[:4]) | {"left": left, "right": right, "gain": gain}
-            for split, (left, right), gain in zip(
-                splits, children, self._parts["gains"][tree], strict=True
-            )
-        ] + [
-            {"leaf": leaf}
-            | ({"output": output, "value": value[0]} if len(value) == 1 else {"value": value})
-            for leaf, value in enumerate(values)
+    def nodes(self, index: int) -> list[Node]:
+        """The nodes of one tree. A negative index counts from the end."""
+        if not -self.n_trees <= index < self.n_trees:
+            raise ValueError(f"tree is {index}, but the model has {self.n_trees} trees")
+        index %= self.n_trees
+        tree = self._ensemble.tree(index)
+        depths = _depths(tree)
+        weights = _weights(tree)
+        details = [self._split_fields(split) for split in tree.splits]
+        details += [_leaf_fields(tree, leaf) for leaf in range(len(tree.values))]
+        return [
+            Node(index, node, depths[node], weights[node], **fields)
+            for node, fields in enumerate(details)
         ]
-        return [Node(tree, at, depths[at], weights[at], **more) for at, more in enumerate(details)]
 
-    def _rule(
-        self, at: int, threshold: float, missing_right: bool, groups: list[int] | None
-    ) -> dict[str, Any]:
-        column, table = self._parts["inputs"][at]
-        rule: dict[str, Any] = {"feature": self._titles[column]}
+    def _split_fields(self, split: Split) -> dict[str, Any]:
+        column, table = self._ensemble.inputs[split.input]
+        fields: dict[str, Any] = {
+            "feature": self._names[column],
+            "left": split.left,
+            "right": split.right,
+            "gain": split.gain,
+        }
         if not table:
-            return rule | {"threshold": threshold, "missing_left": not missing_right}
-        values = np.array(table)
-        by_threshold = np.where(np.isnan(values), missing_right, values > threshold)
-        missing, unseen, *known = (
-            ~(by_threshold if groups is None else np.isin(values, groups))
-        ).tolist()
-        left = [label for label, goes in zip(self._categories[column], known, strict=True) if goes]
-        return rule | {"categories": left, "missing_left": missing, "unseen_left": unseen}
+            return fields | {"threshold": split.threshold, "missing_left": not split.missing_right}
+        goes_left = (~split.goes_right(np.array(table))).tolist()
+        known = zip(self._categories[column], goes_left[FIRST_CATEGORY_CODE:], strict=True)
+        return fields | {
+            "categories": [label for label, is_left in known if is_left],
+            "missing_left": goes_left[MISSING_CODE],
+            "unseen_left": goes_left[UNSEEN_CODE],
+        }
 
     def title(self, nodes: list[Node]) -> str:
-        tree, output = nodes[-1].tree, nodes[-1].output
-        is_for_all = output is None or self.outputs == ["output 0"]
-        return f"tree {tree}" + ("" if is_for_all else f", for {self.outputs[output or 0]}")
+        """The tree's number, and its output if the model has a choice of them."""
+        leaf = nodes[-1]
+        if leaf.output is None or self.outputs == ["output 0"]:
+            return f"tree {leaf.tree}"
+        return f"tree {leaf.tree}, for {self.outputs[leaf.output]}"
 
     def condition(self, node: Node) -> str:
-        """The part of a split's question that follows the column's name."""
+        """The part of a split's condition that follows the column's name."""
         assert node.feature is not None
-        if node.threshold == np.inf or node.categories == []:
-            if node.threshold is None:
-                return "is " + " or ".join(
-                    ["missing"] * bool(node.missing_left) + ["unseen"] * bool(node.unseen_left)
-                )
+        others = []
+        if node.missing_left:
+            others.append("missing")
+        if node.unseen_left:
+            others.append("unseen")
+
+        if node.threshold == np.inf:
             return "is not missing"
+        if node.categories == []:
+            return "is " + " or ".join(others)
         if node.categories is None:
-            bound = shown(np.array([node.threshold]), self._kinds[node.feature])[0]
-            text = f"<= {_digits(bound)}" if isinstance(bound, float) else f"<= {bound}"
+            (bound,) = display_values(np.array([node.threshold]), self._kinds[node.feature])
+            text = f"<= {_digits(bound) if isinstance(bound, float) else bound}"
         else:
-            listed, n_more = node.categories[:_LISTED], len(node.categories) - _LISTED
-            text = f"in {{{', '.join(map(repr, listed))}{f', and {n_more} more' * (n_more > 0)}}}"
-        return (
-            text + " or missing" * bool(node.missing_left) + " or unseen" * bool(node.unseen_left)
-        )
+            text = f"in {_category_set(node.categories)}"
+        return " or ".join([text, *others])
+
+
+def _depths(tree: Tree) -> list[int]:
+    depths = [0] * (len(tree.splits) + len(tree.covers))
+    for node, split in enumerate(tree.splits):
+        depths[split.left] = depths[split.right] = depths[node] + 1
+    return depths
+
+
+def _weights(tree: Tree) -> list[float]:
+    weights = [0.0] * len(tree.splits) + tree.covers
+    for node, split in reversed(list(enumerate(tree.splits))):
+        weights[node] = weights[split.left] + weights[split.right]
+    return weights
+
+
+def _leaf_fields(tree: Tree, leaf: int) -> dict[str, Any]:
+    values = tree.values[leaf]
+    if len(values) == 1:
+        return {"leaf": leaf, "output": tree.first_output, "value": values[0]}
+    return {"leaf": leaf, "value": values}
+
+
+def _category_set(categories: list[Any]) -> str:
+    items = [repr(category) for category in categories[:_MAX_LISTED]]
+    if len(categories) > _MAX_LISTED:
+        items.append(f"and {len(categories) - _MAX_LISTED} more")
+    return "{" + ", ".join(items) + "}"
 
 
 def _digits(number: float) -> str:
     """Seven digits, and more where those would not reach the decimals, as in a timestamp."""
-    return f"{number:.{7 if abs(number) < 1e4 else 15}g}"
+    return f"{number:.7g}" if abs(number) < 1e4 else f"{number:.15g}"
 
 
 def one_line(text: Any) -> str:
@@ -123,57 +158,60 @@ def one_line(text: Any) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
-def shown(values: Array, kind: str) -> list[Any]:
+def output_names(model: Model, n_outputs: int) -> list[str]:
+    if model.classes is not None:
+        # With two classes there is one output, which is the score of the second.
+        return [f"class {one_line(label)}" for label in model.classes[-n_outputs:]]
+    return [f"output {output}" for output in range(n_outputs)]
+
+
+def display_values(values: Array, kind: str) -> list[Any]:
     """Numbers as they are, and seconds as dates or durations."""
     if kind in ("instant", "duration"):
-        values = (values * 1e6).round().astype("M8[us]" if kind == "instant" else "m8[us]")
+        microseconds = (values * 1e6).round()
+        values = microseconds.astype("M8[us]" if kind == "instant" else "m8[us]")
     return list(values.tolist())
 
 
-def shown_values(model: Model, columns: Array) -> Array | None:
+def display_rows(model: Model, columns: Array) -> Array | None:
     """Columns that the model has read, as rows of the caller's values; None if all are numbers."""
     kinds = model.feature_kinds
     if set(kinds) <= {"number", "empty"}:
         return None
+    categories = model.categories
     rows = np.empty(columns.T.shape, object)
-    for at, (values, kind, known) in enumerate(zip(columns, kinds, model.categories, strict=True)):
-        if kind == "categories":
-            rows[:, at] = np.array(["(missing)", "(unseen)", *map(str, known)], object)[
-                values.astype(np.intp)
-            ]
+    for column, values in enumerate(columns):
+        if kinds[column] == "categories":
+            labels = by_code("(missing)", "(unseen)", [str(label) for label in categories[column]])
+            rows[:, column] = np.array(labels, object)[values.astype(np.intp)]
         else:
-            rows[:, at] = shown(values, kind)
+            rows[:, column] = display_values(values, kinds[column])
     return rows
 
 
-def table(model: Model) -> dict[str, list[Any]]:
-    forest = Forest(model)
-    nodes = [node for tree in range(forest.n_trees) for node in forest.nodes(tree)]
-    return {name: [node[at] for node in nodes] for at, name in enumerate(Node._fields)}
+def tree_table(model: Model) -> dict[str, list[Any]]:
+    reader = TreeReader(model)
+    nodes = [node for tree in range(reader.n_trees) for node in reader.nodes(tree)]
+    return {name: [node[field] for node in nodes] for field, name in enumerate(Node._fields)}
 
 
-def text(model: Model, tree: int | None) -> str:
-    forest = Forest(model)
-    trees = range(forest.n_trees) if tree is None else [tree]
-    return "\n\n".join("\n".join(_lines(forest, forest.nodes(at))) for at in trees)
+def tree_text(model: Model, tree: int | None) -> str:
+    reader = TreeReader(model)
+    trees = range(reader.n_trees) if tree is None else [tree]
+    return "\n\n".join("\n".join(_lines(reader, reader.nodes(index))) for index in trees)
 
 
-def output_names(model: Model, n_outputs: int) -> list[str]:
-    if model.classes is not None:
-        # The one score of two classes speaks for the second.
-        return [f"class {one_line(label)}" for label in model.classes[-n_outputs:]]
-    return [f"output {at}" for at in range(n_outputs)]
-
-
-def _lines(forest: Forest, nodes: list[Node]) -> Iterator[str]:
-    yield forest.title(nodes)
-    pending = [(nodes[0], "")]
-    while pending:
-        node, answer = pending.pop()
+def _lines(reader: TreeReader, nodes: list[Node]) -> Iterator[str]:
+    yield reader.title(nodes)
+    # A tree can be deeper than Python lets functions recurse.
+    stack = [(nodes[0], "")]
+    while stack:
+        node, answer = stack.pop()
         start = "  " * (node.depth + 1) + answer
         if node.left is None or node.right is None:
             values = ", ".join(f"{value:+.5g}" for value in np.atleast_1d(np.array(node.value)))
             yield f"{start}{values} (weight {node.weight:.7g})"
         else:
-            yield f"{start}{one_line(node.feature)} {forest.condition(node)}?"
-            pending += [(nodes[node.right], "no: "), (nodes[node.left], "yes: ")]
+            yield f"{start}{one_line(node.feature)} {reader.condition(node)}?"
+            stack.append((nodes[node.right], "no: "))
+            stack.append((nodes[node.left], "yes: "))

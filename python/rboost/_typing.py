@@ -1,4 +1,4 @@
-"""Type aliases."""
+"""The type aliases that the whole package uses."""
 
 from os import PathLike
 from typing import Any, TypeAlias

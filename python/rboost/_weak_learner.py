@@ -2,6 +2,7 @@
 
 from typing import Any
 
+#: The settings that rboost has under the same name.
 _SAME_NAMES = (
     "max_depth",
     "max_leaf_nodes",
@@ -9,20 +10,25 @@ _SAME_NAMES = (
     "min_samples_split",
     "min_weight_fraction_leaf",
 )
+#: For each tree class, rboost's name for each criterion, or None where rboost has no choice.
 _CRITERIA: dict[str, dict[str, str | None]] = {
     "DecisionTreeClassifier": {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"},
     # Friedman's criterion ranks splits just as squared error does.
     "DecisionTreeRegressor": {"squared_error": None, "friedman_mse": None},
 }
-#: Settings that can only be honoured at these values. AdaBoost seeds its trees itself.
+TREE_NAMES = tuple(_CRITERIA)
+#: Settings that can only be honoured at these values.
 _FIXED = {"splitter": "best", "ccp_alpha": 0.0}
+#: A tree's random_state is accepted and ignored, since AdaBoost seeds its trees itself.
 _SUPPORTED = (*_SAME_NAMES, "criterion", "max_features", "min_impurity_decrease", "random_state")
 
 
 def tree_name(estimator: Any) -> str | None:
     """The name of the scikit-learn tree that this is, if it is one."""
-    bases = (base for base in type(estimator).__mro__ if base.__module__.startswith("sklearn."))
-    return next((base.__name__ for base in bases if base.__name__ in _CRITERIA), None)
+    for base in type(estimator).__mro__:
+        if base.__module__.startswith("sklearn.") and base.__name__ in TREE_NAMES:
+            return base.__name__
+    return None
 
 
 def tree_settings(estimator: Any, wanted: str) -> dict[str, Any]:

@@ -1,43 +1,107 @@
 """Export to ONNX. It needs the `onnx` package; `docs/serving.md` describes the graph."""
 
-import json
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
-from rboost._model import Model
+from rboost import _core
+from rboost._ensemble import FIRST_CATEGORY_CODE, MISSING_CODE, UNSEEN_CODE, Ensemble, Split, Tree
+from rboost._typing import Array
 
-_OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)]
+_ML_DOMAIN = "ai.onnx.ml"
+_ML_OPERATORS = ("TreeEnsemble", "LabelEncoder")
+#: Version 5 of the ML domain is the first with TreeEnsemble, which has float64 thresholds and sets.
+_OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid(_ML_DOMAIN, 5)]
 _IR_VERSION = 10
-#: Category codes: missing, unseen, and then the categories.
-_MISSING, _UNSEEN, _FIRST = 0, 1, 2
 #: The empty string, and what onnxruntime makes of the missing values in an object array.
 _MISSING_TEXTS = ("", "None", "nan", "<NA>")
-_AT_MOST, _MEMBER = 0, 6
+#: TreeEnsemble's modes of a node.
+_BRANCH_LEQ = 0
+_BRANCH_MEMBER = 6
+
+
+class _Exportable(Protocol):
+    """What the export needs of a `rboost.Model`, whose `to_onnx` imports this module."""
+
+    _core: _core.Model
+
+    @property
+    def classes(self) -> Array | None: ...
+    @property
+    def feature_names(self) -> list[str] | None: ...
+    @property
+    def categories(self) -> list[list[Any]]: ...
+
+
+def to_onnx(model: _Exportable) -> onnx.ModelProto:
+    """The model at offset 0. Its last output is the probabilities or the predictions."""
+    ensemble = Ensemble(model._core)
+    graph = _Graph(model.feature_names or [])
+    values = _input_values(graph, ensemble, model.categories)
+    raw_scores = _raw_scores(graph, ensemble, values)
+    predictions = _apply_link(graph, ensemble, raw_scores)
+
+    if model.classes is not None:
+        _output_labels(graph, model.classes, predictions)
+        graph.output("probabilities", predictions, TensorProto.DOUBLE, ["rows", len(model.classes)])
+    elif ensemble.n_outputs == 1:
+        vector = graph.add("Squeeze", predictions, [1])
+        graph.output("predictions", vector, TensorProto.DOUBLE, ["rows"])
+    else:
+        graph.output("predictions", predictions, TensorProto.DOUBLE, ["rows", ensemble.n_outputs])
+    return graph.to_model()
 
 
 class _Graph:
-    """Adds nodes under names of its own, which no column's name can collide with."""
+    """A graph under construction. Its values get names that no column's name can collide with."""
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
-        self.nodes: list[onnx.NodeProto] = []
+    def __init__(self, column_names: list[str]) -> None:
+        self.column_names = column_names
+        self._prefix = "rboost_"
+        while any(name.startswith(self._prefix) for name in column_names):
+            self._prefix += "_"
+        self._nodes: list[onnx.NodeProto] = []
+        self._inputs: list[ValueInfoProto] = []
+        self._outputs: list[ValueInfoProto] = []
 
-    def add(self, operator: str, *inputs: Any, n_outputs: int = 1, **attributes: Any) -> Any:
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        outputs = [f"{self.prefix}{len(self.nodes)}_{index}" for index in range(n_outputs)]
-        domain = "ai.onnx.ml" if operator in ("TreeEnsemble", "LabelEncoder") else ""
-        self.nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
-        return outputs[0] if n_outputs == 1 else outputs
+    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and return its output's name. An input is a name, or else a constant."""
+        return self._add(operator, inputs, 1, attributes)[0]
 
-    def constant(self, value: Any) -> Any:
-        return self.add("Constant", value=_tensor(value))
+    def sort_rows(self, matrix: str, width: int) -> tuple[str, str]:
+        """Each row in ascending order, and the positions that its values came from."""
+        values, positions = self._add("TopK", (matrix, [width]), 2, {"axis": 1, "largest": 0})
+        return values, positions
 
-    def output(self, name: str, value: str, kind: int, shape: list[Any]) -> onnx.ValueInfoProto:
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
-        return helper.make_tensor_value_info(name, kind, shape)
+    def input(self, name: str, element_type: int, shape: list[Any]) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, element_type, shape))
+        return name
+
+    def output(self, name: str, value: str, element_type: int, shape: list[Any]) -> None:
+        if name in self.column_names:
+            name = self._prefix + name
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, element_type, shape))
+
+    def to_model(self) -> onnx.ModelProto:
+        graph = helper.make_graph(self._nodes, "rboost", self._inputs, self._outputs)
+        return helper.make_model(
+            graph, opset_imports=_OPSETS, ir_version=_IR_VERSION, producer_name="rboost"
+        )
+
+    def _add(
+        self, operator: str, inputs: tuple[Any, ...], n_outputs: int, attributes: dict[str, Any]
+    ) -> list[str]:
+        names = [
+            value if isinstance(value, str) else self.add("Constant", value=_tensor(value))
+            for value in inputs
+        ]
+        outputs = [f"{self._prefix}{len(self._nodes)}_{index}" for index in range(n_outputs)]
+        domain = _ML_DOMAIN if operator in _ML_OPERATORS else ""
+        self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
+        return outputs
 
 
 def _tensor(value: Any, dtype: Any = None) -> TensorProto:
@@ -45,161 +109,192 @@ def _tensor(value: Any, dtype: Any = None) -> TensorProto:
     return numpy_helper.from_array(array.astype(object) if array.dtype.kind in "US" else array)
 
 
-def to_onnx(model: Model) -> onnx.ModelProto:
-    """The model at offset 0. Its last output is the probabilities or the predictions."""
-    parts = model._core.parts() | {"categories": model.categories}
-    names, prefix = model.feature_names or [], "rboost_"
-    while any(name.startswith(prefix) for name in names):
-        prefix += "_"
-    graph = _Graph(prefix)
-    inputs, values = _read_inputs(graph, parts, names)
-    result = _link(graph, parts, _raw_scores(graph, parts, values))
+def _has_text(labels: list[Any]) -> bool:
+    return any(isinstance(label, str | bytes) for label in labels)
 
-    def unused(name: str) -> str:
-        return prefix + name if name in names else name
 
-    outputs, width = [], len(parts["base"])
-    if (classes := model.classes) is not None:
-        is_text = isinstance(classes.tolist()[0], str | bytes)
-        labels = (
-            classes.astype(np.int64) if classes.dtype.kind in "Mm" else np.array(classes.tolist())
-        )
-        label = graph.add("Gather", labels, graph.add("ArgMax", result, axis=1, keepdims=0))
-        kind = TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(labels.dtype)
-        outputs.append(graph.output(unused("label"), label, kind, ["rows"]))
-        name, shape = "probabilities", ["rows", len(classes)]
+def _input_values(graph: _Graph, ensemble: Ensemble, categories: list[list[Any]]) -> str:
+    """Declare the graph's inputs, and return a matrix of the values that the trees split on."""
+    n_features = len(categories)
+    if any(map(_has_text, categories)):
+        columns = _separate_columns(graph, categories)
     else:
-        result = graph.add("Squeeze", result, [1]) if width == 1 else result
-        name, shape = "predictions", ["rows", width][: 1 + (width > 1)]
-    outputs.append(graph.output(unused(name), result, TensorProto.DOUBLE, shape))
-    body = helper.make_graph(graph.nodes, "rboost", inputs, outputs)
-    return helper.make_model(
-        body, opset_imports=_OPSETS, ir_version=_IR_VERSION, producer_name="rboost"
-    )
+        matrix = graph.input("X", TensorProto.DOUBLE, ["rows", n_features])
+        if not any(categories):
+            # TreeEnsemble needs a column, even if the model has no inputs.
+            used = [source.column for source in ensemble.inputs] or [0]
+            return graph.add("Gather", matrix, used, axis=1)
+        columns = [graph.add("Gather", matrix, [column], axis=1) for column in range(n_features)]
 
-
-def _read_inputs(graph: _Graph, parts: dict[str, Any], names: list[str]) -> tuple[list[Any], str]:
-    """The graph's inputs, and a matrix of the values that the trees split on."""
-    features = parts["categories"]
-    is_text = [any(isinstance(label, str | bytes) for label in labels) for labels in features]
-    if not any(is_text):
-        declared = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, ["rows", len(features)])]
-        if not any(features):
-            return declared, graph.add(
-                "Gather", "X", [c for c, _ in parts["inputs"]] or [0], axis=1
-            )
-        columns = [graph.add("Gather", "X", [column], axis=1) for column in range(len(features))]
-    else:
-        columns = [name or f"x{at}" for at, name in enumerate(names or [""] * len(features))]
-        kinds = (TensorProto.STRING if text else TensorProto.DOUBLE for text in is_text)
-        declared = [
-            helper.make_tensor_value_info(c, k, ["rows"])
-            for c, k in zip(columns, kinds, strict=True)
-        ]
-        columns = [graph.add("Reshape", column, [-1, 1]) for column in columns]
     codes = {
-        at: _codes(graph, columns[at], labels, is_text[at])
-        for at, labels in enumerate(features)
+        column: _category_codes(graph, columns[column], labels)
+        for column, labels in enumerate(categories)
         if labels
     }
     values = [
-        graph.add("Gather", table, codes[at]) if at in codes else columns[at]
-        for at, table in parts["inputs"]
+        graph.add("Gather", table, codes[column]) if column in codes else columns[column]
+        for column, table in ensemble.inputs
     ]
-    return declared, graph.add("Concat", *values, axis=1)
+    return graph.add("Concat", *values, axis=1)
 
 
-def _codes(graph: _Graph, column: str, labels: list[Any], is_text: bool) -> Any:
-    """ONNX has no missing text, so some strings stand for it unless they are categories."""
-    known = {label: _FIRST + at for at, label in enumerate(labels)}
-    if is_text:
-        texts = dict.fromkeys(_MISSING_TEXTS, _MISSING) | {
-            k.decode() if isinstance(k, bytes) else str(k): v for k, v in known.items()
-        }
+def _separate_columns(graph: _Graph, categories: list[list[Any]]) -> list[str]:
+    """A tensor has one element type, so with text among them each column is an input of its own."""
+    names = graph.column_names or [""] * len(categories)
+    columns = []
+    for position, (name, labels) in enumerate(zip(names, categories, strict=True)):
+        element_type = TensorProto.STRING if _has_text(labels) else TensorProto.DOUBLE
+        vector = graph.input(name or f"x{position}", element_type, ["rows"])
+        columns.append(graph.add("Reshape", vector, [-1, 1]))
+    return columns
+
+
+def _category_codes(graph: _Graph, column: str, labels: list[Any]) -> str:
+    coded = list(enumerate(labels, FIRST_CATEGORY_CODE))
+    if _has_text(labels):
+        # ONNX has no missing text, so some strings stand for it unless they are categories.
+        texts = dict.fromkeys(_MISSING_TEXTS, MISSING_CODE)
+        for code, label in coded:
+            texts[label.decode() if isinstance(label, bytes) else str(label)] = code
         return graph.add(
             "LabelEncoder",
             column,
             keys_strings=list(texts),
             values_int64s=list(texts.values()),
-            default_int64=_UNSEEN,
+            default_int64=UNSEEN_CODE,
         )
-    numbers = {float(label): code for label, code in known.items()}
+    numbers = {float(label): code for code, label in coded}
     found = graph.add(
         "LabelEncoder",
         column,
         keys_tensor=_tensor(list(numbers)),
         values_tensor=_tensor(list(numbers.values())),
-        default_tensor=_tensor([_UNSEEN]),
+        default_tensor=_tensor([UNSEEN_CODE]),
     )
-    return graph.add("Where", graph.add("IsNaN", column), _MISSING, found)
+    return graph.add("Where", graph.add("IsNaN", column), MISSING_CODE, found)
 
 
-def _raw_scores(graph: _Graph, parts: dict[str, Any], values: str) -> Any:
-    trees, base = parts["trees"], parts["base"]
-    if parts["combine"] != "Median" or not trees:
-        return graph.add("Add", _sums(graph, values, trees, len(base)), base)
-    # Each tree gets an output of its own; the median is the first to bring the weight to half.
-    ballots = _sums(graph, values, [(at, *tree[1:]) for at, tree in enumerate(trees)], len(trees))
-    ascending, order = graph.add("TopK", ballots, [len(trees)], n_outputs=2, axis=1, largest=0)
-    weights = parts["round_weights"]
-    below = graph.add("CumSum", graph.add("Gather", weights, order), 1)
-    is_past = graph.add(
-        "Cast", graph.add("GreaterOrEqual", below, np.cumsum(weights)[-1] / 2), to=TensorProto.INT32
-    )
-    return graph.add("GatherElements", ascending, graph.add("ArgMax", is_past, axis=1), axis=1)
+def _raw_scores(graph: _Graph, ensemble: Ensemble, values: str) -> str:
+    if ensemble.combine not in ("sum", "votes", "scores", "median"):
+        raise ValueError(f"the ONNX export does not know the combination {ensemble.combine!r}")
+    if ensemble.combine == "median" and ensemble.n_trees:
+        return _weighted_median(graph, ensemble, values)
+    sums = _tree_ensemble(graph, values, list(ensemble.trees()), ensemble.n_outputs)
+    return graph.add("Add", sums, ensemble.base)
 
 
-def _sums(graph: _Graph, values: str, trees: list[Any], n_outputs: int) -> Any:
-    """A TreeEnsemble, whose leaves add to one output each: a tree with more is repeated."""
-    nodes: list[tuple[Any, ...]] = []
-    leaves: list[tuple[int, float]] = []
-    roots, members = [], []
-    # The operator needs a tree, and every tree a split.
-    for first_output, splits, leaf_values in trees or [(0, [], [[0.0]])]:
-        for output, column in enumerate(zip(*leaf_values, strict=True), first_output):
-            starts = (len(nodes), len(leaves))
-            roots.append(len(nodes))
-            leaves += [(output, value) for value in column]
-            for feature, threshold, missing_right, right_set, children in splits or [
-                (0, 0.0, False, None, [(True, 0)] * 2)
-            ]:
-                left, right = ((is_leaf, starts[is_leaf] + at) for is_leaf, at in children)
-                if right_set is None:
-                    nodes.append((feature, _AT_MOST, threshold, not missing_right, *left, *right))
-                else:
-                    nodes.append((feature, _MEMBER, 0.0, False, *right, *left))
-                    members += [*right_set, np.nan]
-    features, modes, thresholds, missing_true, true_leafs, true_ids, false_leafs, false_ids = zip(
-        *nodes, strict=True
-    )
+def _weighted_median(graph: _Graph, ensemble: Ensemble, values: str) -> str:
+    """The lowest of the trees' predictions at which the cumulative weight reaches one half."""
+    trees = [tree._replace(first_output=index) for index, tree in enumerate(ensemble.trees())]
+    by_tree = _tree_ensemble(graph, values, trees, len(trees))
+    ascending, order = graph.sort_rows(by_tree, len(trees))
+    cumulative = graph.add("CumSum", graph.add("Gather", ensemble.round_weights, order), 1)
+    # `cumsum` adds from left to right as Rust does, whereas `sum` adds pairwise.
+    half = np.cumsum(ensemble.round_weights)[-1] / 2
+    reached = graph.add("Cast", graph.add("GreaterOrEqual", cumulative, half), to=TensorProto.INT32)
+    first_reached = graph.add("ArgMax", reached, axis=1)
+    return graph.add("GatherElements", ascending, first_reached, axis=1)
+
+
+class _Branch(NamedTuple):
+    """A node of a TreeEnsemble. Nodes and leaves are numbered apart, across all trees."""
+
+    feature: int
+    mode: int
+    threshold: float
+    missing_is_true: int
+    true_is_leaf: int
+    true_id: int
+    false_is_leaf: int
+    false_id: int
+
+
+#: TreeEnsemble needs a tree, and a split in each tree. These two change no result.
+_ZERO_TREE = Tree(first_output=0, splits=[], values=[[0.0]], covers=[0.0])
+_SPLIT_TO_ONE_LEAF = Split(0, 0.0, False, None, left=1, right=1, gain=0.0)
+
+
+def _tree_ensemble(graph: _Graph, values: str, trees: list[Tree], n_outputs: int) -> str:
+    """The sum of the trees. An ONNX leaf adds to one output, so a tree with more is repeated."""
+    roots: list[int] = []
+    branches: list[_Branch] = []
+    members: list[float] = []
+    leaf_outputs: list[int] = []
+    leaf_values: list[float] = []
+    for tree in trees or [_ZERO_TREE]:
+        splits = tree.splits or [_SPLIT_TO_ONE_LEAF]
+        for output, column in enumerate(zip(*tree.values, strict=True), tree.first_output):
+            roots.append(len(branches))
+            branches += _branches(splits, len(branches), len(leaf_values))
+            leaf_outputs += [output] * len(column)
+            leaf_values += column
+            for split in splits:
+                if split.right_groups is not None:
+                    # NaN ends each node's set.
+                    members += [*split.right_groups, np.nan]
     return graph.add(
         "TreeEnsemble",
         values,
         n_targets=n_outputs,
         tree_roots=roots,
-        nodes_featureids=features,
-        nodes_modes=_tensor(modes, np.uint8),
-        nodes_splits=_tensor(thresholds),
-        nodes_missing_value_tracks_true=list(map(int, missing_true)),
-        nodes_trueleafs=list(map(int, true_leafs)),
-        nodes_truenodeids=true_ids,
-        nodes_falseleafs=list(map(int, false_leafs)),
-        nodes_falsenodeids=false_ids,
-        leaf_targetids=[output for output, _ in leaves],
-        leaf_weights=_tensor([value for _, value in leaves]),
+        nodes_featureids=[branch.feature for branch in branches],
+        nodes_modes=_tensor([branch.mode for branch in branches], np.uint8),
+        nodes_splits=_tensor([branch.threshold for branch in branches]),
+        nodes_missing_value_tracks_true=[branch.missing_is_true for branch in branches],
+        nodes_trueleafs=[branch.true_is_leaf for branch in branches],
+        nodes_truenodeids=[branch.true_id for branch in branches],
+        nodes_falseleafs=[branch.false_is_leaf for branch in branches],
+        nodes_falsenodeids=[branch.false_id for branch in branches],
+        leaf_targetids=leaf_outputs,
+        leaf_weights=_tensor(leaf_values),
         membership_values=_tensor(members, np.float64) if members else None,
     )
 
 
-def _link(graph: _Graph, parts: dict[str, Any], raw: str) -> Any:
-    """Separate nodes, since onnxruntime gets TreeEnsemble's own post_transform wrong."""
-    match json.loads(parts["link"]):
-        case "Exp":
-            return graph.add("Exp", raw)
-        case "Sorted":
-            return graph.add("TopK", raw, [len(parts["base"])], n_outputs=2, axis=1, largest=0)[0]
-        case {"Logistic": scale}:
-            return graph.add("Softmax", graph.add("Mul", raw, [0.0, scale]), axis=1)
-        case {"Softmax": scale}:
-            return graph.add("Softmax", graph.add("Mul", raw, float(scale)), axis=1)
-    return raw
+def _branches(splits: list[Split], first_branch: int, first_leaf: int) -> list[_Branch]:
+    """One tree's splits, with its nodes and leaves numbered from the given starts."""
+    n_splits = len(splits)
+
+    def child(node: int) -> tuple[int, int]:
+        return (0, first_branch + node) if node < n_splits else (1, first_leaf + node - n_splits)
+
+    branches = []
+    for split in splits:
+        left = child(split.left)
+        right = child(split.right)
+        if split.right_groups is None:
+            missing_left = int(not split.missing_right)
+            branch = _Branch(split.input, _BRANCH_LEQ, split.threshold, missing_left, *left, *right)
+        else:
+            branch = _Branch(split.input, _BRANCH_MEMBER, 0.0, 0, *right, *left)
+        branches.append(branch)
+    return branches
+
+
+def _apply_link(graph: _Graph, ensemble: Ensemble, raw_scores: str) -> str:
+    """The link has nodes of its own, since onnxruntime gets TreeEnsemble's post_transform wrong."""
+    name, scale = ensemble.link
+    match name:
+        case "identity":
+            return raw_scores
+        case "exp":
+            return graph.add("Exp", raw_scores)
+        case "sorted":
+            return graph.sort_rows(raw_scores, ensemble.n_outputs)[0]
+        case "logistic":
+            return graph.add("Softmax", graph.add("Mul", raw_scores, [0.0, scale]), axis=1)
+        case "softmax":
+            return graph.add("Softmax", graph.add("Mul", raw_scores, scale), axis=1)
+    raise ValueError(f"the ONNX export does not know the link {name!r}")
+
+
+def _output_labels(graph: _Graph, classes: Array, probabilities: str) -> None:
+    # ONNX has no type for dates or durations.
+    is_time = classes.dtype.kind in "Mm"
+    labels = classes.astype(np.int64) if is_time else np.array(classes.tolist())
+    most_probable = graph.add("ArgMax", probabilities, axis=1, keepdims=0)
+    if _has_text(classes.tolist()):
+        element_type: int = TensorProto.STRING
+    else:
+        element_type = helper.np_dtype_to_tensor_dtype(labels.dtype)
+    graph.output("label", graph.add("Gather", labels, most_probable), element_type, ["rows"])

@@ -3,6 +3,7 @@
 This module needs matplotlib.
 """
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -15,34 +16,46 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from rboost._adaboost import AdaBoostClassifier, AdaBoostRegressor
 from rboost._estimator import Estimator
 from rboost._frames import read_values
-from rboost._trees import Forest, Node, one_line, output_names
+from rboost._steps import StepFunction
+from rboost._trees import Node, TreeReader, one_line, output_names
 from rboost._typing import Array, Features, Vector
 
 __all__ = ["hardest_rows", "importances", "learning_curves", "margins", "step_function", "tree"]
 
 #: Keeps matplotlib from reading the dollar signs in names as mathematics.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-_BLUE, _ORANGE = "C0", "C1"
+_BLUE = "C0"
+_ORANGE = "C1"
+_LIGHT_GREY = "#f2f2f2"
+_LIGHT_BLUE = "#d6e6f4"
+_LIGHT_ORANGE = "#fde3cc"
+_EFFECT = "effect on the score"
+#: A curve of fewer rounds than this gets a marker on each, so that even one round shows.
+_FEW_ROUNDS = 20
+#: How far along the way to its children an edge turns.
+_ELBOW = 0.45
 
 
 def learning_curves(estimator: Estimator, *, ax: Axes | None = None) -> Axes:
     """The loss after each round and, for AdaBoost's classifier, the bound on its training error."""
     _require(estimator)
-    history, ax = estimator.history_, _axes(ax)
+    history = estimator.history_
+    ax = _axes(ax)
     rounds = np.arange(1, estimator.n_estimators_ + 1)
-    is_ada = isinstance(estimator, AdaBoostClassifier)
-    curves = {"training error" if is_ada else "training": history["train_loss"]}
+    is_adaboost = isinstance(estimator, AdaBoostClassifier)
+    curves = {"training error" if is_adaboost else "training": history["train_loss"]}
     if "validation_loss" in history:
-        curves["validation log loss" if is_ada else "validation"] = history["validation_loss"]
+        curves["validation log loss" if is_adaboost else "validation"] = history["validation_loss"]
     for label, values in curves.items():
-        ax.plot(rounds, values, label=label, marker="o" if len(rounds) < 20 else "")
-    if is_ada and len(rounds):
+        ax.plot(rounds, values, label=label, marker="o" if len(rounds) < _FEW_ROUNDS else "")
+    if is_adaboost and len(rounds):
         # Beyond 1 the bound says nothing, and would flatten the other curves.
-        bound = np.exp(np.log(history["normalizer"].clip(1e-300)).cumsum().clip(max=0))
+        log_bound = np.log(history["normalizer"].clip(1e-300)).cumsum()
+        bound = np.exp(log_bound.clip(max=0))
         ax.plot(rounds, bound, "--", color="grey", label="bound on the training error")
         ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="round", ylabel="error or loss" if is_ada else "loss")
+    ax.set(xlabel="round", ylabel="error or loss" if is_adaboost else "loss")
     ax.legend(frameon=False)
     return ax
 
@@ -70,44 +83,58 @@ def step_function(
     """One column's effect in a model of stumps; of many categories, the `top` strongest."""
     _require(estimator)
     model = estimator._model
-    titles = model._titles
+    titles = model._display_names
     if feature not in titles and feature not in range(len(titles)):
         raise ValueError(f"the model has no column {feature!r}")
     title = feature if isinstance(feature, str) else titles[feature]
     if (steps := estimator.step_functions().get(title)) is None:
         raise ValueError(f"no tree asks about the column {title!r}")
-    values, missing = steps.values.reshape(len(steps.values), -1), np.atleast_1d(steps.missing)
-    names = output_names(model, len(missing)) if len(missing) > 1 else []
-    effect = "effect on the score"
+    n_outputs = np.size(steps.missing)
+    names = output_names(model, n_outputs) if n_outputs > 1 else []
     if steps.thresholds is None:
-        labels, values = [*(steps.categories or ()), "(missing)"], np.vstack([values, missing])
-        shown = np.argsort(-np.abs(values).max(axis=1), kind="stable")[: _count(top)]
-        shown = shown[np.argsort(-values[shown, -1], kind="stable")]
-        ax = _bars(ax, [labels[at] for at in shown], values[shown])
-        ax.set_xlabel(effect)
+        ax = _category_effects(ax, steps, top)
         ax.set_ylabel(_short(title), **_PLAIN)
         handles: list[Any] = list(ax.containers)
     else:
         ax = _axes(ax)
         edges = _edges(steps.thresholds, model.feature_kinds[titles.index(title)], ax)
-        handles = [ax.step(edges, [*line, line[-1]], where="post")[0] for line in values.T]
-        if not names:
-            handles, names = [ax.axhline(missing[0], ls=":", color="grey")], ["if missing"]
+        lines = steps.values.reshape(len(steps.values), -1).T
+        handles = [ax.step(edges, [*line, line[-1]], where="post")[0] for line in lines]
+        if n_outputs == 1:
+            handles = [ax.axhline(float(steps.missing), ls=":", color="grey")]
+            names = ["if missing"]
         ax.set_xlabel(_short(title, 70), **_PLAIN)
-        ax.set_ylabel(effect)
+        ax.set_ylabel(_EFFECT)
     if names:
-        beside: dict[str, Any] = (
-            {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(names) > 1 else {}
-        )
-        for label in ax.legend(handles, map(_short, names), frameon=False, **beside).get_texts():
-            label.set(**_PLAIN)
+        _legend(ax, handles, names)
     return ax
+
+
+def _category_effects(ax: Axes | None, steps: StepFunction, top: int) -> Axes:
+    """Bars for the strongest categories, in the order of their effect on the last output."""
+    labels = [*(steps.categories or ()), "(missing)"]
+    values = np.vstack([steps.values.reshape(len(steps.values), -1), steps.missing])
+    strongest = np.argsort(-np.abs(values).max(axis=1), kind="stable")[: _count(top)]
+    shown = strongest[np.argsort(-values[strongest, -1], kind="stable")]
+    ax = _bars(ax, [labels[position] for position in shown], values[shown])
+    ax.set_xlabel(_EFFECT)
+    return ax
+
+
+def _legend(ax: Axes, handles: list[Any], names: list[str]) -> None:
+    """A legend of several entries goes beside the plot, where it covers nothing."""
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    position = beside if len(names) > 1 else {}
+    legend = ax.legend(handles, map(_short, names), frameon=False, **position)
+    for text in legend.get_texts():
+        text.set(**_PLAIN)
 
 
 def _edges(thresholds: Array, kind: str, ax: Axes) -> Array:
     """The thresholds, with a stretch of the first and last steps on either side."""
     finite = thresholds[np.isfinite(thresholds)]
-    low, high = (finite[0], finite[-1]) if len(finite) else (0.0, 0.0)
+    low = finite[0] if len(finite) else 0.0
+    high = finite[-1] if len(finite) else 0.0
     margin = (high - low) / 10 or abs(low) / 10 or 1.0
     edges = np.r_[low - margin, thresholds.clip(low - margin), high + margin]
     if kind != "instant":
@@ -121,63 +148,70 @@ def tree(
 ) -> Axes:
     """One tree from left to right, down to `max_depth`. The answer yes leads up."""
     _require(estimator)
-    forest = Forest(estimator._model)
-    nodes = forest.nodes(index)
+    reader = TreeReader(estimator._model)
+    nodes = reader.nodes(index)
+    # The picture ends at leaves, and at splits whose children are too deep to be drawn.
     ends = {node.node for node in nodes if node.left is None or node.depth == _count(max_depth)}
-    heights: dict[int, float] = {}
-    n_ends = 0
+    heights = _heights(nodes, ends)
+    n_ends = len(ends & heights.keys())
+    depth = max(nodes[number].depth for number in heights)
 
-    def place(node: Node) -> float:
-        nonlocal n_ends
-        if node.node in ends:
-            heights[node.node], n_ends = n_ends, n_ends + 1
-        else:
-            heights[node.node] = (place(nodes[node.left or 0]) + place(nodes[node.right or 0])) / 2
-        return heights[node.node]
-
-    place(nodes[0])
-    depth = max(nodes[at].depth for at in heights)
     ax = _axes(ax, (2.3 * (depth + 1), 0.8 + 0.62 * max(n_ends, 2)))
-    for node in (nodes[at] for at in heights):
-        x, y = node.depth, heights[node.node]
-        for child, answer in () if node.node in ends else ((node.left, "yes"), (node.right, "no")):
-            to = heights[child or 0]
-            ax.plot([x, x + 0.45, x + 0.45, x + 1], [y, y, to, to], color="grey", linewidth=1)
-            ax.text(
-                x + 0.45,
-                to,
-                answer + " ",
-                ha="right",
-                va="bottom" if to < y else "top",
-                size=7,
-                color="grey",
-            )
-        colour = (
-            "#f2f2f2"
-            if node.left is not None
-            else "#d6e6f4"
-            if np.max(np.array(node.value)) > 0
-            else "#fde3cc"
-        )
-        box = {"boxstyle": "round", "facecolor": colour, "edgecolor": "grey"}
-        label = _node_label(forest, node, node.node in ends)
-        ax.text(x, y, label, ha="center", va="center", size=8, bbox=box, **_PLAIN)
+    for number, height in heights.items():
+        node = nodes[number]
+        if number not in ends:
+            assert node.left is not None
+            assert node.right is not None
+            _draw_edge(ax, node.depth, height, heights[node.left], "yes")
+            _draw_edge(ax, node.depth, height, heights[node.right], "no")
+        box = {"boxstyle": "round", "facecolor": _node_colour(node), "edgecolor": "grey"}
+        label = _node_label(reader, node, number in ends)
+        ax.text(node.depth, height, label, ha="center", va="center", size=8, bbox=box, **_PLAIN)
     ax.set(xlim=(-0.5, depth + 0.5), ylim=(n_ends - 0.5, -0.5))
-    ax.set_title(_short(forest.title(nodes)), **_PLAIN)
+    ax.set_title(_short(reader.title(nodes)), **_PLAIN)
     ax.set_axis_off()
     return ax
 
 
-def _node_label(forest: Forest, node: Node, is_end: bool) -> str:
+def _heights(nodes: list[Node], ends: set[int]) -> dict[int, float]:
+    """Each end gets a line of its own, and each split lies halfway between its children."""
+    heights: dict[int, float] = {}
+    lines = itertools.count()
+
+    def place(node: Node) -> float:
+        if node.node in ends or node.left is None or node.right is None:
+            heights[node.node] = next(lines)
+        else:
+            heights[node.node] = (place(nodes[node.left]) + place(nodes[node.right])) / 2
+        return heights[node.node]
+
+    place(nodes[0])
+    return heights
+
+
+def _draw_edge(ax: Axes, depth: int, start: float, end: float, answer: str) -> None:
+    elbow = depth + _ELBOW
+    ax.plot([depth, elbow, elbow, depth + 1], [start, start, end, end], color="grey", linewidth=1)
+    side = "bottom" if end < start else "top"
+    ax.text(elbow, end, answer + " ", ha="right", va=side, size=7, color="grey")
+
+
+def _node_colour(node: Node) -> str:
+    if node.value is None:
+        return _LIGHT_GREY
+    return _LIGHT_BLUE if np.max(node.value) > 0 else _LIGHT_ORANGE
+
+
+def _node_label(reader: TreeReader, node: Node, is_end: bool) -> str:
     weight = f"weight {node.weight:,.7g}"
     if isinstance(node.value, list):
         best = int(np.argmax(node.value))
-        return f"{node.value[best]:+.4g} for {_short(forest.outputs[best], 18)}\n{weight}"
+        return f"{node.value[best]:+.4g} for {_short(reader.outputs[best], 18)}\n{weight}"
     if node.value is not None:
         return f"{node.value:+.4g}\n{weight}"
     if is_end:
         return f"more splits\n{weight}"
-    condition = textwrap.wrap(forest.condition(node), 26, max_lines=3, placeholder=" …")
+    condition = textwrap.wrap(reader.condition(node), 26, max_lines=3, placeholder=" …")
     return "\n".join([_short(node.feature, 26), *condition])
 
 
@@ -191,13 +225,15 @@ def margins(
 ) -> Axes:
     """The share of the rows at or below each margin. Left of zero, the vote is wrong."""
     _require(estimator, "margins", "an AdaBoostClassifier")
-    found, ax = estimator.margins(X, y), _axes(ax)
-    ax.ecdf(found, label=label)
+    values = estimator.margins(X, y)
+    ax = _axes(ax)
+    ax.ecdf(values, label=label)
     ax.axvline(0, color="grey", linewidth=1)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="margin", ylabel="rows at or below it")
-    for text in ax.legend(frameon=False).get_texts() if label else ():
-        text.set(**_PLAIN)
+    if label:
+        for text in ax.legend(frameon=False).get_texts():
+            text.set(**_PLAIN)
     return ax
 
 
@@ -209,9 +245,10 @@ def hardest_rows(
     top: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows that end with the most weight, by their index in X and with their targets."""
+    """The rows that end with the max_length weight, by their index in X and with their targets."""
     _require(estimator, "sample_weights", "an AdaBoost estimator")
-    weights, targets = estimator.sample_weights(X, y), read_values(y).ravel()
+    weights = estimator.sample_weights(X, y)
+    targets = read_values(y).ravel()
     names = X.index if hasattr(X, "iloc") else range(len(weights))
     rows = np.argsort(-weights, kind="stable")[: _count(top)]
     shown = [
@@ -247,20 +284,23 @@ def _axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     return ax
 
 
-def _short(text: Any, most: int = 44) -> str:
+def _short(text: Any, max_length: int = 44) -> str:
     """One line that keeps both ends of a long name, since either may be what tells it apart."""
     line = one_line(text)
-    return line if len(line) <= most else f"{line[: most // 2]}…{line[1 - most // 2 :]}"
+    if len(line) <= max_length:
+        return line
+    return f"{line[: max_length // 2]}…{line[1 - max_length // 2 :]}"
 
 
 def _bars(ax: Axes | None, labels: Sequence[Any], values: Array) -> Axes:
     """Bars from the top down; several for each label if `values` has columns."""
     columns = values.reshape(len(labels), -1).T
     ax = _axes(ax, (7.0, 1.0 + 0.26 * len(labels) * min(len(columns), 2)))
-    rows, height = np.arange(len(labels)), 0.8 / len(columns)
-    for at, column in enumerate(columns):
-        colours = np.where(column < 0, _ORANGE, _BLUE) if len(columns) == 1 else f"C{at}"
-        ax.barh(rows - 0.4 + height * at, column, height, align="edge", color=colours)
+    rows = np.arange(len(labels))
+    height = 0.8 / len(columns)
+    for index, column in enumerate(columns):
+        colours = np.where(column < 0, _ORANGE, _BLUE) if len(columns) == 1 else f"C{index}"
+        ax.barh(rows - 0.4 + height * index, column, height, align="edge", color=colours)
     ax.set_yticks(rows, [_short(label) for label in labels], **_PLAIN)
     ax.set_ylim(len(labels) - 0.4, -0.6)
     return ax

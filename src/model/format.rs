@@ -1,66 +1,94 @@
-//! The byte format of files and pickles: a signature, a version, a postcard body and a CRC-32.
+//! The bytes of model files and pickles, which `docs/format.md` describes.
 //!
-//! The body follows the order of the fields and variants of [`Ensemble`]. New variants may be
-//! appended; any other change to those types needs a new version and a migration here.
+//! Every version has the same frame: a signature, a version, a body and a CRC-32. Each version's
+//! body has stored types of its own, so the types in memory can change without changing any file.
+
+#[cfg(test)]
+mod tests;
+mod v1;
+mod v2;
 
 use super::Ensemble;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid};
+use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+/// As in PNG, the first and last byte reveal a file that was transferred as text.
 const SIGNATURE: &[u8; 8] = b"\x89RBOOST\n";
-const VERSION: u32 = 1;
+/// The version that is written.
+const VERSION: u32 = 2;
+
+/// The error for a file that no rboost can have written.
+pub(super) fn damaged(reason: impl Display) -> Error {
+    invalid!("the model is damaged: {reason}")
+}
+
+/// The error for a sound file that needs something which this release lacks.
+fn newer(reason: impl Display) -> Error {
+    invalid!("the model is from a newer rboost: {reason}; upgrade rboost to read it")
+}
 
 impl Ensemble {
     /// The model as bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let header = [&SIGNATURE[..], &VERSION.to_le_bytes()].concat();
-        let mut bytes = postcard::to_extend(self, header).expect("a vector has room for anything");
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        let mut bytes = SIGNATURE.to_vec();
+        bytes.extend(VERSION.to_le_bytes());
+        v2::write(self, &mut bytes);
+        let checksum = crc32fast::hash(&bytes);
+        bytes.extend(checksum.to_le_bytes());
         bytes
     }
 
+    /// Decodes a file of any version. The result must pass [`Ensemble::check`] before it is used.
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let not_a_model = || invalid!("this is not an rboost model, or it is cut short");
         let (covered, checksum) = bytes.split_last_chunk().ok_or_else(not_a_model)?;
-        let (version, body) = covered
-            .strip_prefix(SIGNATURE)
-            .and_then(<[u8]>::split_first_chunk)
-            .ok_or_else(not_a_model)?;
-        let version = u32::from_le_bytes(*version);
-        ensure!(
-            version == VERSION,
-            "the model has format version {version}, and this rboost reads version {VERSION}: it is newer or damaged"
-        );
+        let after_signature = covered.strip_prefix(SIGNATURE).ok_or_else(not_a_model)?;
+        let (version, body) = after_signature.split_first_chunk().ok_or_else(not_a_model)?;
+        // The checksum comes first, so that a damaged version is not taken for a later one.
         ensure!(
             crc32fast::hash(covered) == u32::from_le_bytes(*checksum),
             "the model is damaged or cut short: its checksum is wrong"
         );
-        let (ensemble, rest) = postcard::take_from_bytes(body)
-            .map_err(|error| invalid!("the model is damaged: {error}"))?;
-        ensure!(rest.is_empty(), "the model is damaged: bytes follow its end");
-        Ok(ensemble)
+        match u32::from_le_bytes(*version) {
+            0 => Err(damaged("its format version is 0")),
+            1 => v1::read(body),
+            2 => v2::read(body),
+            later => Err(newer(format_args!(
+                "it has format version {later}, and this one reads up to version {VERSION}"
+            ))),
+        }
     }
 
     /// Writes the model to a file. Whatever goes wrong, an earlier file there stays whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        Ok(self.write(path).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot save to {}: {error}", path.display()))
-        })?)
+        write_atomically(path, &self.to_bytes()).map_err(|error| {
+            let message = format!("cannot save to {}: {error}", path.display());
+            Error::Io(io::Error::new(error.kind(), message))
+        })
     }
+}
 
-    fn write(&self, path: &Path) -> io::Result<()> {
-        // Resolving links replaces the file that one points at, and not the link.
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let create = |path: &Path| std::fs::File::create_new(path);
-        let mut file = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
-        if let Ok(earlier) = path.metadata() {
-            file.as_file().set_permissions(earlier.permissions())?;
-        }
-        file.write_all(&self.to_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(&path).map_err(|failure| failure.error)?;
-        Ok(())
+/// Writes a temporary file in the same directory, and then renames it to `path`.
+fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    // With symbolic links resolved, the rename replaces a link's target and not the link.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let directory = path.parent().unwrap_or(&path);
+    // `File::create_new` gives the usual permissions, where `tempfile` would give private ones.
+    let mut file = tempfile::Builder::new().make_in(directory, |name| File::create_new(name))?;
+    if let Ok(earlier) = path.metadata() {
+        file.as_file().set_permissions(earlier.permissions())?;
     }
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(&path).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+/// Converts each item. For items of the same size, this reuses the vector's memory.
+fn convert_all<A, B: From<A>>(items: Vec<A>) -> Vec<B> {
+    items.into_iter().map(B::from).collect()
 }

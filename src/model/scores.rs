@@ -1,68 +1,69 @@
-//! The raw scores of some rows, brought up to date one tree at a time.
+//! The raw scores of a fixed set of rows, updated one tree at a time as boosting goes on.
 
-use crate::model::{Combine, Link, Tree};
+use super::{Combine, Link, Tree};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 
-/// The lowest value whose weight, with that of all below it, reaches half of `total`.
+/// Updating a row's median is about this many times the work of adding to its score, so blocks of
+/// rows are that much shorter.
+const MEDIAN_COST: usize = 8;
+
+/// The lowest value at which the cumulative weight reaches half of `total`. It takes pairs of a
+/// value and its weight, in ascending order of value.
 pub fn weighted_median(ascending: impl Iterator<Item = (f64, f64)>, total: f64) -> f64 {
-    let (mut median, mut below) = (0.0, 0.0);
+    let mut median = 0.0;
+    let mut cumulative = 0.0;
     for (value, weight) in ascending {
-        (median, below) = (value, below + weight);
-        if below >= total / 2.0 {
+        median = value;
+        cumulative += weight;
+        if cumulative >= total / 2.0 {
             break;
         }
     }
     median
 }
 
-/// Each row's values so far, in order, for an ensemble that predicts their median.
-#[derive(Clone, Default)]
-struct Ballots {
-    /// The value of every leaf of every tree, and its tree's weight.
-    leaves: Vec<(f64, f64)>,
-    by_row: Vec<Vec<u32>>,
-    total: f64,
-}
-
+/// The raw scores of some rows under the trees so far.
 #[derive(Clone)]
 pub struct Scores {
-    /// One output after another.
+    /// All rows' scores for the first output, then all for the second, and so on.
     pub values: Vec<f64>,
     n_rows: usize,
     n_outputs: usize,
-    ballots: Option<Ballots>,
+    /// Present if the scores are weighted medians, and not sums.
+    medians: Option<RunningMedians>,
 }
 
 impl Scores {
+    /// The scores before any tree. An offset has one column, or one for each output.
     pub fn new(base: &[f64], combine: Combine, n_rows: usize, offset: Option<&[f64]>) -> Self {
         let mut values: Vec<f64> =
             base.iter().flat_map(|&base| std::iter::repeat_n(base, n_rows)).collect();
-        values
-            .iter_mut()
-            .zip(offset.unwrap_or_default().iter().cycle())
-            .for_each(|(score, offset)| *score += offset);
-        let ballots = (combine == Combine::Median)
-            .then(|| Ballots { by_row: vec![Vec::new(); n_rows], ..Ballots::default() });
-        Self { values, n_rows, n_outputs: base.len(), ballots }
+        if let Some(offset) = offset {
+            for (score, offset) in values.iter_mut().zip(offset.iter().cycle()) {
+                *score += offset;
+            }
+        }
+        let medians = (combine == Combine::Median).then(|| RunningMedians::new(n_rows));
+        Self { values, n_rows, n_outputs: base.len(), medians }
     }
 
     pub fn n_outputs(&self) -> usize {
         self.n_outputs
     }
 
+    /// Every row's score for one output.
     pub fn output(&self, output: usize) -> &[f64] {
         &self.values[output * self.n_rows..][..self.n_rows]
     }
 
+    /// The scores of each output. A worker without rows still gets an empty slice for each.
     pub fn outputs_mut(&mut self) -> impl Iterator<Item = &mut [f64]> {
-        self.values
-            .chunks_mut(self.n_rows.max(1))
-            .chain(std::iter::repeat_with(Default::default))
-            .take(self.n_outputs)
+        let empty_slices = std::iter::repeat_with(Default::default);
+        self.values.chunks_mut(self.n_rows.max(1)).chain(empty_slices).take(self.n_outputs)
     }
 
-    /// Becomes the weighted sum of other scores of the same rows.
+    /// Replaces the scores by a weighted sum of other scores of the same rows.
     pub fn mix<'a>(&mut self, parts: impl Iterator<Item = (f64, &'a [f64])>) {
         self.values.fill(0.0);
         for (weight, values) in parts {
@@ -72,70 +73,93 @@ impl Scores {
         }
     }
 
-    /// Takes in a tree, given its round's weight and each row's leaf.
+    /// Adds a tree, given its round's weight and each row's leaf.
     pub fn add(&mut self, tree: &Tree, weight: f64, leaves: &[u32]) {
-        let Some(Ballots { leaves: known, by_row, total }) = &mut self.ballots else {
-            return add_values(
-                &mut self.values[tree.first_output as usize * self.n_rows..],
-                tree,
-                leaves,
-            );
-        };
-        let (first, share) = (known.len() as u32, parallel::row_block_len(8 * self.n_rows) / 8);
-        known.extend(tree.values.iter().map(|&value| (value, weight)));
-        *total += weight;
-        parallel::map(
-            self.values.chunks_mut(share).zip(by_row.chunks_mut(share)).zip(leaves.chunks(share)),
-            |((medians, by_row), leaves)| {
-                for ((median, ballots), &leaf) in medians.iter_mut().zip(by_row).zip(leaves) {
-                    let place = ballots.partition_point(|&ballot| {
-                        known[ballot as usize].0 <= tree.values[leaf as usize]
-                    });
-                    ballots.insert(place, first + leaf);
-                    *median = weighted_median(
-                        ballots.iter().map(|&ballot| known[ballot as usize]),
-                        *total,
-                    );
-                }
-            },
-        );
+        match &mut self.medians {
+            Some(medians) => medians.add(tree, weight, leaves, &mut self.values),
+            None => {
+                let start = tree.first_output as usize * self.n_rows;
+                add_values(&mut self.values[start..], tree, leaves);
+            }
+        }
     }
 
-    /// The scores, one row after another.
+    /// The scores in row-major order.
     pub fn by_row(&self) -> Vec<f64> {
         if self.n_outputs == 1 {
             return self.values.clone();
         }
-        let (n_outputs, mut rows) = (self.n_outputs(), vec![0.0; self.values.len()]);
+        let mut rows = vec![0.0; self.values.len()];
         for (output, scores) in self.values.chunks(self.n_rows.max(1)).enumerate() {
-            rows[output..]
-                .iter_mut()
-                .step_by(n_outputs)
-                .zip(scores)
-                .for_each(|(slot, &score)| *slot = score);
+            let slots = rows[output..].iter_mut().step_by(self.n_outputs);
+            slots.zip(scores).for_each(|(slot, &score)| *slot = score);
         }
         rows
     }
 
-    /// The predictions, one row after another.
+    /// The predictions in row-major order.
     pub fn predictions(&self, link: Link) -> Vec<f64> {
-        let mut predictions = vec![0.0; self.n_rows * link.width(self.n_outputs())];
+        let mut predictions = vec![0.0; self.n_rows * link.width(self.n_outputs)];
         let scores = self.by_row();
-        vectorized!(link.apply(self.n_outputs(), &scores, &mut predictions));
+        vectorized!(link.apply(self.n_outputs, &scores, &mut predictions));
         predictions
     }
 }
 
 /// Adds each row's leaf values to `scores`, which start at the tree's first output.
 pub fn add_values(scores: &mut [f64], tree: &Tree, leaves: &[u32]) {
-    let share = parallel::row_block_len(leaves.len());
-    let outputs = scores.chunks_mut(leaves.len().max(1)).take(tree.width()).enumerate();
+    let n_rows = leaves.len();
+    let block_len = parallel::row_block_len(n_rows);
+    let outputs = scores.chunks_mut(n_rows.max(1)).take(tree.width()).enumerate();
     let tasks = outputs.flat_map(|(output, scores)| {
-        scores.chunks_mut(share).zip(leaves.chunks(share)).map(move |part| (output, part))
+        let blocks = scores.chunks_mut(block_len).zip(leaves.chunks(block_len));
+        blocks.map(move |block| (output, block))
     });
-    parallel::map_if(share < leaves.len(), tasks, |(output, (scores, leaves))| {
+    parallel::map_if(block_len < n_rows, tasks, |(output, (scores, leaves))| {
         let values: Vec<f64> =
             tree.values[output..].iter().step_by(tree.width()).copied().collect();
-        scores.iter_mut().zip(leaves).for_each(|(score, &leaf)| *score += values[leaf as usize]);
+        for (score, &leaf) in scores.iter_mut().zip(leaves) {
+            *score += values[leaf as usize];
+        }
     });
+}
+
+/// Each row's predictions so far, kept sorted so that a new tree needs one insertion and no sort.
+#[derive(Clone)]
+struct RunningMedians {
+    /// For every leaf of every tree, its value and its tree's weight.
+    all_leaves: Vec<(f64, f64)>,
+    /// For each row, the leaves that it reached, as positions in `all_leaves`, by ascending value.
+    reached: Vec<Vec<u32>>,
+    total_weight: f64,
+}
+
+impl RunningMedians {
+    fn new(n_rows: usize) -> Self {
+        Self { all_leaves: Vec::new(), reached: vec![Vec::new(); n_rows], total_weight: 0.0 }
+    }
+
+    /// Adds a tree, and writes each row's new median.
+    fn add(&mut self, tree: &Tree, weight: f64, leaves: &[u32], medians: &mut [f64]) {
+        let first_leaf = self.all_leaves.len() as u32;
+        self.all_leaves.extend(tree.values.iter().map(|&value| (value, weight)));
+        self.total_weight += weight;
+
+        let all_leaves = &self.all_leaves;
+        let total_weight = self.total_weight;
+        let block_len = parallel::row_block_len(MEDIAN_COST * medians.len()) / MEDIAN_COST;
+        let blocks = medians
+            .chunks_mut(block_len)
+            .zip(self.reached.chunks_mut(block_len))
+            .zip(leaves.chunks(block_len));
+        parallel::map(blocks, |((medians, reached), leaves)| {
+            for ((median, reached), &leaf) in medians.iter_mut().zip(reached).zip(leaves) {
+                let value = tree.values[leaf as usize];
+                let position = reached.partition_point(|&at| all_leaves[at as usize].0 <= value);
+                reached.insert(position, first_leaf + leaf);
+                let ascending = reached.iter().map(|&at| all_leaves[at as usize]);
+                *median = weighted_median(ascending, total_weight);
+            }
+        });
+    }
 }

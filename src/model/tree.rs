@@ -1,48 +1,49 @@
-//! A fitted tree.
+//! A fitted decision tree, and the plain traversal that all faster ones are tested against.
 
-use serde::{Deserialize, Serialize};
-
-/// A set of byte values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A set of byte values, as a bitset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ByteSet(pub [u8; 32]);
 
 impl ByteSet {
     /// Whether the byte is a member.
     #[inline]
     pub fn contains(&self, byte: u8) -> bool {
-        self.0[usize::from(byte / 8)] >> (byte % 8) & 1 == 1
+        (self.0[usize::from(byte / 8)] >> (byte % 8)) & 1 == 1
     }
 }
 
 impl FromIterator<u8> for ByteSet {
     fn from_iter<I: IntoIterator<Item = u8>>(bytes: I) -> Self {
         let mut set = Self::default();
-        bytes.into_iter().for_each(|byte| set.0[usize::from(byte / 8)] |= 1 << (byte % 8));
+        for byte in bytes {
+            set.0[usize::from(byte / 8)] |= 1 << (byte % 8);
+        }
         set
     }
 }
 
-/// The question that a split asks of an input's value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How a split sends an input's value left or right.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
     /// Values up to and including the threshold go left.
     Threshold {
         /// The largest value that goes left.
         threshold: f64,
-        /// The side of a missing value.
+        /// Whether a missing value goes right.
         missing_right: bool,
     },
-    /// These groups of categories go right.
+    /// A categorical split: the input's value is a group of categories, and these groups go right.
     Groups(Box<ByteSet>),
 }
 
 impl Rule {
+    /// Whether a value goes right of a threshold. The bitwise operators keep it free of branches.
     #[inline(always)]
     pub(crate) fn is_above(value: f64, threshold: f64, missing_right: bool) -> bool {
         (value > threshold) | (value.is_nan() & missing_right)
     }
 
-    /// The side of a value.
+    /// Whether a value goes right.
     #[inline]
     pub fn goes_right(&self, value: f64) -> bool {
         match self {
@@ -54,16 +55,17 @@ impl Rule {
     }
 }
 
-/// A position among a tree's splits or among its leaves.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
+/// A reference to a node of a tree.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Node {
+    /// An inner node, by its position in [`Tree::splits`].
     Split(u32),
+    /// A leaf, by its number.
     Leaf(u32),
 }
 
 /// An inner node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Split {
     /// The position of the value among the model's inputs.
     pub input: u32,
@@ -76,11 +78,11 @@ pub struct Split {
 }
 
 /// A binary tree with a constant in each leaf.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tree {
     /// The root first, and every split before its children.
     pub splits: Vec<Split>,
-    /// The training weight in each leaf.
+    /// Each leaf's cover: the summed weight of its training rows.
     pub covers: Vec<f64>,
     /// For each leaf, what it adds to consecutive outputs.
     pub values: Vec<f64>,
@@ -99,7 +101,7 @@ impl Tree {
         self.values.len() / self.n_leaves()
     }
 
-    /// What a leaf adds.
+    /// What a leaf adds to each of its outputs.
     pub fn leaf_values(&self, leaf: usize) -> &[f64] {
         &self.values[leaf * self.width()..][..self.width()]
     }
@@ -109,38 +111,40 @@ impl Tree {
         if self.splits.is_empty() { Node::Leaf(0) } else { Node::Split(0) }
     }
 
-    /// The leaf of a row, given its value for each input. Every faster way is tested against this.
+    /// The leaf of a row, given its value for each input.
     pub fn leaf_of(&self, value: impl Fn(usize) -> f64) -> usize {
         let mut node = self.root();
         loop {
             match node {
                 Node::Leaf(leaf) => return leaf as usize,
-                Node::Split(at) => {
-                    let split = &self.splits[at as usize];
-                    node = split.children
-                        [usize::from(split.rule.goes_right(value(split.input as usize)))];
+                Node::Split(index) => {
+                    let split = &self.splits[index as usize];
+                    let goes_right = split.rule.goes_right(value(split.input as usize));
+                    node = split.children[usize::from(goes_right)];
                 }
             }
         }
     }
 
-    /// Works a quantity up from the leaves, and gives that of each split's two children.
+    /// Computes a quantity for every subtree, bottom up. For each split, it returns the quantities
+    /// of the left and the right child.
     pub(crate) fn fold_up<T: Copy + Default>(
         &self,
         of_leaf: impl Fn(usize) -> T,
         join: impl Fn([T; 2]) -> T,
     ) -> Vec<[T; 2]> {
-        let mut below = vec![[T::default(); 2]; self.splits.len()];
-        for (at, split) in self.splits.iter().enumerate().rev() {
-            below[at] = split.children.map(|child| match child {
+        let mut of_children = vec![[T::default(); 2]; self.splits.len()];
+        // Children come after their parents, so in reverse order they are always ready.
+        for (index, split) in self.splits.iter().enumerate().rev() {
+            of_children[index] = split.children.map(|child| match child {
                 Node::Leaf(leaf) => of_leaf(leaf as usize),
-                Node::Split(child) => join(below[child as usize]),
+                Node::Split(child) => join(of_children[child as usize]),
             });
         }
-        below
+        of_children
     }
 
-    /// The training weight on each side of each split.
+    /// The covers of each split's left and right child.
     pub fn side_covers(&self) -> Vec<[f64; 2]> {
         self.fold_up(|leaf| self.covers[leaf], |[left, right]| left + right)
     }

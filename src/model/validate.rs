@@ -1,19 +1,22 @@
-//! What must hold of an ensemble before anything indexes by its numbers.
+//! The checks that make an ensemble safe to use, wherever it came from.
+//!
+//! Prediction and SHAP index by a model's numbers, so every one of those is checked here first.
 
+use super::format::damaged;
 use super::{Combine, Ensemble, Input, Link, Node, Rule, Tree};
 use crate::data::{FIRST_CATEGORY, Kind};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 
-/// Sums of this many values of the largest size stay finite.
+/// The largest size of a score or weight. It leaves room for any sum of them to stay finite.
 const MAX_VALUE: f64 = 1e280;
 
-macro_rules! require {
-    ($condition:expr, $part:literal) => {
-        ensure!($condition, concat!("the model is damaged: ", $part))
-    };
+#[inline]
+fn require(condition: bool, fault: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(damaged(fault)) }
 }
 
-fn bounded(values: &[f64]) -> bool {
+/// Whether no value is too large, or NaN.
+fn are_bounded(values: &[f64]) -> bool {
     values.iter().all(|value| value.abs() <= MAX_VALUE)
 }
 
@@ -21,100 +24,122 @@ impl Ensemble {
     /// The most classes or outputs.
     pub const MAX_OUTPUTS: usize = 4096;
 
+    /// Refuses an ensemble whose parts do not fit together.
     pub(crate) fn check(&self) -> Result<()> {
-        let (n_outputs, n_rounds) = (self.n_outputs(), self.n_rounds());
-        require!(!self.schema.features.is_empty(), "it has no features");
-        for feature in &self.schema.features {
-            require!(
-                feature.categories().is_sorted_by(|a, b| a.order(b).is_lt()),
-                "unsorted categories"
-            );
+        self.check_schema()?;
+        self.check_outputs()?;
+        self.check_rounds()?;
+        for input in &self.inputs {
+            self.check_input(input)?;
         }
-        require!(
-            (1..=Self::MAX_OUTPUTS).contains(&n_outputs) && bounded(&self.base),
-            "a bad base score"
-        );
-        let (n_classes, scale) = match self.link {
-            Link::Logistic(scale) if n_outputs == 1 => (2, scale),
-            Link::Softmax(scale) => (n_outputs, scale),
-            Link::Logistic(_) => (0, f64::NAN),
-            Link::Identity | Link::Exp | Link::Sorted => (0, 1.0),
-        };
-        require!(
-            self.classes.len() == n_classes && scale > 0.0 && scale.is_finite(),
-            "a link that does not fit the classes"
-        );
-        require!(
-            self.trees.len().is_multiple_of(n_rounds) && self.trees.len() >= n_rounds,
-            "rounds of unequal size"
-        );
-        require!(
-            bounded(&self.round_weights) && self.round_weights.iter().all(|&weight| weight > 0.0),
-            "a bad round weight"
-        );
-        require!(
-            self.combine != Combine::Median || (n_outputs == 1 && self.trees.len() == n_rounds),
-            "a median of several outputs"
-        );
-        let holds_groups =
-            self.inputs.iter().map(|input| self.check_input(input)).collect::<Result<Vec<_>>>()?;
-        self.trees.iter().try_for_each(|tree| self.check_tree(tree, &holds_groups))
-    }
-
-    /// Also tells whether every value of the input is a byte, as a rule on groups needs.
-    fn check_input(&self, input: &Input) -> Result<bool> {
-        let expected =
-            self.schema.features.get(input.column as usize).map(|feature| match &feature.kind {
-                Kind::Categories(categories) => FIRST_CATEGORY + categories.len(),
-                _ => 0,
-            });
-        require!(expected == Some(input.table.len()), "an input that does not fit its column");
-        Ok(!input.table.is_empty()
-            && input.table.iter().all(|&value| f64::from(value as u8) == value))
-    }
-
-    fn check_tree(&self, tree: &Tree, holds_groups: &[bool]) -> Result<()> {
-        let (n_splits, n_leaves, width) = (tree.splits.len(), tree.n_leaves(), tree.width());
-        require!(
-            width > 0 && tree.values.len() == n_leaves * width && bounded(&tree.values),
-            "bad leaf values"
-        );
-        require!(
-            tree.first_output as usize + width <= self.n_outputs(),
-            "a tree for an unknown output"
-        );
-        require!(
-            tree.covers.len() == n_leaves
-                && bounded(&tree.covers)
-                && tree.covers.iter().all(|&cover| cover >= 0.0),
-            "bad leaf weights"
-        );
-        // Children that come later and are never shared make a tree, since there are just enough of them.
-        let mut has_parent = vec![false; n_splits + n_leaves];
-        for (at, split) in tree.splits.iter().enumerate() {
-            let sound = holds_groups.get(split.input as usize).is_some_and(|&holds_groups| {
-                match split.rule {
-                    Rule::Threshold { threshold, .. } => !threshold.is_nan(),
-                    Rule::Groups(_) => holds_groups,
-                }
-            });
-            require!(sound && split.gain >= 0.0 && split.gain.is_finite(), "a bad split");
-            for child in split.children {
-                let slot = match child {
-                    Node::Split(child) if (at + 1..n_splits).contains(&(child as usize)) => {
-                        Some(child as usize)
-                    }
-                    Node::Leaf(leaf) if (leaf as usize) < n_leaves => {
-                        Some(n_splits + leaf as usize)
-                    }
-                    _ => None,
-                };
-                require!(
-                    slot.is_some_and(|slot| !std::mem::replace(&mut has_parent[slot], true)),
-                    "nodes that form no tree"
-                );
-            }
+        let holds_groups: Vec<bool> = self.inputs.iter().map(holds_groups).collect();
+        for tree in &self.trees {
+            self.check_leaves(tree)?;
+            check_splits(tree, &holds_groups)?;
+            check_shape(tree)?;
         }
         Ok(())
     }
+
+    fn check_schema(&self) -> Result<()> {
+        require(!self.schema.features.is_empty(), "it has no features")?;
+        for feature in &self.schema.features {
+            let is_sorted = feature.categories().is_sorted_by(|a, b| a.order(b).is_lt());
+            require(is_sorted, "unsorted categories")?;
+        }
+        Ok(())
+    }
+
+    fn check_outputs(&self) -> Result<()> {
+        let n_outputs = self.n_outputs();
+        let is_in_range = (1..=Self::MAX_OUTPUTS).contains(&n_outputs);
+        require(is_in_range && are_bounded(&self.base), "a bad base score")?;
+
+        let n_classes = self.classes.len();
+        let is_scale = |scale: f64| scale > 0.0 && scale.is_finite();
+        let link_fits = match self.link {
+            Link::Identity | Link::Exp | Link::Sorted => n_classes == 0,
+            Link::Logistic(scale) => n_classes == 2 && n_outputs == 1 && is_scale(scale),
+            Link::Softmax(scale) => n_classes == n_outputs && is_scale(scale),
+        };
+        require(link_fits, "a link that does not fit the classes")
+    }
+
+    fn check_rounds(&self) -> Result<()> {
+        let n_rounds = self.n_rounds();
+        let n_trees = self.trees.len();
+        require(n_trees.is_multiple_of(n_rounds) && n_trees >= n_rounds, "rounds of unequal size")?;
+
+        let are_positive = self.round_weights.iter().all(|&weight| weight > 0.0);
+        require(are_positive && are_bounded(&self.round_weights), "a bad round weight")?;
+        if self.combine == Combine::Median {
+            require(self.n_outputs() == 1 && n_trees == n_rounds, "a median of several outputs")?;
+        }
+        Ok(())
+    }
+
+    fn check_input(&self, input: &Input) -> Result<()> {
+        let Some(feature) = self.schema.features.get(input.column as usize) else {
+            return Err(damaged("an input of an unknown column"));
+        };
+        let n_codes = match &feature.kind {
+            Kind::Categories(categories) => FIRST_CATEGORY + categories.len(),
+            _ => 0,
+        };
+        require(input.table.len() == n_codes, "an input that does not fit its column")
+    }
+
+    fn check_leaves(&self, tree: &Tree) -> Result<()> {
+        let width = tree.width();
+        let is_rectangular = width > 0 && tree.values.len() == tree.n_leaves() * width;
+        require(is_rectangular && are_bounded(&tree.values), "bad leaf values")?;
+
+        let end_output = tree.first_output as usize + width;
+        require(end_output <= self.n_outputs(), "a tree for an unknown output")?;
+
+        let are_weights =
+            are_bounded(&tree.covers) && tree.covers.iter().all(|&cover| cover >= 0.0);
+        require(tree.covers.len() == tree.n_leaves() && are_weights, "bad leaf weights")
+    }
+}
+
+/// Whether every value of the input is a byte, as [`Rule::Groups`] needs.
+fn holds_groups(input: &Input) -> bool {
+    !input.table.is_empty() && input.table.iter().all(|&value| f64::from(value as u8) == value)
+}
+
+fn check_splits(tree: &Tree, holds_groups: &[bool]) -> Result<()> {
+    for split in &tree.splits {
+        let Some(&input_holds_groups) = holds_groups.get(split.input as usize) else {
+            return Err(damaged("a split on an unknown input"));
+        };
+        let rule_fits = match split.rule {
+            Rule::Threshold { threshold, .. } => !threshold.is_nan(),
+            Rule::Groups(_) => input_holds_groups,
+        };
+        require(rule_fits && split.gain >= 0.0 && split.gain.is_finite(), "a bad split")?;
+    }
+    Ok(())
+}
+
+/// Checks that every child comes after its parent, and that no node has two parents. There are
+/// exactly as many children as nodes below the root, so the nodes then form one tree.
+fn check_shape(tree: &Tree) -> Result<()> {
+    const FAULT: &str = "nodes that form no tree";
+    let n_splits = tree.splits.len();
+    let n_leaves = tree.n_leaves();
+    let mut has_parent = vec![false; n_splits + n_leaves];
+    for (parent, split) in tree.splits.iter().enumerate() {
+        let later_splits = parent + 1..n_splits;
+        for child in split.children {
+            let node = match child {
+                Node::Split(index) if later_splits.contains(&(index as usize)) => index as usize,
+                Node::Leaf(index) if (index as usize) < n_leaves => n_splits + index as usize,
+                _ => return Err(damaged(FAULT)),
+            };
+            require(!has_parent[node], FAULT)?;
+            has_parent[node] = true;
+        }
+    }
+    Ok(())
 }

@@ -1,84 +1,93 @@
-//! Training.
+//! Training from Python, with Python's loss functions and callbacks.
 
 use super::array::{Array, slice};
 use super::cluster::PyCluster;
-use super::model::Model;
+use super::model::PyModel;
 use super::table::PyDataset;
 use super::{call_python, check_signals};
-use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress};
+use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use std::time::Duration;
 
-/// A booster's parameters as JSON: those in the given JSON, and the defaults of the rest.
-#[pyfunction]
-pub fn defaults(params: &str) -> PyResult<String> {
-    Ok(serde_json::json!(Params::from_json(params)?).to_string())
-}
-
+/// The Python side of [`FitOptions`].
 #[derive(FromPyObject)]
-pub struct Extras<'py> {
+pub struct PyFitOptions<'py> {
     validation: Option<PyDataset<'py>>,
-    earlier: Option<Py<Model>>,
+    earlier: Option<Py<PyModel>>,
     loss: Option<Py<PyAny>>,
     callback: Option<Py<PyAny>>,
+    /// In seconds.
     callback_pause: f64,
     cluster: Option<PyCluster>,
 }
 
+/// Fits a model without the GIL, which is taken back only to call Python.
 #[pyfunction]
-pub fn fit(py: Python, params: &str, data: PyDataset, extras: Extras) -> PyResult<Model> {
-    let Extras { validation, earlier, loss, callback, callback_pause, cluster } = extras;
-    let (params, data, validation) = (
-        Params::from_json(params)?,
-        data.view()?,
-        validation.as_ref().map(PyDataset::view).transpose()?,
-    );
-    let loss = loss.map(|loss| {
-        move |targets: &[f64], scores: &[f64], n_rows: usize| {
-            call_python(|py| {
-                let derivatives = loss.bind(py).call1((
-                    PyArray1::from_slice(py, targets),
-                    PyArray1::from_slice(py, scores),
-                    n_rows,
-                ))?;
-                let (gradients, hessians): (Array, Array) = derivatives.extract()?;
-                Ok([slice(&gradients)?.to_vec(), slice(&hessians)?.to_vec()])
-            })
-        }
+pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> PyResult<PyModel> {
+    let params = Params::from_json(params)?;
+    let data = data.view()?;
+    let validation = options.validation.as_ref().map(PyDataset::view).transpose()?;
+    let loss = options.loss.as_ref().map(|function| {
+        move |targets: &[f64], scores: &[f64], n_rows| call_loss(function, targets, scores, n_rows)
     });
-    let callback = callback.map(|callback| {
-        move |Progress { round, n_rounds, train_loss, validation_loss }| {
-            call_python(|py| {
-                callback.bind(py).call1((round, n_rounds, train_loss, validation_loss))?.is_truthy()
-            })
-        }
-    });
+    let callback =
+        options.callback.as_ref().map(|function| move |progress| call_callback(function, progress));
+    let cluster = options.cluster.as_ref();
+    // A worker gets no Ctrl-C. Its task is cancelled instead.
+    let poll = || cluster.map_or_else(check_signals, PyCluster::check_cancelled);
+
     let options = FitOptions {
         validation: validation.as_ref(),
-        earlier: earlier.as_ref().map(|earlier| &earlier.get().0),
+        earlier: options.earlier.as_ref().map(|earlier| &earlier.get().0),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
         callback: callback.as_ref().map(|callback| callback as Callback),
-        callback_pause: Duration::from_secs_f64(callback_pause),
-        cluster: cluster
-            .as_ref()
-            .map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
-        poll: Some(&|| cluster.as_ref().map_or_else(check_signals, PyCluster::check)),
+        callback_pause: Duration::from_secs_f64(options.callback_pause),
+        cluster: cluster.map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
+        poll: Some(&poll),
     };
-    Ok(Model(py.detach(|| crate::fit(&params, &data, options))?))
+    let model = py.detach(|| crate::fit(&params, &data, options))?;
+    Ok(PyModel(model))
 }
 
+/// The gradients and hessians of a user's loss.
+fn call_loss(
+    function: &Py<PyAny>,
+    targets: &[f64],
+    scores: &[f64],
+    n_rows: usize,
+) -> Result<[Vec<f64>; 2]> {
+    call_python(|py| {
+        let targets = PyArray1::from_slice(py, targets);
+        let scores = PyArray1::from_slice(py, scores);
+        let derivatives = function.bind(py).call1((targets, scores, n_rows))?;
+        let (gradients, hessians): (Array, Array) = derivatives.extract()?;
+        Ok([slice(&gradients)?.to_vec(), slice(&hessians)?.to_vec()])
+    })
+}
+
+/// Whether a user's callback asks to stop.
+fn call_callback(function: &Py<PyAny>, progress: Progress) -> Result<bool> {
+    let Progress { round, n_rounds, train_loss, validation_loss } = progress;
+    call_python(|py| {
+        function.bind(py).call1((round, n_rounds, train_loss, validation_loss))?.is_truthy()
+    })
+}
+
+/// AdaBoost's sample weights after `n_rounds` rounds.
 #[pyfunction]
 pub fn sample_weights<'py>(
     py: Python<'py>,
-    model: &Model,
+    model: &PyModel,
     data: PyDataset,
     n_rounds: usize,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let data = data.view()?;
-    Ok(PyArray1::from_vec(py, py.detach(|| crate::sample_weights(&model.0, &data, n_rounds))?))
+    let weights = py.detach(|| crate::sample_weights(&model.0, &data, n_rounds))?;
+    Ok(PyArray1::from_vec(py, weights))
 }
 
+/// The mean NDCG of the data's queries under these scores.
 #[pyfunction]
 pub fn ndcg(data: PyDataset, scores: Array) -> PyResult<f64> {
     Ok(crate::ndcg(&data.view()?, slice(&scores)?)?)

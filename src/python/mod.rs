@@ -2,9 +2,10 @@
 
 mod array;
 mod cluster;
+mod export;
 mod fit;
 mod model;
-mod parts;
+mod params;
 mod shap;
 mod table;
 
@@ -16,7 +17,7 @@ pyo3::create_exception!(
     rboost._core,
     WorkerLost,
     PyConnectionError,
-    "Has the cause, and any model so far."
+    "A worker was lost. The arguments are the cause, and the bytes of any model so far."
 );
 
 impl From<Error> for PyErr {
@@ -25,18 +26,20 @@ impl From<Error> for PyErr {
             Error::Invalid(message) => PyValueError::new_err(message),
             Error::Io(error) => error.into(),
             Error::WorkerLost { cause, model } => WorkerLost::new_err((cause, model)),
-            Error::Caller(error) => error
-                .downcast()
-                .map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |raised| *raised),
+            Error::Caller(error) => match error.downcast::<PyErr>() {
+                Ok(raised) => *raised,
+                Err(other) => PyRuntimeError::new_err(other.to_string()),
+            },
         }
     }
 }
 
-/// Runs Python code for Rust, which passes any exception back up unchanged.
+/// Takes the GIL and runs Python code. An exception travels through Rust and is raised unchanged.
 fn call_python<T>(call: impl FnOnce(Python) -> PyResult<T>) -> crate::Result<T> {
     Python::attach(call).map_err(|raised| Error::Caller(Box::new(raised)))
 }
 
+/// Fails with `KeyboardInterrupt` after Ctrl-C.
 fn check_signals() -> crate::Result<()> {
     call_python(|py| py.check_signals())
 }
@@ -46,11 +49,13 @@ mod _core {
     #[pymodule_export]
     use super::WorkerLost;
     #[pymodule_export]
-    use super::fit::{defaults, fit, ndcg, sample_weights};
+    use super::fit::{fit, ndcg, sample_weights};
     #[pymodule_export]
-    use super::model::{Model, Stages};
+    use super::model::{PyModel, PyStages};
     #[pymodule_export]
-    use super::shap::Explainer;
+    use super::params::{defaults, param_changes};
+    #[pymodule_export]
+    use super::shap::PyExplainer;
     #[pymodule_export]
     use super::table::shape_of;
 
@@ -61,6 +66,6 @@ mod _core {
     /// The CPU levels that `RBOOST_SIMD` can name on this machine.
     #[pyo3::pyfunction]
     fn simd_levels() -> Vec<&'static str> {
-        crate::numeric::simd::levels().into_iter().map(|level| level.0).collect()
+        crate::numeric::simd::levels().into_iter().map(|(name, _)| name).collect()
     }
 }

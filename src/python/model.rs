@@ -1,64 +1,28 @@
-//! A fitted model: predictions, attributes and bytes.
+//! A fitted model in Python: its predictions, its attributes and its bytes.
 
 use super::array::{Array, slice};
-use super::check_signals;
 use super::table::{PyTable, labels_to_python};
-use crate::{Kind, Output, PredictOptions};
+use super::{check_signals, export};
+use crate::{Model, Output, PredictOptions, Stages};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::path::PathBuf;
 
-/// Less work than this (rows times trees) keeps the GIL: getting it back could take far longer.
-const BRIEF_WORK: usize = 1 << 13;
+/// A prediction with less work than this, in rows times trees, keeps the GIL. Getting the GIL back
+/// could take far longer than the prediction.
+const MIN_WORK_TO_RELEASE_GIL: usize = 1 << 13;
 
-#[pyclass(frozen, module = "rboost._core")]
-pub struct Model(pub crate::Model);
-
-fn output_named(name: &str) -> Output {
-    match name {
-        "raw" => Output::Raw,
-        "decision" => Output::Decision,
-        "class" => Output::Class,
-        _ => Output::Value,
-    }
-}
-
-pub fn options<'a>(offset: Option<&'a Array>, n_jobs: Option<i64>) -> PyResult<PredictOptions<'a>> {
-    Ok(PredictOptions {
-        offset: offset.map(slice).transpose()?,
-        n_jobs,
-        poll: Some(&check_signals),
-    })
-}
-
-impl Model {
-    /// A matrix with a row for each row, or a vector if each has one number that is not a probability.
-    fn shaped<'py>(
-        &self,
-        py: Python<'py>,
-        values: Vec<f64>,
-        output: Output,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (width, is_probability) = (
-            self.0.width(output),
-            output == Output::Value && !self.0.ensemble().classes.is_empty(),
-        );
-        if width == 1 && !is_probability {
-            return Ok(PyArray1::from_vec(py, values).into_any());
-        }
-        let matrix =
-            Array2::from_shape_vec((values.len() / width, width), values).expect("whole rows");
-        Ok(PyArray2::from_owned_array(py, matrix).into_any())
-    }
-}
+#[pyclass(name = "Model", frozen, module = "rboost._core")]
+pub struct PyModel(pub Model);
 
 #[pymethods]
-impl Model {
+impl PyModel {
     #[staticmethod]
     fn from_bytes(py: Python, bytes: &[u8]) -> PyResult<Self> {
-        Ok(Self(py.detach(|| crate::Model::from_bytes(bytes))?))
+        Ok(Self(py.detach(|| Model::from_bytes(bytes))?))
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -69,10 +33,12 @@ impl Model {
         Ok(py.detach(|| self.0.ensemble().save(path))?)
     }
 
+    /// The same model with other annotations.
     fn annotated(&self, annotations: String) -> Self {
         Self(self.0.annotated(annotations))
     }
 
+    /// One of the outputs "raw", "decision", "value" and "class" for each row.
     fn compute<'py>(
         &self,
         py: Python<'py>,
@@ -81,59 +47,52 @@ impl Model {
         offset: Option<Array>,
         n_jobs: Option<i64>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (table, output, options) =
-            (table.view()?, output_named(output), options(offset.as_ref(), n_jobs)?);
+        let table = table.view()?;
+        let output = parse_output(output)?;
+        let options = predict_options(offset.as_ref(), n_jobs)?;
         let compute = || self.0.compute(&table, output, options);
-        let is_brief =
-            table.n_rows().saturating_mul(self.0.ensemble().trees.len() + 1) < BRIEF_WORK;
-        self.shaped(py, if is_brief { compute() } else { py.detach(compute) }?, output)
+        let work = table.n_rows().saturating_mul(self.0.ensemble().trees.len() + 1);
+        let values = if work < MIN_WORK_TO_RELEASE_GIL { compute()? } else { py.detach(compute)? };
+        Ok(self.to_array(py, values, output))
     }
 
+    /// Each row's leaf in each tree.
     fn leaves<'py>(
         &self,
         py: Python<'py>,
         table: PyTable,
         n_jobs: Option<i64>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (table, options, n_trees) =
-            (table.view()?, options(None, n_jobs)?, self.0.ensemble().trees.len());
+    ) -> PyResult<Bound<'py, PyArray2<u32>>> {
+        let table = table.view()?;
+        let options = predict_options(None, n_jobs)?;
+        let n_trees = self.0.ensemble().trees.len();
         let leaves = py.detach(|| self.0.leaves(&table, 0..n_trees, options))?;
-        Ok(PyArray1::from_vec(py, leaves).reshape([table.n_rows(), n_trees])?.into_any())
+        PyArray1::from_vec(py, leaves).reshape([table.n_rows(), n_trees])
     }
 
-    /// Everything about the model but its trees and categories.
-    fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (ensemble, about) = (self.0.ensemble(), PyDict::new(py));
-        about.set_item("classes", labels_to_python(py, &ensemble.classes)?)?;
-        about.set_item("n_features", ensemble.schema.features.len())?;
-        about.set_item("feature_names", ensemble.schema.names())?;
-        let kinds = ensemble.schema.features.iter().map(|feature| match feature.kind {
-            Kind::Number => "number",
-            Kind::Instant => "instant",
-            Kind::Duration => "duration",
-            Kind::Categories(_) => "categories",
-            Kind::Empty => "empty",
-        });
-        about.set_item("kinds", kinds.collect::<Vec<_>>())?;
-        about.set_item("round_weights", &ensemble.round_weights)?;
-        about.set_item("params", &ensemble.record.params)?;
-        about.set_item("annotations", &ensemble.record.annotations)?;
-        about.set_item("recipes", &ensemble.record.recipes)?;
-        about.set_item("history", &ensemble.record.history)?;
-        about.set_item("stop_reason", serde_json::json!(ensemble.record.stop_reason).as_str())?;
-        Ok(about)
-    }
-
-    /// The trees and what surrounds them as plain lists, for exports.
-    fn parts<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        super::parts::parts(py, self.0.ensemble())
-    }
-
-    /// The table in the model's order of columns, as numbers and category codes.
+    /// The table as the model reads it: a row of numbers or category codes for each feature.
     fn read<'py>(&self, py: Python<'py>, table: PyTable) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let table = table.view()?;
         let columns = py.detach(|| self.0.ensemble().schema.read(&table))?;
         PyArray1::from_vec(py, columns).reshape([table.n_columns(), table.n_rows()])
+    }
+
+    fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        export::describe(py, self.0.ensemble())
+    }
+
+    fn structure<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        export::structure(py, self.0.ensemble())
+    }
+
+    fn tree(&self, index: usize) -> PyResult<export::TreeTuple<'_>> {
+        let tree = self.0.ensemble().trees.get(index);
+        tree.map(export::tree).ok_or_else(|| PyIndexError::new_err("there is no such tree"))
+    }
+
+    fn categories(&self, py: Python) -> PyResult<Vec<Vec<Py<PyAny>>>> {
+        let features = &self.0.ensemble().schema.features;
+        features.iter().map(|feature| labels_to_python(py, feature.categories())).collect()
     }
 
     fn feature_importances<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
@@ -144,34 +103,46 @@ impl Model {
         self.0.ensemble().split_counts()
     }
 
-    fn categories(&self, py: Python) -> PyResult<Vec<Vec<Py<PyAny>>>> {
-        self.0
-            .ensemble()
-            .schema
-            .features
-            .iter()
-            .map(|feature| labels_to_python(py, feature.categories()))
-            .collect()
-    }
-
     fn largest_margin(&self) -> f64 {
         self.0.ensemble().largest_margin()
     }
 }
 
-#[pyclass(module = "rboost._core")]
-pub struct Stages {
-    model: Py<Model>,
-    stages: crate::Stages,
+impl PyModel {
+    /// A vector if each row has one value, and else a matrix. Probabilities are always a matrix,
+    /// even for a single class.
+    fn to_array<'py>(
+        &self,
+        py: Python<'py>,
+        values: Vec<f64>,
+        output: Output,
+    ) -> Bound<'py, PyAny> {
+        let width = self.0.width(output);
+        let are_probabilities = output == Output::Value && !self.0.ensemble().classes.is_empty();
+        if width == 1 && !are_probabilities {
+            return PyArray1::from_vec(py, values).into_any();
+        }
+        let shape = (values.len() / width, width);
+        let matrix = Array2::from_shape_vec(shape, values).expect("every row has `width` values");
+        PyArray2::from_owned_array(py, matrix).into_any()
+    }
+}
+
+/// The state of a staged prediction. Each call must be given the same table.
+#[pyclass(name = "Stages", module = "rboost._core")]
+pub struct PyStages {
+    model: Py<PyModel>,
+    stages: Stages,
 }
 
 #[pymethods]
-impl Stages {
+impl PyStages {
     #[new]
-    fn new(model: Py<Model>) -> Self {
-        Self { model, stages: crate::Stages::default() }
+    fn new(model: Py<PyModel>) -> Self {
+        Self { model, stages: Stages::default() }
     }
 
+    /// The output after one more round, or `None` after the last.
     fn next<'py>(
         &mut self,
         py: Python<'py>,
@@ -180,14 +151,30 @@ impl Stages {
         offset: Option<Array>,
         n_jobs: Option<i64>,
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (table, output, options, model) = (
-            table.view()?,
-            output_named(output),
-            options(offset.as_ref(), n_jobs)?,
-            self.model.get(),
-        );
-        py.detach(|| self.stages.next(&model.0, &table, output, options))?
-            .map(|values| model.shaped(py, values, output))
-            .transpose()
+        let table = table.view()?;
+        let output = parse_output(output)?;
+        let options = predict_options(offset.as_ref(), n_jobs)?;
+        let model = self.model.get();
+        let stage = py.detach(|| self.stages.next(&model.0, &table, output, options))?;
+        Ok(stage.map(|values| model.to_array(py, values, output)))
     }
+}
+
+fn parse_output(name: &str) -> PyResult<Output> {
+    match name {
+        "raw" => Ok(Output::Raw),
+        "decision" => Ok(Output::Decision),
+        "value" => Ok(Output::Value),
+        "class" => Ok(Output::Class),
+        _ => Err(PyValueError::new_err(format!("there is no output {name:?}"))),
+    }
+}
+
+/// Options under which Ctrl-C ends a long prediction.
+pub fn predict_options<'a>(
+    offset: Option<&'a Array>,
+    n_jobs: Option<i64>,
+) -> PyResult<PredictOptions<'a>> {
+    let offset = offset.map(slice).transpose()?;
+    Ok(PredictOptions { offset, n_jobs, poll: Some(&check_signals) })
 }

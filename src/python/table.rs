@@ -1,8 +1,9 @@
-//! The forms in which the Python package hands data over.
+//! Labels, tables and data sets, in the forms in which the Python package hands them over.
 
 use super::array::{Array, indices, slice, strided};
 use crate::{Column, Dataset, Label, Meaning, Table};
 use numpy::PyUntypedArrayMethods;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyString};
 use pyo3::{Borrowed, IntoPyObjectExt};
@@ -36,75 +37,83 @@ pub fn labels_to_python(py: Python, labels: &[Label]) -> PyResult<Vec<Py<PyAny>>
     labels.iter().map(convert).collect()
 }
 
+/// `Column` in `_columns.py`: the values, what they stand for, and any categories.
 #[derive(FromPyObject)]
 pub struct PyColumn<'py>(Array<'py>, String, Vec<Label>);
 
-pub enum PyTable<'py> {
-    Matrix(Option<Vec<String>>, Array<'py>),
-    Columns(Option<Vec<String>>, Vec<PyColumn<'py>>),
-    Sparse(usize, Array<'py>, Array<'py>, Array<'py>),
+impl PyColumn<'_> {
+    fn view(&self) -> PyResult<Column<'_>> {
+        let Self(values, meaning, categories) = self;
+        let meaning = match meaning.as_str() {
+            "number" => Meaning::Number,
+            "instant" => Meaning::Instant,
+            "duration" => Meaning::Duration,
+            "categories" => Meaning::Categories(categories.clone()),
+            other => return Err(PyValueError::new_err(format!("a column cannot hold {other:?}"))),
+        };
+        Ok(Column { values: strided(values, 1)?, meaning })
+    }
 }
 
+/// `Table` in `_features.py`.
+pub enum PyTable<'py> {
+    Matrix { names: Option<Vec<String>>, matrix: Array<'py> },
+    Columns { names: Option<Vec<String>>, columns: Vec<PyColumn<'py>> },
+    Sparse { n_rows: usize, starts: Array<'py>, rows: Array<'py>, values: Array<'py> },
+}
+
+// A derived conversion would build an exception for each variant that it tries in vain, which
+// takes longer than predicting one row.
 impl<'py> FromPyObject<'_, 'py> for PyTable<'py> {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         if let Ok(matrix) = value.cast() {
-            Ok(Self::Matrix(None, matrix.to_owned()))
-        } else if value.len()? == 2 {
-            let (names, columns): (_, Bound<PyAny>) = value.extract()?;
-            match columns.cast() {
-                Ok(matrix) => Ok(Self::Matrix(names, matrix.to_owned())),
-                Err(_) => Ok(Self::Columns(names, columns.extract()?)),
-            }
-        } else {
-            value
-                .extract()
-                .map(|(n_rows, starts, rows, values)| Self::Sparse(n_rows, starts, rows, values))
+            return Ok(Self::Matrix { names: None, matrix: matrix.to_owned() });
         }
+        // `Columns` is a tuple of two fields, and `Sparse` one of four.
+        if value.len()? == 2 {
+            let (names, columns): (_, Bound<PyAny>) = value.extract()?;
+            return Ok(match columns.cast() {
+                Ok(matrix) => Self::Matrix { names, matrix: matrix.to_owned() },
+                Err(_) => Self::Columns { names, columns: columns.extract()? },
+            });
+        }
+        let (n_rows, starts, rows, values) = value.extract()?;
+        Ok(Self::Sparse { n_rows, starts, rows, values })
     }
 }
 
 impl PyTable<'_> {
     pub fn view(&self) -> PyResult<Table<'_>> {
         let table = match self {
-            Self::Matrix(_, matrix) => {
-                Table::from_matrix(strided(matrix, 2)?, matrix.strides()[1], matrix.shape()[1])
+            Self::Matrix { matrix, .. } => {
+                Table::from_matrix(strided(matrix, 2)?, matrix.strides()[1], matrix.shape()[1])?
             }
-            Self::Sparse(n_rows, starts, rows, values) => {
-                Table::from_sparse(*n_rows, indices(starts)?, indices(rows)?, strided(values, 1)?)
+            Self::Columns { columns, .. } => {
+                Table::from_columns(columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?)?
             }
-            Self::Columns(_, columns) => {
-                Table::from_columns(columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?)
+            Self::Sparse { n_rows, starts, rows, values } => {
+                Table::from_sparse(*n_rows, indices(starts)?, indices(rows)?, strided(values, 1)?)?
             }
-        }?;
-        Ok(match self {
-            Self::Matrix(Some(names), _) | Self::Columns(Some(names), _) => {
-                table.with_names(names.clone())?
+        };
+        match self {
+            Self::Matrix { names: Some(names), .. } | Self::Columns { names: Some(names), .. } => {
+                Ok(table.with_names(names.clone())?)
             }
-            _ => table,
-        })
+            _ => Ok(table),
+        }
     }
 }
 
-/// A table's rows and columns, or an error if it is empty, unsound or past the limits.
+/// A table's numbers of rows and columns, or an error if it is empty, malformed or too large.
 #[pyfunction]
 pub fn shape_of(table: PyTable) -> PyResult<(usize, usize)> {
-    table.view().map(|table| (table.n_rows(), table.n_columns()))
+    let table = table.view()?;
+    Ok((table.n_rows(), table.n_columns()))
 }
 
-impl PyColumn<'_> {
-    fn view(&self) -> PyResult<Column<'_>> {
-        let meaning = match self.1.as_str() {
-            "instant" => Meaning::Instant,
-            "duration" => Meaning::Duration,
-            "categories" => Meaning::Categories(self.2.clone()),
-            _ => Meaning::Number,
-        };
-        Ok(Column { values: strided(&self.0, 1)?, meaning })
-    }
-}
-
+/// `Dataset` in `_targets.py`.
 #[derive(FromPyObject)]
 pub struct PyDataset<'py> {
     table: PyTable<'py>,

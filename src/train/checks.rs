@@ -87,7 +87,7 @@ pub fn warm_start(
         "warm_start needs an integer n_estimators of at least the {n_earlier} rounds already fitted"
     );
     ensure!(earlier.classes == classes, "warm_start needs the same classes in y as before");
-    let earlier_params = Params::from_json(&earlier.record.params)?;
+    let earlier_params = Params::from_stored(&earlier.record.params)?;
     ensure!(
         earlier_params.categorical_features == params.categorical_features,
         "warm_start needs the same categorical_features as before"

@@ -21,7 +21,7 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
         "n_rounds is {n_rounds}, but the model has {} rounds",
         ensemble.n_rounds()
     );
-    let params = Params::from_json(&ensemble.record.params)?;
+    let params = Params::from_stored(&ensemble.record.params)?;
     params.check()?;
     let n_classes = ensemble.classes.len();
     let sample = checks::sample(data, &params, n_classes, "", None)?;

@@ -25,7 +25,8 @@ __all__ = [
     "WorkerLostError",
 ]
 
-_LAZY = {
+#: The methods that give a Dask collection for a Dask collection.
+_LAZY_METHODS = {
     "apply",
     "decision_function",
     "predict",
@@ -42,29 +43,34 @@ class WorkerLostError(ConnectionError):
 
 
 def _for_collections(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a method that takes X, so that it takes a Dask collection too or refuses it clearly."""
+
     @wraps(method)
     def call(self: "_OnCluster", X: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_lazy(X):
             return method(self, X, *args, **kwargs)
-        name, given = (
-            method.__name__,
-            inspect.signature(method).bind(self, X, *args, **kwargs).arguments,
-        )
+        name = method.__name__
+        arguments = inspect.signature(method).bind(self, X, *args, **kwargs).arguments
         if name == "score":
-            return _lazy.score(self.to_local(), Rows(*map(given.get, Rows._fields)))
-        if name in _LAZY:
-            return _lazy.predict(self.to_local(), name, X, given.get("offset"))
+            return _lazy.score(self.to_local(), Rows(*map(arguments.get, Rows._fields)))
+        if name in _LAZY_METHODS:
+            return _lazy.predict(self.to_local(), name, X, arguments.get("offset"))
         raise TypeError(f"{name} needs its rows in memory; compute some of X first")
 
     return call
 
 
 class _OnCluster(Estimator):
+    """Makes an estimator fit and predict where the partitions of a Dask collection are."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for name, method in inspect.getmembers(getattr(rboost, cls._booster), inspect.isfunction):
+            if name == "fit" or name.startswith("_"):
+                continue
             takes_rows = list(inspect.signature(method).parameters)[1:2] == ["X"]
-            if takes_rows and name != "fit" and name[0] != "_" and getattr(cls, name) is method:
+            is_overridden = getattr(cls, name) is not method
+            if takes_rows and not is_overridden:
                 setattr(cls, name, _for_collections(method))
 
     def to_local(self) -> Any:
@@ -77,12 +83,13 @@ class _OnCluster(Estimator):
         if not is_lazy(request.train.X):
             return super()._train(request)
         outcome = _client.fit(getattr(rboost, self._booster), request)
-        model, earlier = outcome.model, request.earlier
+        model = outcome.model
         if outcome.failure is None and model:
             return model
         advice = "no new round was finished"
-        if model and model.n_rounds > (earlier.n_rounds if earlier else 0):
-            self._adopt(model, request.train.X)
+        n_earlier_rounds = request.earlier.n_rounds if request.earlier else 0
+        if model and model.n_rounds > n_earlier_rounds:
+            self._set_model(model, request.train.X)
             advice = f"the estimator holds {model.n_rounds} rounds for warm_start=True"
         raise WorkerLostError(f"a worker was lost ({outcome.failure}); {advice}")
 

@@ -1,7 +1,6 @@
-"""The client's part in a fit: find where the rows are, start a task there, and watch over those."""
+"""The client's side of a fit: it starts a task on each worker that holds rows, and waits."""
 
 import uuid
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -15,86 +14,137 @@ from rboost._features import Columns
 from rboost._params import seed
 from rboost._tasks import Classifier
 from rboost.dask import _link, _parts, _worker
+from rboost.dask._parts import Summary
 from rboost.dask._worker import Job, Outcome
 
+#: The seconds between checks that all workers are still in the cluster.
+_POLL_SECONDS = 0.2
+#: Without a limit, Dask would wait for ever for a result whose worker has just died.
+_RESULT_TIMEOUT_SECONDS = 60
 
-def fit(kind: type[Estimator], request: Request) -> Outcome:
-    client, X = get_client(), request.train.X
+
+def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
+    client = get_client()
     if request.validation and not _parts.is_lazy(request.validation.X):
         raise TypeError("X_val must be a Dask collection, as X is")
-    parts = _parts.partitions(request.train)
-    held = _parts.partitions(request.validation, "_val") if request.validation else []
-    futures = client.compute(parts + held, optimize_graph=False)
-    with_labels = [issubclass(kind, Classifier)] * len(parts) + [False] * len(held)
-    summaries = client.gather(client.map(_parts.summarise, futures, with_labels))
-    _parts.check_queries(summaries[: len(parts)], "qid")
-    _parts.check_queries(summaries[len(parts) :], "qid_val")
-    for name, some in (("X", summaries[: len(parts)]), ("X_val", summaries[len(parts) :])):
-        if some and not any(summary.n_rows for summary in some):
-            raise ValueError(f"{name} has no rows")
+    train = _parts.partitions(request.train)
+    validation = _parts.partitions(request.validation, "_val") if request.validation else []
 
-    holders, shares = client.who_has(futures), defaultdict[str, list[int]](list)
-    for at in (at for at, summary in enumerate(summaries) if summary.n_rows):
-        if not holders.get(futures[at].key):
-            return Outcome(None, "a partition went with it before the fit began")
-        shares[
-            min(holders[futures[at].key], key=lambda address: len(shares.get(address, ())))
-        ].append(at)
-    names = [str(label) for label in X.columns] if hasattr(X, "columns") else None
-    job = Job(
-        name=f"rboost-{uuid.uuid4().hex}",
-        addresses=list(shares),
-        kind=kind,
-        params=request.params | {"random_state": seed(request.params["random_state"])},
-        earlier=request.earlier,
-        labels=_parts.all_labels(summaries),
-        has_validation=bool(held),
-        pause=request.reporter.pause if request.reporter.callback else None,
-        blank=Columns(names, np.full((1, X.shape[1]), np.nan)),
-    )
-    client.run(_link.prepare, job.name, len(shares), workers=job.addresses)
+    # Partitions are numbered by their position in this list, where the training ones come first.
+    futures = client.compute(train + validation, optimize_graph=False)
+    n_train = len(train)
+    with_labels = [issubclass(estimator_class, Classifier)] * n_train + [False] * len(validation)
+    summaries = client.gather(client.map(_parts.summarise, futures, with_labels))
+    _check_summaries(summaries[:n_train], "")
+    _check_summaries(summaries[n_train:], "_val")
+
+    assigned = _assign_partitions(client, futures, summaries)
+    if assigned is None:
+        return Outcome(None, "a partition went with it before the fit began")
+    job = _job(estimator_class, request, list(assigned), summaries)
+    client.run(_link.prepare, job.name, len(assigned), workers=job.addresses)
     tasks = {}
     try:
-        for address, share in shares.items():
-            orders = [at for at in share if at < len(parts)]
-            rows = [futures[at] for at in orders], [futures[at] for at in share[len(orders) :]]
+        for address, numbers in assigned.items():
+            train_numbers = [number for number in numbers if number < n_train]
             tasks[address] = client.submit(
-                _worker.train, job, orders, *rows, workers=[address], pure=False
+                _worker.train,
+                job,
+                train_numbers,
+                [futures[number] for number in train_numbers],
+                [futures[number] for number in numbers if number >= n_train],
+                workers=[address],
+                pure=False,
             )
-        return _watch(client, job, tasks, request.reporter.callback)
+        return _overall_outcome(job, _wait_for(client, job, tasks, request.reporter.callback))
     finally:
         client.cancel(list(tasks.values()))
 
 
-def _watch(
-    client: Client, job: Job, tasks: dict[str, Future], report: Callable[..., bool] | None
-) -> Outcome:
-    reports, answers = _worker.queues(job.name) if report else (None, None)
-    outcomes: dict[str, Outcome] = {}
+def _check_summaries(summaries: list[Summary], suffix: str) -> None:
+    _parts.check_queries(summaries, f"qid{suffix}")
+    if summaries and not any(summary.n_rows for summary in summaries):
+        raise ValueError(f"X{suffix} has no rows")
+
+
+def _assign_partitions(
+    client: Client, futures: list[Future], summaries: list[Summary]
+) -> dict[str, list[int]] | None:
+    """The partitions that each worker trains on, by its address, or None if one is lost.
+
+    No rows move. A partition that several workers hold goes to the one with the fewest so far.
+    """
+    holders = client.who_has(futures)
+    assigned: dict[str, list[int]] = {}
+    for number, (future, summary) in enumerate(zip(futures, summaries, strict=True)):
+        if summary.n_rows == 0:
+            continue
+        if not holders.get(future.key):
+            return None
+        address = min(holders[future.key], key=lambda holder: len(assigned.get(holder, ())))
+        assigned.setdefault(address, []).append(number)
+    return assigned
+
+
+def _job(
+    estimator_class: type[Estimator],
+    request: Request,
+    addresses: list[str],
+    summaries: list[Summary],
+) -> Job:
+    X = request.train.X
+    names = [str(label) for label in X.columns] if hasattr(X, "columns") else None
+    return Job(
+        name=f"rboost-{uuid.uuid4().hex}",
+        addresses=addresses,
+        estimator_class=estimator_class,
+        # The seed is drawn here, because all workers must have the same one.
+        params=request.params | {"random_state": seed(request.params["random_state"])},
+        earlier=request.earlier,
+        labels=_parts.all_labels(summaries),
+        has_validation=request.validation is not None,
+        pause=request.reporter.pause if request.reporter.callback else None,
+        missing_row=Columns(names, np.full((1, X.shape[1]), np.nan)),
+    )
+
+
+def _wait_for(
+    client: Client, job: Job, tasks: dict[str, Future], callback: Callable[..., bool] | None
+) -> dict[str, Outcome]:
+    """Each worker's outcome. Meanwhile, progress reports are answered by the callback."""
+    reports, answers = _worker.queues(job.name) if callback else (None, None)
+    running = dict(tasks)
+    outcomes = {}
     try:
-        while waiting := {
-            address: task for address, task in tasks.items() if address not in outcomes
-        }:
-            if not report:
+        while running:
+            if not callback:
                 with suppress(TimeoutError, CancelledError):
-                    wait(list(waiting.values()), timeout=0.2, return_when="FIRST_COMPLETED")
-            elif answers and (progress := _worker.take(reports)):
-                answers.put(report(*progress))
+                    wait(list(running.values()), _POLL_SECONDS, return_when="FIRST_COMPLETED")
+            elif answers and (progress := _worker.poll(reports)):
+                answers.put(callback(*progress))
                 continue
             members = client.nthreads()
-            for address, task in waiting.items():
+            for address, task in running.items():
                 if address not in members:
                     outcomes[address] = Outcome(None, f"{address} left the cluster")
                 elif task.done():
                     outcomes[address] = _outcome(client, task)
+            running = {address: running[address] for address in running if address not in outcomes}
     finally:
         for queue in filter(None, (reports, answers)):
             queue.close()
-    if (first := outcomes[job.addresses[0]]).failure is None:
+    return outcomes
+
+
+def _overall_outcome(job: Job, outcomes: dict[str, Outcome]) -> Outcome:
+    """The first worker's model or, after a failure, the longest that any worker has."""
+    first = outcomes[job.addresses[0]]
+    if first.failure is None:
         return first
-    models = (outcome.model for outcome in outcomes.values() if outcome.model)
+    models = [outcome.model for outcome in outcomes.values() if outcome.model]
     causes = sorted({outcome.failure for outcome in outcomes.values() if outcome.failure})
-    return Outcome(max(models, key=lambda model: model.n_rounds, default=None), "; ".join(causes))
+    longest = max(models, key=lambda model: model.n_rounds, default=None)
+    return Outcome(longest, "; ".join(causes))
 
 
 def _outcome(client: Client, task: Future) -> Outcome:
@@ -102,8 +152,7 @@ def _outcome(client: Client, task: Future) -> Outcome:
         return await task
 
     try:
-        # Without a limit, Dask would wait for ever for a result whose worker has just died.
-        outcome: Outcome = client.sync(fetch, callback_timeout=60)
+        outcome: Outcome = client.sync(fetch, callback_timeout=_RESULT_TIMEOUT_SECONDS)
     except (KilledWorker, CancelledError, TimeoutError) as error:
         return Outcome(None, str(error) or "its result did not arrive")
     return outcome

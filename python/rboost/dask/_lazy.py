@@ -1,7 +1,8 @@
 """Predictions and scores, partition by partition."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rboost._estimator import Rows
+from rboost._metrics import Moments, score_weights
 from rboost._targets import as_weights, factorize
-from rboost._tasks import Regressor, r_squared, score_weights
+from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array
 from rboost.dask import _parts
 
@@ -18,89 +20,109 @@ from rboost.dask import _parts
 def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     """An array for an array. For a data frame, a series or a frame on its index."""
     X = _parts.whole_rows(X)
-    offsets = [] if offset is None else [_parts.like(_parts.aligned(offset, X, "offset"), X)]
-    blank = np.full((1, X.shape[1]), np.nan)
+    offsets = []
+    if offset is not None:
+        offsets.append(_parts.same_collection_type(_parts.aligned(offset, X, "offset"), X))
+
     # A row of missing values tells the result's shape and type, and shows wrong columns at once.
-    nothing = getattr(estimator, method)(
-        blank if isinstance(X, da.Array) else pd.DataFrame(blank, columns=X.columns)
-    )[:0]
-    call = partial(_predict, estimator, method, nothing)
+    missing_row: Any = np.full((1, X.shape[1]), np.nan)
+    if not isinstance(X, da.Array):
+        missing_row = pd.DataFrame(missing_row, columns=X.columns)
+    empty = getattr(estimator, method)(missing_row)[:0]
+
+    call = partial(_predict_partition, estimator, method, empty)
     if isinstance(X, da.Array):
-        axes = "rabc"[: nothing.ndim]
-        indexed = [item for values in offsets for item in (values, "ro"[: np.ndim(values)] or None)]
-        tail = dict(zip(axes[1:], nothing.shape[1:], strict=True))
-        return da.blockwise(
-            call,
-            axes,
-            X,
-            "rx",
-            *indexed,
-            new_axes=tail,
-            concatenate=True,
-            align_arrays=False,
-            meta=nothing,
-        )
-    if nothing.ndim > 2:
-        return X.map_partitions(call, *offsets, meta=nothing)
+        return _map_blocks(call, X, offsets, empty)
+    if empty.ndim > 2:
+        return X.map_partitions(call, *offsets, meta=empty)
     names = None
     if method in ("predict_proba", "predict_log_proba"):
         names = estimator.classes_
     elif method == "shap_values":
-        names = estimator.model_._titles
+        names = estimator.model_._display_names
     as_pandas = partial(_as_pandas, call, names)
     return X.map_partitions(as_pandas, *offsets, meta=as_pandas(X._meta))
 
 
-def _predict(estimator: Any, method: str, nothing: Array, X: Any, *offset: Any) -> Array:
-    arguments = (
-        {"offset": _parts.checked("", X, None, None, *offset, None).offset} if offset else {}
+def _map_blocks(call: Callable[..., Array], X: Any, offsets: list[Any], empty: Array) -> Any:
+    """Call a function on each block of rows. `empty` is its result for no rows."""
+    # `blockwise` names axes by letters: r is the rows, x the columns of X, o those of the offset,
+    # and a, b and c the further axes of the result.
+    arguments = [X, "rx"]
+    for offset in offsets:
+        arguments += [offset, "ro"[: np.ndim(offset)] or None]
+    result_axes = "rabc"[: empty.ndim]
+    return da.blockwise(
+        call,
+        result_axes,
+        *arguments,
+        new_axes=dict(zip(result_axes[1:], empty.shape[1:], strict=True)),
+        concatenate=True,
+        align_arrays=False,
+        meta=empty,
     )
-    return getattr(estimator, method)(X, **arguments) if X.shape[0] else nothing
 
 
-def _as_pandas(call: Any, names: Any, X: pd.DataFrame, *offset: Any) -> Any:
+def _predict_partition(
+    estimator: Any, method: str, empty: Array, X: Any, offset: Any = None
+) -> Array:
+    arguments = {}
+    if offset is not None:
+        arguments["offset"] = _parts.checked("", *Rows(X, None, offset=offset)).offset
+    return getattr(estimator, method)(X, **arguments) if X.shape[0] else empty
+
+
+def _as_pandas(call: Callable[..., Array], names: Any, X: pd.DataFrame, *offset: Any) -> Any:
     values = call(X, *offset)
-    return (
-        pd.Series(values, X.index, values.dtype)
-        if values.ndim == 1
-        else pd.DataFrame(values, X.index, names)
-    )
+    if values.ndim == 1:
+        return pd.Series(values, index=X.index, dtype=values.dtype)
+    return pd.DataFrame(values, index=X.index, columns=names)
+
+
+class _PartitionScore(NamedTuple):
+    #: How much the partition counts.
+    weight: float
+    #: Its accuracy or NDCG, or a regressor's `Moments`.
+    value: Any
 
 
 def score(estimator: Any, rows: Rows) -> float:
+    """The score of all rows, pooled from those of the partitions."""
     parts = _parts.partitions(rows)
     results, summaries = dask.compute(
-        [dask.delayed(partial(_score, estimator))(part) for part in parts],
+        [dask.delayed(partial(_score_partition, estimator))(part) for part in parts],
         [dask.delayed(_parts.summarise)(part, False) for part in parts],
     )
     _parts.check_queries(summaries, "qid")
-    if not any(results):
+    scores = [result for result in results if result is not None]
+    if not scores:
         raise ValueError("X has no rows of any weight")
-    weights, *figures = (np.array(column) for column in zip(*filter(None, results), strict=True))
-    if not isinstance(estimator, Regressor):
-        return float(np.average(figures[0], weights=weights))
-    means, spreads, errors = figures
-    spreads += (means - np.average(means, 0, weights)) ** 2
-    return r_squared(np.average(spreads, 0, weights), np.average(errors, 0, weights))
+    weights = np.array([score.weight for score in scores])
+    values = [score.value for score in scores]
+    if isinstance(estimator, Regressor):
+        return Moments.pooled(values, weights).r_squared()
+    return float(np.average(values, weights=weights))
 
 
-def _score(estimator: Any, part: Rows) -> tuple[Any, ...] | None:
-    """A partition's weight, and its score or a regressor's moments."""
+def _score_partition(estimator: Any, part: Rows) -> _PartitionScore | None:
+    """A partition's score, or None if it has no rows of any weight."""
     n_rows = part.X.shape[0]
-    weights = as_weights(
-        1.0 if part.sample_weight is None else part.sample_weight, "sample_weight", n_rows
-    )
+    sample_weight = 1.0 if part.sample_weight is None else part.sample_weight
+    weights = as_weights(sample_weight, "sample_weight", n_rows)
     if weights is None or not weights.any():
         return None
+    # This refuses negative and infinite weights.
     score_weights(weights, n_rows)
     offset = {} if part.offset is None else {"offset": part.offset}
-    if hasattr(estimator, "_moments"):
-        return weights.sum(), *estimator._moments(
-            estimator.predict(part.X, **offset), part.y, weights
-        )
-    if hasattr(estimator, "classes_"):
-        return weights.sum(), estimator.score(part.X, part.y, weights, **offset)
-    found = estimator.score(part.X, part.y, weights, qid=part.qid, **offset)
+    if isinstance(estimator, Regressor):
+        predicted = estimator.predict(part.X, **offset)  # type: ignore[attr-defined]
+        return _PartitionScore(weights.sum(), Moments.of(predicted, part.y, weights))
+    if isinstance(estimator, Classifier):
+        return _PartitionScore(weights.sum(), estimator.score(part.X, part.y, weights, **offset))
+
+    ndcg = estimator.score(part.X, part.y, weights, qid=part.qid, **offset)
     # A query counts by the mean weight of its rows.
-    queries = factorize(part.qid, "qid", n_rows)[1][weights > 0]
-    return (weights[weights > 0] / np.bincount(queries)[queries]).sum(), found
+    _, queries = factorize(part.qid, "qid", n_rows)
+    queries = queries[weights > 0]
+    query_sizes = np.bincount(queries)[queries]
+    return _PartitionScore((weights[weights > 0] / query_sizes).sum(), ndcg)

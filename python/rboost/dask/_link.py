@@ -1,4 +1,4 @@
-"""Messages between the workers of one fit, over Dask's own connections."""
+"""The transport of the all-reduce: messages between workers, over Dask's own connections."""
 
 import asyncio
 import queue
@@ -15,16 +15,19 @@ from rboost._typing import Array
 
 #: The name under which workers take connections for fits, and keep those fits' inboxes.
 _OPERATION = "rboost_messages"
-#: While it waits, a worker asks this often whether its peers are still in the cluster.
-_PATIENCE = 1.0
-#: From this many bytes on, a frame of its own is quicker than copies into the envelope.
-_SHORT = 1 << 14
+#: While it waits for a message, a worker checks this often whether its task is cancelled,
+_CANCEL_CHECK_SECONDS = 0.1
+#: and this often whether its peers are still in the cluster.
+_PEER_CHECK_SECONDS = 1.0
+#: A message of at least this many bytes is sent as a frame of its own, which saves copying it.
+_MIN_FRAME_BYTES = 1 << 14
 
 
 class _Inboxes(dict[str, list["queue.SimpleQueue[Array | None]"]]):
     """For each fit, a queue from each peer. None ends a queue."""
 
     async def fill(self, comm: Any, fit: str, sender: int) -> None:
+        """Dask's handler for a peer's connection. It queues messages until that closes."""
         if fit in self:
             inbox = self[fit][sender]
             with suppress(OSError):
@@ -34,50 +37,60 @@ class _Inboxes(dict[str, list["queue.SimpleQueue[Array | None]"]]):
         comm.abort()
 
 
-def prepare(fit: str, size: int, dask_worker: Any) -> None:
+def prepare(fit: str, n_workers: int, dask_worker: Any) -> None:
     """Make a worker ready for messages, which may come before its own task starts."""
     inboxes = dask_worker.extensions.setdefault(_OPERATION, _Inboxes())
-    inboxes[fit] = [queue.SimpleQueue() for _ in range(size)]
+    inboxes[fit] = [queue.SimpleQueue() for _ in range(n_workers)]
     dask_worker.handlers[_OPERATION] = inboxes.fill
 
 
 class Link:
-    """One worker's end. Rust calls it from the fit's thread; Dask's event loop does the moving."""
+    """One worker's connections to its peers.
+
+    Rust calls it on the fit's thread, and Dask's event loop sends and receives the messages.
+    """
 
     def __init__(
         self, worker: Any, fit: str, addresses: list[str], parts: list[tuple[int, int]]
     ) -> None:
-        self.place, self.parts = (addresses.index(worker.address), len(addresses)), parts
-        self._worker, self._fit, self._addresses = worker, fit, addresses
+        #: This worker's rank, and the number of workers.
+        self.place = (addresses.index(worker.address), len(addresses))
+        #: The number and the length of each of this worker's training partitions.
+        self.parts = parts
+        self._worker = worker
+        self._fit = fit
+        self._addresses = addresses
         self._task = worker.state.tasks[worker.get_current_task()]
         self._inboxes: list[queue.SimpleQueue[Array | None]] = worker.extensions[_OPERATION][fit]
         self._loop: asyncio.AbstractEventLoop = worker.loop.asyncio_loop
         self._outboxes: dict[int, asyncio.Queue[Array | None]] = defaultdict(asyncio.Queue)
-        self._pumps: list[Any] = []
+        # The event loop holds its tasks only weakly, so these references keep them alive.
+        self._senders: list[Any] = []
 
     def send(self, peer: int, message: Array) -> None:
         if peer not in self._outboxes:
-            pump = self._pump(peer, self._outboxes[peer])
-            self._pumps.append(asyncio.run_coroutine_threadsafe(pump, self._loop))
+            sender = self._send_all(peer, self._outboxes[peer])
+            self._senders.append(asyncio.run_coroutine_threadsafe(sender, self._loop))
         self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, message)
 
     def receive(self, peer: int) -> Array:
-        asked = time.monotonic()
+        last_peer_check = time.monotonic()
         while True:
             try:
-                message = self._inboxes[peer].get(timeout=0.1)
+                message = self._inboxes[peer].get(timeout=_CANCEL_CHECK_SECONDS)
             except queue.Empty:
-                self.check()
-                if time.monotonic() - asked > _PATIENCE:
+                self.check_cancelled()
+                if time.monotonic() - last_peer_check > _PEER_CHECK_SECONDS:
                     self._check_peers()
-                    asked = time.monotonic()
+                    last_peer_check = time.monotonic()
             else:
                 if message is None:
                     raise ConnectionError(f"the connection to {self._addresses[peer]} closed")
                 return message
 
-    def check(self) -> None:
-        if self._task.state == "cancelled" or self._worker.status.name.startswith("clos"):
+    def check_cancelled(self) -> None:
+        is_closing = self._worker.status.name.startswith(("closing", "closed"))
+        if is_closing or self._task.state == "cancelled":
             raise CancelledError
 
     def close(self) -> None:
@@ -90,18 +103,18 @@ class Link:
         if gone := set(self._addresses) - asking.result().keys():
             raise ConnectionError(f"{', '.join(sorted(gone))} left the cluster")
 
-    async def _pump(self, peer: int, outbox: "asyncio.Queue[Array | None]") -> None:
-        pool, address = self._worker.rpc, self._addresses[peer]
+    async def _send_all(self, peer: int, outbox: "asyncio.Queue[Array | None]") -> None:
+        """Connect to a peer, and send it the outbox's messages until None comes."""
+        pool = self._worker.rpc
+        address = self._addresses[peer]
+        rank, _ = self.place
         try:
             comm = await pool.connect(address)
-            await comm.write(
-                {"op": _OPERATION, "fit": self._fit, "sender": self.place[0], "reply": False}
-            )
+            await comm.write({"op": _OPERATION, "fit": self._fit, "sender": rank, "reply": False})
             while (message := await outbox.get()) is not None:
-                is_short = len(message) < _SHORT
-                await comm.write(
-                    {"message": message.tobytes() if is_short else to_serialize(message.data)}
-                )
+                is_short = len(message) < _MIN_FRAME_BYTES
+                payload = message.tobytes() if is_short else to_serialize(message.data)
+                await comm.write({"message": payload})
             await comm.close()
             pool.reuse(address, comm)
         except OSError:

@@ -1,4 +1,4 @@
-"""Dask collections as partitions of rows, and what the client may know of those."""
+"""Splits Dask collections into matching partitions of rows, and summarises those for the client."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from dask.dataframe.dispatch import concat
 from scipy import sparse
 
 from rboost._estimator import Rows
-from rboost._targets import as_weights, class_totals, factorize
+from rboost._targets import as_weights, broadcast_scalar, class_totals, factorize
 from rboost._typing import Array
 
 
@@ -35,27 +35,32 @@ def aligned(values: Any, X: Any, name: str) -> Any:
         values = da.from_array(np.asarray(values), chunks=-1)
     if isinstance(values, da.Array) and values.ndim == 2:
         values = whole_rows(values)
-    known = [
-        part.chunks[0] for part in (X, values) if isinstance(part, da.Array) and part.shape[0] >= 0
-    ]
     # Partitions of unknown lengths are taken to match, and are checked when they are computed.
-    if values.npartitions == X.npartitions and known[:1] == known[1:]:
+    if values.npartitions == X.npartitions and _known_lengths(values) == _known_lengths(X):
         return values
     if hasattr(X, "iloc") and hasattr(values, "iloc"):
         raise ValueError(f"{name} must have the same partitions as X")
-    lengths, values = _with_lengths(X).chunks[0], _with_lengths(values)
+    lengths = _with_lengths(X).chunks[0]
+    values = _with_lengths(values)
     if len(values) != sum(lengths):
         raise ValueError(f"{name} has {len(values)} rows, but X has {sum(lengths)}")
     return values.rechunk((lengths, *values.shape[1:]))
 
 
-def like(values: Any, X: Any) -> Any:
+def same_collection_type(values: Any, X: Any) -> Any:
     """Aligned values as the kind of collection that X is."""
     if not is_lazy(values) or isinstance(values, da.Array) == isinstance(X, da.Array):
         return values
     if isinstance(X, da.Array):
-        return values.to_dask_array(lengths=X.chunks[0] if X.shape[0] >= 0 else None)
+        return values.to_dask_array(lengths=_known_lengths(X))
     return dd.from_dask_array(values, index=X.index)
+
+
+def _known_lengths(values: Any) -> tuple[int, ...] | None:
+    """The lengths of the partitions, if Dask knows them without computing anything."""
+    if isinstance(values, da.Array) and not np.isnan(values.shape[0]):
+        return tuple(values.chunks[0])
+    return None
 
 
 def _with_lengths(values: Any) -> Any:
@@ -70,13 +75,9 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
     if rows.y is None:
         raise ValueError(f"this requires y{suffix} to be passed")
     X = whole_rows(rows.X)
-    fields = [
-        X,
-        *(
-            aligned(values, X, name + suffix)
-            for name, values in zip(Rows._fields[1:], rows[1:], strict=True)
-        ),
-    ]
+    fields = [X]
+    for name, values in zip(Rows._fields[1:], rows[1:], strict=True):
+        fields.append(aligned(values, X, name + suffix))
     pieces = [_pieces(values) if is_lazy(values) else [values] * X.npartitions for values in fields]
     return [dask.delayed(checked)(suffix, *part) for part in zip(*pieces, strict=True)]
 
@@ -87,19 +88,21 @@ def _pieces(values: Any) -> list[Any]:
 
 
 def checked(suffix: str, X: Any, *others: Any) -> Rows:
-    """Joining partitions would hide that they do not match."""
+    """One partition's rows. Lengths are checked here, as concatenating would hide a mismatch."""
     n_rows = X.shape[0]
-    others = tuple(np.full(n_rows, values) if np.isscalar(values) else values for values in others)
+    others = tuple(broadcast_scalar(values, n_rows) for values in others)
     for name, values in zip(Rows._fields[1:], others, strict=True):
+        if values is None:
+            continue
         both_indexed = hasattr(X, "iloc") and hasattr(values, "iloc")
-        if values is not None and (
-            len(values) != n_rows or (both_indexed and not X.index.equals(values.index))
-        ):
+        if len(values) != n_rows or (both_indexed and not X.index.equals(values.index)):
             raise ValueError(f"a partition of {name}{suffix} does not have the rows of X{suffix}'s")
     return Rows(X, *others)
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    """The rows of several partitions, one after another."""
+
     def join(pieces: Sequence[Any]) -> Any:
         if pieces[0] is None or len(pieces) == 1:
             return pieces[0]
@@ -107,42 +110,54 @@ def joined(parts: Sequence[Rows]) -> Rows:
             return sparse.vstack(pieces)
         if hasattr(pieces[0], "iloc"):
             return concat(list(pieces), ignore_index=True, ignore_order=True)
-        return (np.ma if any(map(np.ma.isMaskedArray, pieces)) else np).concatenate(pieces)
+        module = np.ma if any(map(np.ma.isMaskedArray, pieces)) else np
+        return module.concatenate(pieces)
 
     return Rows(*map(join, zip(*parts, strict=True)))
 
 
 class Summary(NamedTuple):
+    """What the client learns about a partition."""
+
     n_rows: int
-    #: The distinct labels, each twice, and two terms of each one's weight.
+    #: Labels and weights. Each distinct label comes twice: with its total weight, and with the
+    #: rounding error of that total.
     labels: tuple[Array, Array] | None = None
+    #: The distinct queries.
     queries: Array | None = None
 
 
 def summarise(part: Rows, with_labels: bool) -> Summary:
-    n_rows, labels = part.X.shape[0], None
-    if n_rows and with_labels:
+    n_rows = part.X.shape[0]
+    if n_rows == 0:
+        return Summary(0)
+    labels = None
+    if with_labels:
         distinct, codes = factorize(part.y, "y", n_rows)
         weights = as_weights(part.sample_weight, "sample_weight", n_rows)
-        labels = distinct.repeat(2), class_totals(codes, weights, len(distinct)).ravel()
-    has_queries = n_rows and part.qid is not None
-    return Summary(n_rows, labels, factorize(part.qid, "qid", n_rows)[0] if has_queries else None)
+        labels = (distinct.repeat(2), class_totals(codes, weights, len(distinct)).ravel())
+    queries = None
+    if part.qid is not None:
+        queries, _ = factorize(part.qid, "qid", n_rows)
+    return Summary(n_rows, labels, queries)
 
 
 def all_labels(summaries: Sequence[Summary]) -> tuple[Array, Array] | None:
+    """The labels and weights of all partitions, or None if no labels were summarised."""
     found = [summary.labels for summary in summaries if summary.labels]
-    return (
-        (np.concatenate([pair[0] for pair in found]), np.concatenate([pair[1] for pair in found]))
-        if found
-        else None
-    )
+    if not found:
+        return None
+    labels, weights = zip(*found, strict=True)
+    return np.concatenate(labels), np.concatenate(weights)
 
 
 def check_queries(summaries: Sequence[Summary], name: str) -> None:
+    """Refuse a query that is spread over partitions, since its rows are ranked together."""
     found = [summary.queries for summary in summaries if summary.queries is not None]
     queries = pd.Index(np.concatenate(found) if found else [])
     if queries.has_duplicates:
+        spread = queries[queries.duplicated()].tolist()[0]
         raise ValueError(
-            f"the query {queries[queries.duplicated()].tolist()[0]!r} of {name} has rows in "
+            f"the query {spread!r} of {name} has rows in "
             f"several partitions; shuffle on {name} first, so that each query lies in one"
         )

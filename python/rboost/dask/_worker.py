@@ -1,7 +1,6 @@
-"""One worker's part in a fit: the ordinary fit, on its own rows, with a link to the others."""
+"""A worker's side of a fit: the ordinary fit on its own rows, with a link to the others."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -16,15 +15,24 @@ from rboost._model import Model
 from rboost._progress import Reporter
 from rboost._typing import Array
 from rboost.dask._link import Link
-from rboost.dask._parts import joined
+from rboost.dask._parts import concatenate
+
+#: A worker with only validation rows gets one weightless training row. Its partition's number
+#: starts here, after those of all real ones.
+_PLACEHOLDER_PARTITION = 2**63
+#: The seconds to wait between looks at an empty queue.
+_BACKOFF_SECONDS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032)
 
 
 class Job(SimpleNamespace):
-    """What all workers are told. Dask would search a dataclass or a tuple for keys and tasks."""
+    """What all workers are told.
+
+    It is no dataclass or tuple, because Dask would search those for keys and tasks.
+    """
 
     name: str
     addresses: list[str]
-    kind: type[Estimator]
+    estimator_class: type[Estimator]
     params: dict[str, Any]
     earlier: Model | None
     labels: tuple[Array, Array] | None
@@ -32,7 +40,7 @@ class Job(SimpleNamespace):
     #: The pause between reports to the client, or None if it wants none.
     pause: float | None
     #: A row of missing values in the columns of X.
-    blank: Columns
+    missing_row: Columns
 
 
 @dataclass
@@ -42,34 +50,34 @@ class Outcome:
     failure: str | None = None
 
 
-def train(job: Job, orders: list[int], parts: list[Rows], held_parts: list[Rows]) -> Outcome:
-    # Holding one of the worker's threads, two fits could each wait for a worker that the other has.
+def train(
+    job: Job, numbers: list[int], train_parts: list[Rows], validation_parts: list[Rows]
+) -> Outcome:
+    """Fit on this worker's partitions. `numbers` places the training ones among all."""
+    # If each fit held one of its workers' threads, two fits could wait for each other for ever.
     secede()
     worker = get_worker()
-    lengths = [(order, part.X.shape[0]) for order, part in zip(orders, parts, strict=True)]
-    link = Link(
-        worker,
-        job.name,
-        job.addresses,
-        lengths or [(2**63 + job.addresses.index(worker.address), 1)],
-    )
+    rank = job.addresses.index(worker.address)
+    lengths = [(number, part.X.shape[0]) for number, part in zip(numbers, train_parts, strict=True)]
+    link = Link(worker, job.name, job.addresses, lengths or [(_PLACEHOLDER_PARTITION + rank, 1)])
     try:
-        nothing = _weightless_row((parts or held_parts)[0], job.blank)
-        rows, held = (joined(some) if some else nothing for some in (parts, held_parts))
+        placeholder = _weightless_row((train_parts or validation_parts)[0], job.missing_row)
+        validation = concatenate(validation_parts) if validation_parts else placeholder
         params = job.params | {"n_jobs": job.params["n_jobs"] or worker.state.nthreads}
-        reporter = Reporter() if job.pause is None else Reporter(_reporter(job, link), job.pause)
         request = Request(
-            params,
-            rows,
-            held if job.has_validation else None,
-            job.earlier,
-            reporter,
-            link,
-            job.labels,
+            params=params,
+            train=concatenate(train_parts) if train_parts else placeholder,
+            validation=validation if job.has_validation else None,
+            earlier=job.earlier,
+            reporter=_reporter(job, link, rank),
+            cluster=link,
+            labels=job.labels,
         )
-        estimator = job.kind(**{name: params[name] for name in ["class_weight"] if name in params})
-        model = estimator._train(request)
-        return Outcome(model if link.place[0] == 0 else None)
+        # `_train` takes every parameter from the request, except for the class weights.
+        own_params = {"class_weight": params["class_weight"]} if "class_weight" in params else {}
+        model = job.estimator_class(**own_params)._train(request)
+        # All workers have the same model, so only one sends it.
+        return Outcome(model if rank == 0 else None)
     except WorkerLost as error:
         cause, finished = error.args
         return Outcome(finished, cause)
@@ -77,37 +85,42 @@ def train(job: Job, orders: list[int], parts: list[Rows], held_parts: list[Rows]
         link.close()
 
 
-def _weightless_row(like: Rows, blank: Columns) -> Rows:
-    """Stands for no rows, since a table needs one."""
-    fields: list[Any] = list(like[1:])
-    first = (None if field is None else getattr(field, "iloc", field)[:1] for field in fields)
-    return Rows(blank, *first)._replace(sample_weight=np.zeros(1))
+def _weightless_row(like: Rows, missing_row: Columns) -> Rows:
+    """Stands for no rows, since a table needs at least one."""
+
+    def first(values: Any) -> Any:
+        return None if values is None else getattr(values, "iloc", values)[:1]
+
+    return Rows(missing_row, first(like.y), np.zeros(1), first(like.offset), first(like.qid))
 
 
 def queues(name: str) -> tuple[Queue, Queue]:
-    """For reports to the client, and for its answers."""
+    """The queue for progress reports to the client, and the one for its answers."""
     return Queue(f"{name}-reports"), Queue(f"{name}-answers")
 
 
-def take(queue: Queue) -> Any:
+def poll(queue: Queue) -> Any:
     """The next item, or None if none comes soon."""
     # The scheduler would log a `get` that times out as an error.
-    for pause in (0.001, 0.002, 0.004, 0.008, 0.016, 0.032):
+    for pause in _BACKOFF_SECONDS:
         if queue.qsize():
             return queue.get()
         time.sleep(pause)
     return None
 
 
-def _reporter(job: Job, link: Link) -> Callable[..., bool]:
-    if link.place[0]:
-        return lambda *_: False
+def _reporter(job: Job, link: Link, rank: int) -> Reporter:
+    """The first worker asks the client whether to stop, and Rust tells the others the answer."""
+    if job.pause is None:
+        return Reporter()
+    if rank != 0:
+        return Reporter(lambda *_: False, job.pause)
     reports, answers = queues(job.name)
 
     def report(*progress: Any) -> bool:
         reports.put(list(progress))
-        while (answer := take(answers)) is None:
-            link.check()
+        while (answer := poll(answers)) is None:
+            link.check_cancelled()
         return bool(answer)
 
-    return report
+    return Reporter(report, job.pause)

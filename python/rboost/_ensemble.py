@@ -1,0 +1,90 @@
+"""A model's inputs and trees as plain Python data, for printing, plotting and exporting them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from rboost import _core
+from rboost._typing import Array
+
+_T = TypeVar("_T")
+
+#: A categorical column is read as codes: these two, and then the categories in their order.
+MISSING_CODE = 0
+UNSEEN_CODE = 1
+FIRST_CATEGORY_CODE = 2
+
+
+def by_code(missing: _T, unseen: _T, categories: Sequence[_T]) -> list[_T]:
+    """A list that category codes index."""
+    return [missing, unseen, *categories]
+
+
+class Input(NamedTuple):
+    """A value that trees split on."""
+
+    column: int
+    #: For a categorical column, the value of each category code. Otherwise it is empty.
+    table: list[float]
+
+
+class Split(NamedTuple):
+    """An inner node. Its children are node numbers: first come the splits, then the leaves."""
+
+    input: int
+    #: Values up to and including this go left, unless there are `right_groups`.
+    threshold: float
+    missing_right: bool
+    #: For a split on groups of categories, the input's values that go right.
+    right_groups: list[int] | None
+    left: int
+    right: int
+    gain: float
+
+    def goes_right(self, values: Array) -> Array:
+        """The side of each of the input's values. Given its table, that is each code's side."""
+        if self.right_groups is not None:
+            return np.isin(values, self.right_groups)
+        return np.where(np.isnan(values), self.missing_right, values > self.threshold)
+
+
+class Tree(NamedTuple):
+    first_output: int
+    #: The root first, and every split before its children.
+    splits: list[Split]
+    #: For each leaf, what it adds to consecutive outputs.
+    values: list[list[float]]
+    #: The training weight in each leaf.
+    covers: list[float]
+
+
+class Link(NamedTuple):
+    name: str
+    #: The factor on the raw scores of "logistic" and "softmax".
+    scale: float
+
+
+class Ensemble:
+    """The Python view of Rust's `Ensemble`. A tree is converted only when it is asked for."""
+
+    def __init__(self, core: _core.Model) -> None:
+        structure = core.structure()
+        self._core = core
+        self.inputs = [Input(*fields) for fields in structure["inputs"]]
+        self.base: list[float] = structure["base"]
+        self.n_trees: int = structure["n_trees"]
+        self.round_weights: list[float] = structure["round_weights"]
+        self.combine: str = structure["combine"]
+        self.link = Link(*structure["link"])
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base)
+
+    def tree(self, index: int) -> Tree:
+        first_output, splits, values, covers = self._core.tree(index)
+        return Tree(first_output, list(map(Split._make, splits)), values, covers)
+
+    def trees(self) -> Iterator[Tree]:
+        return map(self.tree, range(self.n_trees))

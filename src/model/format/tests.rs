@@ -1,0 +1,202 @@
+//! The formats against bytes that are written out by hand, as `docs/format.md` describes them.
+
+use super::SIGNATURE;
+use crate::data::{Feature, Kind, Label, Schema};
+use crate::model::{
+    ByteSet, Combine, Ensemble, Input, Link, Node, Record, Rule, Split, StopReason, Tree,
+};
+
+/// A tag, whether the part is required, and its content.
+type RawPart = (&'static str, bool, Vec<u8>);
+
+/// A model with every kind of column, label, input and rule.
+fn example() -> Ensemble {
+    let categories = vec![
+        Label::Bool(true),
+        Label::Int(-2),
+        Label::Float(0.5),
+        Label::Text("a".into()),
+        Label::Bytes(vec![7]),
+    ];
+    let kinds =
+        [Kind::Number, Kind::Instant, Kind::Duration, Kind::Categories(categories), Kind::Empty];
+    let mut features = kinds.map(|kind| Feature { name: None, kind });
+    features[0].name = Some("x".into());
+    let by_threshold = Split {
+        input: 0,
+        rule: Rule::Threshold { threshold: 1.5, missing_right: true },
+        children: [Node::Leaf(0), Node::Split(1)],
+        gain: 3.0,
+    };
+    let by_groups = Split {
+        input: 1,
+        rule: Rule::Groups(Box::new(ByteSet([2; 32]))),
+        children: [Node::Leaf(1), Node::Leaf(2)],
+        gain: 4.0,
+    };
+    Ensemble {
+        schema: Schema { features: features.into() },
+        classes: vec![Label::Int(0), Label::Int(1)],
+        inputs: vec![Input { column: 0, table: vec![] }, Input { column: 3, table: vec![1.0; 7] }],
+        base: vec![0.25],
+        trees: vec![Tree {
+            splits: vec![by_threshold, by_groups],
+            covers: vec![5.0; 3],
+            values: vec![6.0; 3],
+            first_output: 0,
+        }],
+        round_weights: vec![2.0],
+        combine: Combine::Votes,
+        link: Link::Logistic(8.0),
+        record: Record {
+            params: "p".into(),
+            annotations: "a".into(),
+            recipes: "r".into(),
+            history: [("h".into(), vec![9.0])].into(),
+            restarts: vec![0],
+            stop_reason: StopReason::MaxTime,
+        },
+    }
+}
+
+/// A list of equal numbers.
+fn floats(len: u8, value: f64) -> Vec<u8> {
+    [vec![len], value.to_le_bytes().repeat(len.into())].concat()
+}
+
+/// The parts of [`example`].
+fn example_parts() -> Vec<RawPart> {
+    let float = f64::to_le_bytes;
+    let labels = [&[5, 0, 1, 1, 3, 2][..], &float(0.5), &[3, 1, b'a', 4, 1, 7]].concat();
+    let features = [&[5, 1, 1, b'x', 0, 0, 1, 0, 2, 0, 3][..], &labels, &[0, 4]].concat();
+    let by_threshold = [&[0, 0][..], &float(1.5), &[1, 1, 0, 0, 1], &float(3.0)].concat();
+    let by_groups = [&[1, 1][..], &[2; 32], &[1, 1, 1, 2], &float(4.0)].concat();
+    let trees = [vec![1, 2], by_threshold, by_groups, floats(3, 5.0), floats(3, 6.0), vec![0]];
+    vec![
+        ("features", true, features),
+        ("classes", true, vec![2, 1, 0, 1, 2]),
+        ("inputs", true, [vec![2, 0, 0, 1, 3], floats(7, 1.0)].concat()),
+        ("base", true, floats(1, 0.25)),
+        ("trees", true, trees.concat()),
+        ("round_weights", true, floats(1, 2.0)),
+        ("combine", true, vec![1]),
+        ("link", true, [&[3][..], &float(8.0)].concat()),
+        ("params", false, vec![1, b'p']),
+        ("annotations", false, vec![1, b'a']),
+        ("recipes", false, vec![1, b'r']),
+        ("history", false, [vec![1, 1, b'h'], floats(1, 9.0)].concat()),
+        ("restarts", false, vec![1, 0]),
+        ("stop_reason", false, vec![4]),
+    ]
+}
+
+fn framed(version: u32, body: &[u8]) -> Vec<u8> {
+    let mut bytes = [&SIGNATURE[..], &version.to_le_bytes(), body].concat();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes
+}
+
+fn file_of(parts: &[RawPart]) -> Vec<u8> {
+    let encode = |part| postcard::to_stdvec(part).unwrap();
+    framed(2, &parts.iter().flat_map(encode).collect::<Vec<u8>>())
+}
+
+/// The example's file, with other content in one part.
+fn file_with(tag: &str, content: &[u8]) -> Vec<u8> {
+    let mut parts = example_parts();
+    parts.iter_mut().find(|part| part.0 == tag).unwrap().2 = content.to_vec();
+    file_of(&parts)
+}
+
+#[track_caller]
+fn assert_refused_as(word: &str, bytes: &[u8]) {
+    let message = Ensemble::from_bytes(bytes).unwrap_err().to_string();
+    for verdict in ["newer", "damaged"] {
+        assert_eq!(message.contains(verdict), verdict == word, "{message}");
+    }
+}
+
+#[test]
+fn format_2_has_the_documented_bytes() {
+    let file = file_of(&example_parts());
+    example().check().unwrap();
+    assert_eq!(example().to_bytes(), file);
+    assert_eq!(Ensemble::from_bytes(&file).unwrap(), example());
+}
+
+#[test]
+fn format_1_has_the_documented_bytes() {
+    let mut parts = example_parts();
+    parts[2].2 = [vec![2, 0, 0, 3], floats(7, 1.0)].concat();
+    let body: Vec<u8> = parts.into_iter().flat_map(|part| part.2).collect();
+    assert_eq!(Ensemble::from_bytes(&framed(1, &body)).unwrap(), example());
+    assert_refused_as("damaged", &framed(1, &[body, vec![0]].concat()));
+}
+
+#[test]
+fn saved_files_survive_conversion_to_format_2() {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/saved");
+    for entry in std::fs::read_dir(directory).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "rboost") {
+            let saved = std::fs::read(path).unwrap();
+            let ensemble = Ensemble::from_bytes(&saved).unwrap();
+            let converted = ensemble.to_bytes();
+            // Debug text is compared because a table may hold NaN, which never equals itself.
+            let again = Ensemble::from_bytes(&converted).unwrap();
+            assert_eq!(format!("{again:?}"), format!("{ensemble:?}"));
+            assert!(converted.len() < saved.len() + 200);
+        }
+    }
+}
+
+#[test]
+fn parts_come_in_any_order_and_unknown_optional_ones_are_skipped() {
+    let mut parts = example_parts();
+    parts.reverse();
+    parts.insert(3, ("unknown", false, vec![255; 300]));
+    assert_eq!(Ensemble::from_bytes(&file_of(&parts)).unwrap(), example());
+}
+
+#[test]
+fn optional_parts_may_be_absent() {
+    let mut parts = example_parts();
+    parts.retain(|part| part.1);
+    let expected = Ensemble { record: Record::default(), ..example() };
+    assert_eq!(Ensemble::from_bytes(&file_of(&parts)).unwrap(), expected);
+}
+
+#[test]
+fn what_a_later_release_may_add_is_called_newer() {
+    let mut parts = example_parts();
+    parts.push(("unknown", true, vec![]));
+    assert_refused_as("newer", &file_of(&parts));
+    assert_refused_as("newer", &framed(3, b"any body"));
+
+    const UNKNOWN: u8 = 99;
+    assert_refused_as("newer", &file_with("link", &[UNKNOWN, 1, 2, 3]));
+    assert_refused_as("newer", &file_with("combine", &[UNKNOWN]));
+    assert_refused_as("newer", &file_with("features", &[1, 0, UNKNOWN]));
+    assert_refused_as("newer", &file_with("classes", &[1, UNKNOWN]));
+    assert_refused_as("newer", &file_with("inputs", &[1, UNKNOWN]));
+    assert_refused_as("newer", &file_with("trees", &[1, 1, 0, UNKNOWN]));
+    assert_refused_as("newer", &file_with("stop_reason", &[UNKNOWN]));
+}
+
+#[test]
+fn what_no_release_writes_is_called_damaged() {
+    let parts = example_parts();
+    assert_refused_as("damaged", &file_of(&parts[1..]));
+    assert_refused_as("damaged", &file_of(&[&parts[..], &parts[..1]].concat()));
+    assert_refused_as("damaged", &framed(0, &[]));
+    for (tag, _, content) in &parts {
+        assert_refused_as("damaged", &file_with(tag, &[content, &[0][..]].concat()));
+        for len in 0..content.len() {
+            assert_refused_as("damaged", &file_with(tag, &content[..len]));
+        }
+    }
+
+    let mut flipped_version = file_of(&parts);
+    flipped_version[SIGNATURE.len()] ^= 1;
+    assert_refused_as("damaged", &flipped_version);
+}

@@ -1,0 +1,76 @@
+//! Format 2, which is written. Its body is a list of tagged parts, each required or optional.
+//!
+//! The format grows in two ways, neither of which needs a new version:
+//!
+//! - **A new field is a new part.** Add a line to [`write`] and one to [`read`]. If predictions
+//!   depend on it, it is required, and is written only for models that use it, so that older
+//!   readers still open all others. Reading supplies the value that holds when it is absent.
+//! - **A new kind of link, column, input or split is a new variant** at the end of its stored enum.
+//!
+//! A released part never changes in any other way.
+
+mod parts;
+mod stored;
+
+use super::convert_all;
+use crate::data::Schema;
+use crate::error::Result;
+use crate::model::{Ensemble, Record};
+use parts::{PartReader, PartWriter};
+use stored::{CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, StopReasonV2, TreeV2};
+
+/// Appends the body to `bytes`.
+pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
+    // Naming every field makes it a compile error to add one and forget it here.
+    let Ensemble { schema, classes, inputs, base, trees, round_weights, combine, link, record } =
+        ensemble;
+    let Schema { features } = schema;
+    let Record { params, annotations, recipes, history, restarts, stop_reason } = record;
+
+    let mut parts = PartWriter::new(bytes);
+    parts.required("features", &store_all::<_, FeatureV2>(features));
+    parts.required("classes", &store_all::<_, LabelV2>(classes));
+    parts.required("inputs", &store_all::<_, InputV2>(inputs));
+    parts.required("base", base);
+    parts.required("trees", &store_all::<_, TreeV2>(trees));
+    parts.required("round_weights", round_weights);
+    parts.required("combine", &CombineV2::from(*combine));
+    parts.required("link", &LinkV2::from(*link));
+
+    parts.optional("params", params);
+    parts.optional("annotations", annotations);
+    parts.optional("recipes", recipes);
+    parts.optional("history", history);
+    parts.optional("restarts", restarts);
+    parts.optional("stop_reason", &StopReasonV2::from(*stop_reason));
+}
+
+/// Decodes a body.
+pub fn read(body: &[u8]) -> Result<Ensemble> {
+    let mut parts = PartReader::new(body)?;
+    let ensemble = Ensemble {
+        schema: Schema { features: convert_all::<FeatureV2, _>(parts.take("features")?) },
+        classes: convert_all::<LabelV2, _>(parts.take("classes")?),
+        inputs: convert_all::<InputV2, _>(parts.take("inputs")?),
+        base: parts.take::<Vec<f64>>("base")?,
+        trees: convert_all::<TreeV2, _>(parts.take("trees")?),
+        round_weights: parts.take::<Vec<f64>>("round_weights")?,
+        combine: parts.take::<CombineV2>("combine")?.into(),
+        link: parts.take::<LinkV2>("link")?.into(),
+        record: Record {
+            params: parts.take_or_default::<String>("params")?,
+            annotations: parts.take_or_default::<String>("annotations")?,
+            recipes: parts.take_or_default::<String>("recipes")?,
+            history: parts.take_or_default::<HistoryV2>("history")?,
+            restarts: parts.take_or_default::<Vec<u32>>("restarts")?,
+            stop_reason: parts.take_or_default::<StopReasonV2>("stop_reason")?.into(),
+        },
+    };
+    parts.finish()?;
+    Ok(ensemble)
+}
+
+/// The stored form of each item, which borrows the item's text and numbers.
+fn store_all<'a, A, B: From<&'a A>>(items: &'a [A]) -> Vec<B> {
+    items.iter().map(B::from).collect()
+}

@@ -1,0 +1,302 @@
+//! The types that the parts of format 2 hold, and their conversions from and to those in memory.
+//!
+//! Postcard goes by the order of fields and variants. **The only change allowed here is a new
+//! variant at the end of an enum**, or a new type for a new part. Lists and text are `Cow`s, which
+//! borrow from the model when writing and are moved into it when reading.
+
+use super::store_all;
+use crate::data::{Feature, Kind, Label};
+use crate::model::format::convert_all;
+use crate::model::{ByteSet, Combine, Input, Link, Node, Rule, Split, StopReason, Tree};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+#[derive(Serialize, Deserialize)]
+pub struct FeatureV2<'a> {
+    name: Option<Cow<'a, str>>,
+    kind: KindV2<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum KindV2<'a> {
+    Number,
+    Instant,
+    Duration,
+    Categories(Vec<LabelV2<'a>>),
+    Empty,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum LabelV2<'a> {
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+}
+
+/// Any number of inputs may read the same column.
+#[derive(Serialize, Deserialize)]
+pub enum InputV2<'a> {
+    /// The column's own value.
+    Column { column: u32 },
+    /// The table's value at the column's category code.
+    Lookup { column: u32, table: Cow<'a, [f64]> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TreeV2<'a> {
+    splits: Vec<SplitV2>,
+    covers: Cow<'a, [f64]>,
+    values: Cow<'a, [f64]>,
+    first_output: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SplitV2 {
+    input: u32,
+    rule: RuleV2,
+    children: [NodeV2; 2],
+    gain: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum RuleV2 {
+    Threshold { threshold: f64, missing_right: bool },
+    Groups(Box<[u8; 32]>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum NodeV2 {
+    Split(u32),
+    Leaf(u32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum CombineV2 {
+    Sum,
+    Votes,
+    Scores,
+    Median,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum LinkV2 {
+    Identity,
+    Exp,
+    Sorted,
+    Logistic(f64),
+    Softmax(f64),
+}
+
+pub type HistoryV2 = BTreeMap<String, Vec<f64>>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub enum StopReasonV2 {
+    #[default]
+    NEstimators,
+    EarlyStopping,
+    PerfectFit,
+    NoWeakLearner,
+    MaxTime,
+    Callback,
+    WorkerLost,
+}
+
+impl<'a> From<&'a Feature> for FeatureV2<'a> {
+    fn from(Feature { name, kind }: &'a Feature) -> Self {
+        let kind = match kind {
+            Kind::Number => KindV2::Number,
+            Kind::Instant => KindV2::Instant,
+            Kind::Duration => KindV2::Duration,
+            Kind::Categories(categories) => KindV2::Categories(store_all(categories)),
+            Kind::Empty => KindV2::Empty,
+        };
+        Self { name: name.as_deref().map(Cow::Borrowed), kind }
+    }
+}
+
+impl From<FeatureV2<'_>> for Feature {
+    fn from(stored: FeatureV2) -> Self {
+        let kind = match stored.kind {
+            KindV2::Number => Kind::Number,
+            KindV2::Instant => Kind::Instant,
+            KindV2::Duration => Kind::Duration,
+            KindV2::Categories(categories) => Kind::Categories(convert_all(categories)),
+            KindV2::Empty => Kind::Empty,
+        };
+        Self { name: stored.name.map(Cow::into_owned), kind }
+    }
+}
+
+impl<'a> From<&'a Label> for LabelV2<'a> {
+    fn from(label: &'a Label) -> Self {
+        match label {
+            Label::Bool(flag) => Self::Bool(*flag),
+            Label::Int(number) => Self::Int(*number),
+            Label::Float(number) => Self::Float(*number),
+            Label::Text(text) => Self::Text(text.into()),
+            Label::Bytes(bytes) => Self::Bytes(bytes.into()),
+        }
+    }
+}
+
+impl From<LabelV2<'_>> for Label {
+    fn from(stored: LabelV2) -> Self {
+        match stored {
+            LabelV2::Bool(flag) => Self::Bool(flag),
+            LabelV2::Int(number) => Self::Int(number),
+            LabelV2::Float(number) => Self::Float(number),
+            LabelV2::Text(text) => Self::Text(text.into_owned()),
+            LabelV2::Bytes(bytes) => Self::Bytes(bytes.into_owned()),
+        }
+    }
+}
+
+impl<'a> From<&'a Input> for InputV2<'a> {
+    fn from(Input { column, table }: &'a Input) -> Self {
+        if table.is_empty() {
+            Self::Column { column: *column }
+        } else {
+            Self::Lookup { column: *column, table: table.into() }
+        }
+    }
+}
+
+impl From<InputV2<'_>> for Input {
+    fn from(stored: InputV2) -> Self {
+        match stored {
+            InputV2::Column { column } => Self { column, table: Vec::new() },
+            InputV2::Lookup { column, table } => Self { column, table: table.into_owned() },
+        }
+    }
+}
+
+impl<'a> From<&'a Tree> for TreeV2<'a> {
+    fn from(Tree { splits, covers, values, first_output }: &'a Tree) -> Self {
+        Self {
+            splits: store_all(splits),
+            covers: covers.into(),
+            values: values.into(),
+            first_output: *first_output,
+        }
+    }
+}
+
+impl From<TreeV2<'_>> for Tree {
+    fn from(stored: TreeV2) -> Self {
+        Self {
+            splits: convert_all(stored.splits),
+            covers: stored.covers.into_owned(),
+            values: stored.values.into_owned(),
+            first_output: stored.first_output,
+        }
+    }
+}
+
+impl From<&Split> for SplitV2 {
+    fn from(Split { input, rule, children, gain }: &Split) -> Self {
+        let rule = match rule {
+            &Rule::Threshold { threshold, missing_right } => {
+                RuleV2::Threshold { threshold, missing_right }
+            }
+            Rule::Groups(right) => RuleV2::Groups(Box::new(right.0)),
+        };
+        let children = children.map(|child| match child {
+            Node::Split(index) => NodeV2::Split(index),
+            Node::Leaf(index) => NodeV2::Leaf(index),
+        });
+        Self { input: *input, rule, children, gain: *gain }
+    }
+}
+
+impl From<SplitV2> for Split {
+    fn from(stored: SplitV2) -> Self {
+        let rule = match stored.rule {
+            RuleV2::Threshold { threshold, missing_right } => {
+                Rule::Threshold { threshold, missing_right }
+            }
+            RuleV2::Groups(bits) => Rule::Groups(Box::new(ByteSet(*bits))),
+        };
+        let children = stored.children.map(|child| match child {
+            NodeV2::Split(index) => Node::Split(index),
+            NodeV2::Leaf(index) => Node::Leaf(index),
+        });
+        Self { input: stored.input, rule, children, gain: stored.gain }
+    }
+}
+
+impl From<Combine> for CombineV2 {
+    fn from(value: Combine) -> Self {
+        match value {
+            Combine::Sum => Self::Sum,
+            Combine::Votes => Self::Votes,
+            Combine::Scores => Self::Scores,
+            Combine::Median => Self::Median,
+        }
+    }
+}
+
+impl From<CombineV2> for Combine {
+    fn from(stored: CombineV2) -> Self {
+        match stored {
+            CombineV2::Sum => Self::Sum,
+            CombineV2::Votes => Self::Votes,
+            CombineV2::Scores => Self::Scores,
+            CombineV2::Median => Self::Median,
+        }
+    }
+}
+
+impl From<Link> for LinkV2 {
+    fn from(value: Link) -> Self {
+        match value {
+            Link::Identity => Self::Identity,
+            Link::Exp => Self::Exp,
+            Link::Sorted => Self::Sorted,
+            Link::Logistic(scale) => Self::Logistic(scale),
+            Link::Softmax(scale) => Self::Softmax(scale),
+        }
+    }
+}
+
+impl From<LinkV2> for Link {
+    fn from(stored: LinkV2) -> Self {
+        match stored {
+            LinkV2::Identity => Self::Identity,
+            LinkV2::Exp => Self::Exp,
+            LinkV2::Sorted => Self::Sorted,
+            LinkV2::Logistic(scale) => Self::Logistic(scale),
+            LinkV2::Softmax(scale) => Self::Softmax(scale),
+        }
+    }
+}
+
+impl From<StopReason> for StopReasonV2 {
+    fn from(value: StopReason) -> Self {
+        match value {
+            StopReason::NEstimators => Self::NEstimators,
+            StopReason::EarlyStopping => Self::EarlyStopping,
+            StopReason::PerfectFit => Self::PerfectFit,
+            StopReason::NoWeakLearner => Self::NoWeakLearner,
+            StopReason::MaxTime => Self::MaxTime,
+            StopReason::Callback => Self::Callback,
+            StopReason::WorkerLost => Self::WorkerLost,
+        }
+    }
+}
+
+impl From<StopReasonV2> for StopReason {
+    fn from(stored: StopReasonV2) -> Self {
+        match stored {
+            StopReasonV2::NEstimators => Self::NEstimators,
+            StopReasonV2::EarlyStopping => Self::EarlyStopping,
+            StopReasonV2::PerfectFit => Self::PerfectFit,
+            StopReasonV2::NoWeakLearner => Self::NoWeakLearner,
+            StopReasonV2::MaxTime => Self::MaxTime,
+            StopReasonV2::Callback => Self::Callback,
+            StopReasonV2::WorkerLost => Self::WorkerLost,
+        }
+    }
+}
