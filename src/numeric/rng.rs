@@ -1,8 +1,17 @@
-//! Random draws that are pure functions of a key, so that no order of work can change them.
+//! Counter-based random numbers. A draw is a hash of its key, so the order of work cannot change it.
 
-use crate::numeric::math::{exp, ln};
+use crate::numeric::math::{MANTISSA_BITS, exp, ln};
+use std::f64::consts::PI;
+
+/// The increment of SplitMix64, which is 2^64 divided by the golden ratio.
+const SPLITMIX_INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The multipliers of SplitMix64's output function.
+const SPLITMIX_MULTIPLIERS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
+/// An exact Poisson draw takes about as many steps as its mean, so larger means are approximated.
+const MAX_EXACT_POISSON_MEAN: f64 = 64.0;
 
 /// What a draw is for. Each purpose has its own stream.
+/// A variant's position is part of the key, so a new one must go last.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Holdout,
@@ -12,7 +21,7 @@ pub enum Purpose {
     Folds,
 }
 
-/// A point in a tree of independent streams: seed, then purpose, round, row and so on.
+/// A key in a hierarchy of independent streams: the seed, then the purpose, round, row and so on.
 #[derive(Clone, Copy)]
 pub struct RngKey(u64);
 
@@ -21,39 +30,45 @@ impl RngKey {
         Self(0).at(seed as usize).at(purpose as usize)
     }
 
-    /// The `index`th key below this one (SplitMix64).
+    /// The child key with this index: that output of a SplitMix64 generator seeded with this key.
     #[inline(always)]
     pub fn at(self, index: usize) -> Self {
-        let step = (index as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let step = (index as u64).wrapping_add(1).wrapping_mul(SPLITMIX_INCREMENT);
         let mut bits = self.0.wrapping_add(step);
-        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits = (bits ^ (bits >> 30)).wrapping_mul(SPLITMIX_MULTIPLIERS[0]);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(SPLITMIX_MULTIPLIERS[1]);
         Self(bits ^ (bits >> 31))
     }
 
-    /// Uniform on `[0, 1)`.
+    /// A uniform draw from `[0, 1)`.
     #[inline(always)]
     pub fn uniform(self) -> f64 {
-        f64::from_bits(1f64.to_bits() | self.0 >> 12) - 1.0
+        // A random mantissa under the exponent of 1.0 is uniform on [1, 2).
+        let mantissa = self.0 >> (u64::BITS - MANTISSA_BITS);
+        f64::from_bits(1f64.to_bits() | mantissa) - 1.0
     }
 
-    /// Uniform on `0..count`.
+    /// A uniform draw from `0..count`.
     pub fn below(self, count: usize) -> usize {
-        ((u128::from(self.0) * count as u128) >> 64) as usize
+        ((u128::from(self.0) * count as u128) >> u64::BITS) as usize
     }
 
-    /// A Poisson count. Large means take a rounded bell curve with the same mean and variance.
+    /// A Poisson count, by inverting the distribution function.
+    /// For a large mean it is a rounded logistic draw with the same mean and variance.
     pub fn poisson(self, mean: f64) -> f64 {
-        let mut left = self.uniform();
-        if mean > 64.0 {
-            let logistic = ln((left + f64::EPSILON) / (1.0 - left));
-            return (mean + logistic * (3.0 * mean).sqrt() / std::f64::consts::PI).round().max(0.0);
+        let uniform = self.uniform();
+        if mean > MAX_EXACT_POISSON_MEAN {
+            // The standard logistic distribution has the variance π² / 3.
+            let logistic = ln((uniform + f64::EPSILON) / (1.0 - uniform));
+            return (mean + logistic * (3.0 * mean).sqrt() / PI).round().max(0.0);
         }
-        let (mut count, mut chance) = (0.0, exp(-mean));
-        while left >= chance && chance > 0.0 {
-            left -= chance;
+        let mut remaining = uniform;
+        let mut count = 0.0;
+        let mut probability = exp(-mean);
+        while remaining >= probability && probability > 0.0 {
+            remaining -= probability;
             count += 1.0;
-            chance *= mean / count;
+            probability *= mean / count;
         }
         count
     }
@@ -63,14 +78,40 @@ impl RngKey {
 mod tests {
     use super::*;
 
+    const N_DRAWS: usize = 50_000;
+
+    fn keys() -> impl Iterator<Item = RngKey> {
+        (0..N_DRAWS).map(|row| RngKey::new(1, Purpose::Rows).at(row))
+    }
+
+    #[test]
+    fn child_keys_are_the_outputs_of_splitmix64() {
+        let from_seed_zero = [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4, 0x06c4_5d18_8009_454f];
+        assert_eq!([0, 1, 2].map(|index| RngKey(0).at(index).0), from_seed_zero);
+    }
+
+    #[test]
+    fn uniform_draws_fill_their_range_evenly() {
+        let mut counts = [0usize; 10];
+        for key in keys() {
+            assert_eq!(key.below(10), (key.uniform() * 10.0) as usize);
+            counts[key.below(10)] += 1;
+        }
+        let expected = N_DRAWS / 10;
+        assert!(counts.iter().all(|count| count.abs_diff(expected) < expected / 20), "{counts:?}");
+        assert_eq!(RngKey(0).uniform(), 0.0);
+        assert!(RngKey(u64::MAX).uniform() < 1.0);
+    }
+
     #[test]
     fn poisson_counts_have_their_mean_and_variance() {
         for mean in [0.1, 1.0, 20.0, 500.0] {
-            let key = RngKey::new(1, Purpose::Rows);
-            let draws: Vec<f64> = (0..50_000).map(|row| key.at(row).poisson(mean)).collect();
-            let average = draws.iter().sum::<f64>() / 50_000.0;
-            let variance = draws.iter().map(|draw| (draw - mean).powi(2)).sum::<f64>() / 50_000.0;
-            assert!((average / mean - 1.0).abs() < 0.05 && (variance / mean - 1.0).abs() < 0.05);
+            let draws: Vec<f64> = keys().map(|key| key.poisson(mean)).collect();
+            let average = draws.iter().sum::<f64>() / N_DRAWS as f64;
+            let squares: f64 = draws.iter().map(|draw| (draw - mean).powi(2)).sum();
+            let variance = squares / N_DRAWS as f64;
+            assert!((average / mean - 1.0).abs() < 0.05, "mean {mean}");
+            assert!((variance / mean - 1.0).abs() < 0.05, "mean {mean}");
         }
     }
 }

@@ -1,55 +1,77 @@
-//! The CPU level that vector kernels run at.
+//! Run-time SIMD dispatch: the choice of the CPU level that vector kernels run at.
 //!
 //! No kernel fuses a multiply with an add or reorders a float sum, so all levels give the same bits.
 
 use fearless_simd::Level;
 use std::sync::LazyLock;
 
-/// The levels that this CPU has, by name, from the plainest to the widest.
+/// The levels that this CPU has, by name, from the narrowest to the widest.
 pub fn levels() -> Vec<(&'static str, Level)> {
-    let mut levels = vec![("portable", Level::baseline())];
-    if cfg!(target_arch = "x86_64") {
-        levels.extend(x86_levels().into_iter().filter_map(|(name, level)| Some((name, level?))));
-    }
-    levels
-}
-
-fn x86_levels() -> Vec<(&'static str, Option<Level>)> {
-    vec![
+    let candidates = [
+        ("portable", Some(Level::baseline())),
         #[cfg(target_arch = "x86_64")]
         ("sse4.2", Level::new().as_sse4_2().map(Level::Sse4_2)),
         #[cfg(target_arch = "x86_64")]
         ("avx2", Level::new().as_avx2().map(Level::Avx2)),
         #[cfg(target_arch = "x86_64")]
         ("avx512", Level::new().as_avx512().map(Level::Avx512)),
-    ]
+    ];
+    candidates.into_iter().filter_map(|(name, level)| Some((name, level?))).collect()
 }
 
-/// The level that `RBOOST_SIMD` names if this CPU has it, else the widest.
+/// The level that `RBOOST_SIMD` names if this CPU has it, and otherwise the widest.
 #[inline]
 pub fn level() -> Level {
     static LEVEL: LazyLock<Level> = LazyLock::new(|| {
         let wanted = std::env::var("RBOOST_SIMD").unwrap_or_default();
-        levels().iter().find(|(name, _)| *name == wanted).map_or_else(Level::new, |found| found.1)
+        match levels().into_iter().find(|(name, _)| *name == wanted) {
+            Some((_, level)) => level,
+            None => Level::new(),
+        }
     });
+    #[cfg(test)]
+    if let Some(level) = LEVEL_UNDER_TEST.get() {
+        return level;
+    }
     *LEVEL
 }
 
-/// Compiles an expression once for each level and runs it at [`level`].
-/// The functions that it calls must be `#[inline(always)]` to share its instructions.
+#[cfg(test)]
+thread_local! {
+    static LEVEL_UNDER_TEST: std::cell::Cell<Option<Level>> = const { std::cell::Cell::new(None) };
+}
+
+/// Runs a test once at each of the [`levels`], and passes it the level's name.
+/// Only kernels that run on the calling thread are affected.
+#[cfg(test)]
+pub fn at_each_level(mut test: impl FnMut(&str)) {
+    for (name, level) in levels() {
+        LEVEL_UNDER_TEST.set(Some(level));
+        test(name);
+    }
+    LEVEL_UNDER_TEST.set(None);
+}
+
+/// Compiles an expression once for each level, and runs the version for [`level`].
+/// The functions that it calls must be `#[inline(always)]`, or they get the portable instructions.
 macro_rules! vectorized {
-    ($simd:ident => $body:expr) => { fearless_simd::dispatch!($crate::numeric::simd::level(), $simd => $body) };
-    ($body:expr) => { fearless_simd::dispatch!($crate::numeric::simd::level(), _ => $body) };
+    ($simd:ident => $body:expr) => {
+        fearless_simd::dispatch!($crate::numeric::simd::level(), $simd => $body)
+    };
+    ($body:expr) => {
+        fearless_simd::dispatch!($crate::numeric::simd::level(), _ => $body)
+    };
 }
 pub(crate) use vectorized;
 
-/// Passes a closure through. `#[inline(always)]` is allowed on one only where it is an argument.
+/// Returns the closure unchanged. Rust allows `#[inline(always)]` on a closure only where it is an
+/// argument, so this is how a local closure gets the attribute.
 #[inline(always)]
 pub fn inlined<F>(closure: F) -> F {
     closure
 }
 
-/// Starts to load `items[index]` into the cache. Any index is harmless.
+/// Starts to load `items[index]` into the cache. An index out of range is harmless.
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
 pub fn prefetch<T>(items: &[T], index: usize) {

@@ -1,10 +1,12 @@
-//! Work on several threads, and sums across several workers.
+//! Parallelism: threads within one process, and all-reduce across the workers of a distributed fit.
 
 mod allreduce;
 mod interrupt;
 mod pool;
 mod row_blocks;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub use allreduce::{AllReduce, Transport, catch_worker_loss};
 pub use interrupt::Interrupt;

@@ -1,22 +1,27 @@
-//! Thread pools that the crate owns, and interrupts.
+//! The thread pools that the crate owns.
 //!
-//! Rayon's global pool hangs in a forked child, so it is never used: the helpers here work in
-//! parallel inside one of our pools and on the calling thread anywhere else.
+//! Rayon's global pool hangs in a forked child, so it is never used. The parallel maps use several
+//! threads when they are called inside one of these pools, and the calling thread anywhere else.
 
 use super::interrupt::{Interrupt, POLL_INTERVAL, interrupted_error};
 use crate::error::{Result, ensure, invalid};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Barrier, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
+/// A larger `n_jobs` is cut to this, so that a mistake cannot exhaust the system's threads.
 const MAX_THREADS: usize = 512;
-/// An idle thread spins for this long, then offers its core to others, and at last sleeps.
+/// An idle thread spins for this long before it starts to yield its core to other threads.
 const SPIN_TIME: Duration = Duration::from_micros(30);
+/// An idle thread looks for work for this long before it sleeps.
 const AWAKE_TIME: Duration = Duration::from_millis(2);
 
 thread_local! {
+    /// The size of the pool that this thread belongs to, or 1 outside the pools.
     static POOL_SIZE: Cell<usize> = const { Cell::new(1) };
 }
 
@@ -27,21 +32,32 @@ pub fn resolve_n_jobs(n_jobs: Option<i64>) -> Result<usize> {
     if n_jobs > 0 {
         return Ok((n_jobs as usize).min(MAX_THREADS));
     }
-    // The standard library knows affinity and cgroup quotas; joblib limits its workers by this variable.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // The standard library respects CPU affinity and cgroup quotas.
+    let n_cores = thread::available_parallelism().map_or(1, usize::from);
+    // joblib sets this variable to limit the threads of its worker processes.
     let limit = std::env::var("OMP_NUM_THREADS").ok().and_then(|text| text.parse().ok());
-    let spare = n_jobs.unsigned_abs() as usize - 1;
-    Ok(cores.min(limit.unwrap_or(cores)).saturating_sub(spare).max(1))
+    let n_available = n_cores.min(limit.unwrap_or(n_cores));
+    let n_unused = n_jobs.unsigned_abs() as usize - 1;
+    Ok(n_available.saturating_sub(n_unused).max(1))
 }
 
-/// How many threads the helpers have where they are called.
+/// The number of threads that a parallel map would use if it were called here.
 pub fn n_threads() -> usize {
     POOL_SIZE.get()
 }
 
-/// Takes on the pool's work until `is_done`, or until there has been none for a while.
-/// Rayon's own threads fall asleep at once, and waking one takes longer than most steps of a tree.
-pub(super) fn stay_awake(is_done: impl Fn() -> bool) {
+/// Runs a task with its parallel maps kept on this thread, for when the other threads are busy
+/// with tasks of their own.
+pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
+    let pool_size = POOL_SIZE.replace(1);
+    let result = task();
+    POOL_SIZE.set(pool_size);
+    result
+}
+
+/// Runs the pool's pending tasks until `is_done`, or until there have been none for [`AWAKE_TIME`].
+/// Rayon's idle threads sleep almost at once, and waking one takes longer than most steps of a tree.
+pub(super) fn spin_until(is_done: impl Fn() -> bool) {
     let mut last_work = Instant::now();
     while !is_done() {
         if rayon::yield_now() == Some(rayon::Yield::Executed) {
@@ -49,17 +65,9 @@ pub(super) fn stay_awake(is_done: impl Fn() -> bool) {
         } else if last_work.elapsed() > AWAKE_TIME {
             return;
         } else if last_work.elapsed() > SPIN_TIME {
-            std::thread::yield_now();
+            thread::yield_now();
         }
     }
-}
-
-/// Runs a task whose helpers stay on its thread, because the other threads have tasks of their own.
-pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
-    let size = POOL_SIZE.replace(1);
-    let result = task();
-    POOL_SIZE.set(size);
-    result
 }
 
 fn build_pool(size: usize) -> Result<ThreadPool> {
@@ -70,56 +78,82 @@ fn build_pool(size: usize) -> Result<ThreadPool> {
         .map_err(|error| invalid!("n_jobs: cannot start {size} threads: {error}"))
 }
 
-/// Runs a long job on a pool of its own; in a shared one, work stealing could park one fit under another.
-/// The calling thread meanwhile watches for an interrupt and answers the job's questions.
+/// A job's request to the calling thread, and the channel for the answer.
+type PendingRequest<Q, A> = (Q, Sender<Result<A>>);
+
+/// Runs a long job, such as a fit, on a new pool. In a shared pool, work stealing could suspend one
+/// fit until another has finished.
+///
+/// The calling thread meanwhile polls for an interrupt. The job is passed a function that has the
+/// calling thread run `answer`, which is how the user's callbacks stay on the user's thread.
 pub fn run_on_own_pool<Q: Send, A: Send, R: Send>(
     size: usize,
     interrupt: &Interrupt,
     answer: impl Fn(Q) -> Result<A>,
     job: impl FnOnce(&(dyn Fn(Q) -> Result<A> + Sync)) -> Result<R> + Send,
 ) -> Result<R> {
-    let (sender, questions) = mpsc::channel::<(Q, mpsc::Sender<Result<A>>)>();
-    let (job, outcome, mut interrupted) =
-        (Mutex::new(Some((job, sender))), Mutex::new(None), Ok(()));
-    let (all_here, is_done) = (Barrier::new(size), AtomicBool::new(false));
-    build_pool(size)?.in_place_scope(|scope| {
+    let (sender, requests) = mpsc::channel();
+    let unclaimed_job = Mutex::new(Some((job, sender)));
+    let outcome = Mutex::new(None);
+    let all_started = Barrier::new(size);
+    let is_done = AtomicBool::new(false);
+    let interrupt_status = build_pool(size)?.in_place_scope(|scope| {
+        // One thread runs the job, and the others wait for its tasks.
         scope.spawn_broadcast(|_, _| {
-            // A thread that took a task first could start this wait inside it, and never finish the task.
-            all_here.wait();
-            let taken = job.lock().expect("nothing panics with the lock").take();
-            let Some((job, sender)) = taken else {
-                while !is_done.load(Ordering::Relaxed) {
-                    stay_awake(|| is_done.load(Ordering::Relaxed));
-                    std::thread::sleep(SPIN_TIME);
+            // The job must not start before every thread is here. A thread that stole a task first
+            // could enter the waiting loop from inside that task, and would never finish it.
+            all_started.wait();
+            let claimed = unclaimed_job.lock().expect("nothing panics with the lock").take();
+            match claimed {
+                Some((job, sender)) => {
+                    let result = job(&|request| ask_calling_thread(&sender, request));
+                    *outcome.lock().expect("nothing panics with the lock") = Some(result);
                 }
-                return;
-            };
-            let ask = |question| {
-                let (reply, replies) = mpsc::channel();
-                let replied =
-                    sender.send((question, reply)).ok().and_then(|()| replies.recv().ok());
-                replied.unwrap_or_else(|| Err(interrupted_error()))
-            };
-            let result = job(&ask);
-            *outcome.lock().expect("nothing panics with the lock") = Some(result);
+                None => run_tasks_until(&is_done),
+            }
         });
-        // The job holds the only sender, so this ends when the job does.
-        let (questions, _on_exit) = (questions, SetOnDrop(&is_done));
-        loop {
-            match questions.recv_timeout(POLL_INTERVAL) {
-                Ok((question, reply)) => drop(reply.send(answer(question))),
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(mpsc::RecvTimeoutError::Disconnected) => break,
-            }
-            if interrupted.is_ok() {
-                interrupted = interrupt.check();
-            }
-        }
+        let _release_threads = SetOnDrop(&is_done);
+        answer_requests(requests, interrupt, answer)
     });
-    interrupted.and(outcome.into_inner().ok().flatten().expect("the scope resumes a job's panic"))
+    interrupt_status?;
+    outcome.into_inner().ok().flatten().expect("the scope resumes a job's panic")
 }
 
-/// Lets the idle threads go, even if the caller's own code panics.
+/// Keeps a thread of the pool ready for tasks, with short sleeps when there are none.
+fn run_tasks_until(is_done: &AtomicBool) {
+    while !is_done.load(Ordering::Relaxed) {
+        spin_until(|| is_done.load(Ordering::Relaxed));
+        thread::sleep(SPIN_TIME);
+    }
+}
+
+fn ask_calling_thread<Q, A>(sender: &Sender<PendingRequest<Q, A>>, request: Q) -> Result<A> {
+    let (reply_sender, reply) = mpsc::channel();
+    sender.send((request, reply_sender)).map_err(|_| interrupted_error())?;
+    reply.recv().map_err(|_| interrupted_error())?
+}
+
+/// Answers a job's requests until the job ends, and then returns the interrupt if there was one.
+fn answer_requests<Q, A>(
+    requests: Receiver<PendingRequest<Q, A>>,
+    interrupt: &Interrupt,
+    answer: impl Fn(Q) -> Result<A>,
+) -> Result<()> {
+    let mut interrupt_status = Ok(());
+    loop {
+        match requests.recv_timeout(POLL_INTERVAL) {
+            Ok((request, reply_sender)) => drop(reply_sender.send(answer(request))),
+            Err(RecvTimeoutError::Timeout) => {}
+            // The job holds the only sender, so it has ended.
+            Err(RecvTimeoutError::Disconnected) => return interrupt_status,
+        }
+        if interrupt_status.is_ok() {
+            interrupt_status = interrupt.check();
+        }
+    }
+}
+
+/// Sets a flag on leaving a scope, even if the user's own code panics in it.
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
@@ -128,22 +162,35 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-/// Runs a short job on the pool that all predictions of this process share.
+struct SharedPool {
+    /// A forked child inherits the pool but not its threads, so it must build its own.
+    process_id: u32,
+    size: usize,
+    pool: Arc<ThreadPool>,
+}
+
+/// Runs a short job, such as a prediction, on a pool that lasts as long as the process.
 pub fn run_on_shared_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
-    /// The process and the size, and the pool.
-    type Entry = ((u32, usize), Arc<ThreadPool>);
-    static POOLS: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
-    // Waiting for the lock could hang in a child that was forked while another thread held it.
-    let (true, Ok(mut pools)) = (size > 1, POOLS.try_lock()) else { return Ok(job()) };
-    let key = (std::process::id(), size);
-    let pool = match pools.iter().find(|(known, _)| *known == key) {
-        Some((_, pool)) => pool.clone(),
-        None => {
-            let pool = Arc::new(build_pool(size)?);
-            pools.push((key, pool.clone()));
-            pool
-        }
-    };
-    drop(pools);
-    Ok(pool.install(job))
+    Ok(match shared_pool(size)? {
+        Some(pool) => pool.install(job),
+        None => job(),
+    })
+}
+
+/// This process's pool of a given size, or `None` if the job is to run on the calling thread.
+fn shared_pool(size: usize) -> Result<Option<Arc<ThreadPool>>> {
+    static POOLS: Mutex<Vec<SharedPool>> = Mutex::new(Vec::new());
+    if size <= 1 {
+        return Ok(None);
+    }
+    // Waiting for the lock would hang in a child that was forked while another thread held it.
+    let Ok(mut pools) = POOLS.try_lock() else { return Ok(None) };
+    let process_id = std::process::id();
+    let existing = pools.iter().find(|pool| pool.process_id == process_id && pool.size == size);
+    if let Some(existing) = existing {
+        return Ok(Some(existing.pool.clone()));
+    }
+    let pool = Arc::new(build_pool(size)?);
+    pools.push(SharedPool { process_id, size, pool: pool.clone() });
+    Ok(Some(pool))
 }

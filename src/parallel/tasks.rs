@@ -1,11 +1,21 @@
-//! Parallel maps over a list of tasks.
+//! Parallel maps over a list of tasks. Results always come in the order of the items.
 
-use super::pool::{n_threads, stay_awake};
+use super::pool::{n_threads, spin_until};
 use crate::error::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-/// Maps the items, in order, each as a task of its own.
+/// A thread claims tasks in about this many batches. More batches balance uneven tasks better, and
+/// fewer cause less contention.
+const BATCHES_PER_THREAD: usize = 16;
+
+/// An item before its task has run, and the result afterwards.
+struct TaskSlot<T, R> {
+    item: Option<T>,
+    result: Option<R>,
+}
+
+/// Runs `task` on each item in parallel.
 pub fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> R + Sync + Send,
@@ -20,32 +30,44 @@ pub fn map_if<T: Send, R: Send>(
     task: impl Fn(T) -> R + Sync + Send,
 ) -> Vec<R> {
     let items = items.into_iter();
-    if !worth_threads || n_threads() == 1 || items.size_hint().1.is_some_and(|most| most < 2) {
+    let has_at_most_one = items.size_hint().1.is_some_and(|max_len| max_len <= 1);
+    if !worth_threads || n_threads() == 1 || has_at_most_one {
         return items.map(task).collect();
     }
-    let slots: Vec<_> = items.map(|item| Mutex::new((Some(item), None))).collect();
-    let (next, stride) = (AtomicUsize::new(0), slots.len() / (16 * n_threads()) + 1);
-    let work = || {
-        while let Some(rest @ [_, ..]) = slots.get(next.fetch_add(stride, Ordering::Relaxed)..) {
-            for slot in rest.iter().take(stride) {
-                let (item, result) = &mut *slot.lock().expect("one thread takes each slot");
-                *result = item.take().map(&task);
+    let slots: Vec<_> =
+        items.map(|item| Mutex::new(TaskSlot { item: Some(item), result: None })).collect();
+    let batch_len = slots.len() / (BATCHES_PER_THREAD * n_threads()) + 1;
+    let next_batch = AtomicUsize::new(0);
+    let run_batches = || {
+        loop {
+            let first = next_batch.fetch_add(batch_len, Ordering::Relaxed);
+            if first >= slots.len() {
+                return;
+            }
+            for slot in slots[first..].iter().take(batch_len) {
+                let mut slot = slot.lock().expect("one thread takes each slot");
+                slot.result = slot.item.take().map(&task);
             }
         }
     };
-    // A clone of this lives as long as each helper does, even one that panics.
-    let helpers = Arc::new(());
+    // Each spawned job holds a clone until it ends or panics, so the count shows how many are left.
+    let running = Arc::new(());
     rayon::in_place_scope(|scope| {
-        for alive in (1..n_threads().min(slots.len())).map(|_| helpers.clone()) {
-            scope.spawn(|_| drop((work(), alive)));
+        for _ in 1..n_threads().min(slots.len()) {
+            let still_running = running.clone();
+            scope.spawn(|_| {
+                run_batches();
+                drop(still_running);
+            });
         }
-        work();
-        stay_awake(|| Arc::strong_count(&helpers) == 1);
+        run_batches();
+        // The scope would wait for the other threads too, but it would put this one to sleep.
+        spin_until(|| Arc::strong_count(&running) == 1);
     });
-    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
+    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.result).collect()
 }
 
-/// Like [`map`], for tasks that can fail. None starts after one has.
+/// Like [`map`], for tasks that can fail. No task starts after one has failed.
 pub fn try_map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> Result<R> + Sync + Send,
@@ -60,9 +82,11 @@ pub fn try_map_if<T: Send, R: Send>(
     task: impl Fn(T) -> Result<R> + Sync + Send,
 ) -> Result<Vec<R>> {
     let has_failed = AtomicBool::new(false);
-    let attempt = |item| {
-        (!has_failed.load(Ordering::Relaxed))
-            .then(|| task(item).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)))
+    let run_unless_failed = |item| {
+        if has_failed.load(Ordering::Relaxed) {
+            return None;
+        }
+        Some(task(item).inspect_err(|_| has_failed.store(true, Ordering::Relaxed)))
     };
-    map_if(worth_threads, items, attempt).into_iter().flatten().collect()
+    map_if(worth_threads, items, run_unless_failed).into_iter().flatten().collect()
 }

@@ -1,0 +1,209 @@
+//! The thread helpers against plain loops, on pools of several sizes.
+
+use super::interrupt::POLL_INTERVAL;
+use super::*;
+use crate::error::{Result, ensure, invalid};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+const POOL_SIZES: [usize; 3] = [1, 2, 5];
+
+fn never_interrupt() -> Result<()> {
+    Ok(())
+}
+
+fn always_interrupt() -> Result<()> {
+    Err(invalid!("Ctrl-C"))
+}
+
+fn on_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> R {
+    run_on_own_pool(size, &Interrupt::new(&never_interrupt), |()| Ok(()), |_| Ok(job())).unwrap()
+}
+
+/// Runs `check` inside a pool of each size, and passes it the size.
+fn on_every_pool(check: impl Fn(usize) + Sync) {
+    for size in POOL_SIZES {
+        on_pool(size, || check(size));
+    }
+}
+
+#[test]
+fn map_runs_each_task_once_and_keeps_the_order() {
+    on_every_pool(|_| {
+        for len in [0, 1, 2, 7, 80, 1001] {
+            let n_calls = AtomicUsize::new(0);
+            let square = |item: usize| {
+                n_calls.fetch_add(1, Ordering::Relaxed);
+                item * item
+            };
+            let expected: Vec<usize> = (0..len).map(|item| item * item).collect();
+            assert_eq!(map(0..len, square), expected);
+            assert_eq!(n_calls.into_inner(), len);
+        }
+    });
+}
+
+#[test]
+fn map_uses_every_thread_of_the_pool() {
+    on_every_pool(|size| {
+        assert_eq!(n_threads(), size);
+        // This returns only if all the tasks run at the same time.
+        let barrier = Barrier::new(size);
+        map(0..size, |_| barrier.wait().is_leader());
+    });
+}
+
+#[test]
+fn maps_can_be_nested() {
+    let expected: Vec<Vec<usize>> = (0..20).map(|len| (0..len).collect()).collect();
+    on_every_pool(|_| assert_eq!(map(0..20, |len| map(0..len, |item| item)), expected));
+}
+
+#[test]
+fn serial_work_stays_on_its_thread() {
+    let thread_of = |_: usize| thread::current().id();
+    assert_eq!(map(0..50, thread_of), [thread::current().id(); 50]);
+    on_every_pool(|size| {
+        let expected = [thread::current().id(); 50];
+        assert_eq!(map_if(false, 0..50, thread_of), expected);
+        assert_eq!(run_serially(|| map(0..50, thread_of)), expected);
+        assert_eq!(run_serially(n_threads), 1);
+        assert_eq!(n_threads(), size);
+    });
+}
+
+#[test]
+fn try_map_returns_all_results_or_the_error() {
+    on_every_pool(|_| {
+        let n_calls = AtomicUsize::new(0);
+        let task = |item: usize| {
+            n_calls.fetch_add(1, Ordering::Relaxed);
+            ensure!(item != 100, "item {item} failed");
+            Ok(item)
+        };
+        assert!(try_map_if(false, 0..200, task).is_err());
+        assert_eq!(n_calls.load(Ordering::Relaxed), 101, "no task starts after a failure");
+        assert_eq!(try_map(0..100, task).unwrap(), Vec::from_iter(0..100));
+        assert_eq!(try_map(0..200, task).unwrap_err().to_string(), "item 100 failed");
+    });
+}
+
+#[test]
+fn a_panic_in_a_task_reaches_the_caller() {
+    for size in POOL_SIZES {
+        let task = |item| if item == 30 { resume_unwind(Box::new(item)) } else { item };
+        let panic = catch_unwind(|| on_pool(size, || map(0..50, task)));
+        assert_eq!(panic.unwrap_err().downcast_ref(), Some(&30));
+    }
+}
+
+#[test]
+fn row_chunks_match_the_chunks_of_a_slice() {
+    for rows in [0..0, 0..8, 3..4, 3..20] {
+        let found: Vec<Vec<usize>> = row_chunks(rows.clone(), 4).map(Vec::from_iter).collect();
+        assert_eq!(found, Vec::from_iter(rows).chunks(4).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn row_blocks_cover_each_row_once() {
+    on_every_pool(|size| {
+        for n_rows in [0, 1, 2047, 2048, 5121, 20_000] {
+            let mut written = vec![0; n_rows];
+            let unwanted: &mut [u8] = &mut [];
+            let outputs = (&mut written[..], unwanted);
+            let blocks = map_row_blocks(n_rows, outputs, |rows, (written, unwanted)| {
+                assert!(unwanted.is_empty());
+                written.copy_from_slice(&Vec::from_iter(rows.clone()));
+                rows
+            });
+            assert_eq!(written, Vec::from_iter(0..n_rows));
+            assert!(blocks.iter().cloned().flatten().eq(0..n_rows));
+            assert!(blocks.iter().all(|rows| rows.len() <= row_block_len(n_rows)));
+            assert!(blocks.len() <= size);
+        }
+        assert_eq!(map_row_blocks(20_000, (), |_, ()| ()).len(), size);
+    });
+}
+
+#[test]
+fn requests_are_answered_on_the_calling_thread() {
+    let caller = thread::current().id();
+    let answer = |request: usize| {
+        assert_eq!(thread::current().id(), caller);
+        ensure!(request < 20, "too large");
+        Ok(2 * request)
+    };
+    for size in POOL_SIZES {
+        let interrupt = Interrupt::new(&never_interrupt);
+        let doubles = run_on_own_pool(size, &interrupt, answer, |ask| try_map(0..20, ask));
+        assert_eq!(doubles.unwrap(), Vec::from_iter((0..40).step_by(2)));
+        let error = run_on_own_pool(size, &interrupt, answer, |ask| ask(20));
+        assert_eq!(error.unwrap_err().to_string(), "too large");
+    }
+}
+
+#[test]
+fn a_panic_in_an_answer_releases_the_pool() {
+    for size in POOL_SIZES {
+        let interrupt = Interrupt::new(&never_interrupt);
+        let answer = |()| -> Result<()> { resume_unwind(Box::new(7)) };
+        let run = || run_on_own_pool(size, &interrupt, answer, |ask| ask(()));
+        assert_eq!(catch_unwind(AssertUnwindSafe(run)).unwrap_err().downcast_ref(), Some(&7));
+    }
+}
+
+#[test]
+fn an_interrupt_stops_the_job_with_the_polls_own_error() {
+    for size in POOL_SIZES {
+        let interrupt = Interrupt::new(&always_interrupt);
+        let work_until_interrupted = |_| -> Result<()> {
+            loop {
+                interrupt.check()?;
+                thread::sleep(POLL_INTERVAL / 10);
+            }
+        };
+        let result = run_on_own_pool(
+            size,
+            &interrupt,
+            |()| Ok(()),
+            |_| try_map(0..size, work_until_interrupted),
+        );
+        assert_eq!(result.unwrap_err().to_string(), "Ctrl-C");
+    }
+}
+
+#[test]
+fn only_the_calling_thread_polls() {
+    let interrupt = Interrupt::new(&always_interrupt);
+    let check_elsewhere =
+        || thread::scope(|scope| scope.spawn(|| interrupt.check()).join().unwrap());
+    thread::sleep(POLL_INTERVAL);
+    assert!(check_elsewhere().is_ok());
+    assert!(interrupt.check().is_err());
+    assert!(check_elsewhere().is_err());
+}
+
+#[test]
+fn the_shared_pool_runs_jobs() {
+    for size in POOL_SIZES {
+        let job = || (n_threads(), map(0..100, |item| item));
+        let (n_threads, items) = run_on_shared_pool(size, job).unwrap();
+        assert_eq!(items, Vec::from_iter(0..100));
+        // The job runs on the calling thread if another test is looking up a pool just then.
+        assert!(n_threads == size || n_threads == 1);
+    }
+}
+
+#[test]
+fn n_jobs_counts_as_in_scikit_learn() {
+    let resolve = |n_jobs| resolve_n_jobs(Some(n_jobs)).unwrap();
+    let all = resolve_n_jobs(None).unwrap();
+    assert_eq!(resolve(3), 3);
+    assert_eq!(resolve(-1), all);
+    assert_eq!(resolve(-2), (all - 1).max(1));
+    assert_eq!(resolve(i64::MIN), 1);
+    assert!(resolve_n_jobs(Some(0)).is_err());
+}
