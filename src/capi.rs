@@ -1,83 +1,137 @@
-//! The C API, which `include/rboost.h` documents. No panic crosses it.
+//! The C API for prediction, which `include/rboost.h` documents. No panic crosses it.
+//!
+//! A pointer that may be NULL is taken as an `Option` of a reference, which has the same layout.
 #![allow(unsafe_code)]
 
 use crate::error::{ensure, invalid};
 use crate::{
-    Column, Error, Kind, Label, Meaning, Model, Output, PredictOptions, Result, Strided, Table,
+    Column, Error, Feature, Kind, Label, Meaning, Model, Output, PredictOptions, Result, Strided,
+    Table,
 };
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 
-const OK: c_int = 0;
-const INVALID: c_int = 1;
-const IO: c_int = 2;
-const INTERNAL: c_int = 3;
+// The header's `enum rboost_status`.
+const STATUS_OK: c_int = 0;
+const STATUS_INVALID: c_int = 1;
+const STATUS_IO: c_int = 2;
+const STATUS_INTERNAL: c_int = 3;
 
-/// A model, and its names as C strings.
-pub struct Handle {
+/// The header's `enum rboost_output`, in its order.
+const OUTPUTS: [Output; 3] = [Output::Value, Output::Raw, Output::Class];
+
+/// The header's `rboost_model`: a model, and its names as C strings that live as long as it does.
+pub struct ModelHandle {
     model: Model,
     feature_names: Vec<Option<CString>>,
     class_names: Vec<CString>,
+}
+
+impl ModelHandle {
+    fn new(model: Model) -> Self {
+        let ensemble = model.ensemble();
+        let name_of = |feature: &Feature| feature.name.as_deref().map(c_string);
+        let feature_names = ensemble.schema.features.iter().map(name_of).collect();
+        let class_names =
+            ensemble.classes.iter().map(|label| c_string(&label.to_string())).collect();
+        Self { model, feature_names, class_names }
+    }
+
+    fn features(&self) -> &[Feature] {
+        &self.model.ensemble().schema.features
+    }
+
+    /// The feature at a position, if there is one and it holds text.
+    fn text_feature(&self, position: usize) -> Option<&Feature> {
+        self.features().get(position).filter(|feature| feature.holds_text())
+    }
 }
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// A C string cannot hold a NUL, so each one becomes the Unicode replacement character.
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
-fn guarded(call: impl FnOnce() -> Result<()>) -> c_int {
+/// Runs a call and returns its status. The text of an error or a panic becomes the last error.
+fn status_of(call: impl FnOnce() -> Result<()>) -> c_int {
     let (status, message) = match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(Ok(())) => return OK,
-        Ok(Err(error)) => {
-            (if matches!(error, Error::Io(_)) { IO } else { INVALID }, error.to_string())
-        }
-        Err(_) => (INTERNAL, "rboost failed inside; please report this".to_owned()),
+        Ok(Ok(())) => return STATUS_OK,
+        Ok(Err(error @ Error::Io(_))) => (STATUS_IO, error.to_string()),
+        Ok(Err(error)) => (STATUS_INVALID, error.to_string()),
+        Err(_) => (STATUS_INTERNAL, "rboost failed inside; please report this".to_owned()),
     };
     LAST_ERROR.set(c_string(&message));
     status
 }
 
-fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
+fn non_null<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| invalid!("{name} is NULL"))
 }
 
+fn output_of(code: c_int) -> Option<Output> {
+    OUTPUTS.get(code as usize).copied()
+}
+
+/// Borrows the argument called `name` as text.
+///
 /// # Safety
 /// `text` is NULL or a C string that outlives `'a`.
-unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+unsafe fn borrow_str<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     ensure!(!text.is_null(), "{name} is NULL");
-    // SAFETY: it is not NULL, and the caller vouches for the rest.
-    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| invalid!("{name} is not UTF-8"))
+    // SAFETY: it is not NULL, and the caller guarantees the rest.
+    let text = unsafe { CStr::from_ptr(text) };
+    text.to_str().map_err(|_| invalid!("{name} is not UTF-8"))
 }
 
+/// Borrows the argument called `name` as a slice.
+///
 /// # Safety
-/// `items` is NULL or points to `rows * width` items that outlive `'a`.
-unsafe fn slice<'a, T>(items: *const T, rows: usize, width: usize, name: &str) -> Result<&'a [T]> {
-    let len = rows.checked_mul(width).filter(|&len| len <= isize::MAX as usize / size_of::<T>());
+/// `items` is NULL or points to `n_rows * width` items that outlive `'a`.
+unsafe fn borrow_slice<'a, T>(
+    items: *const T,
+    n_rows: usize,
+    width: usize,
+    name: &str,
+) -> Result<&'a [T]> {
+    let len = n_rows.saturating_mul(width);
+    let max_len = isize::MAX as usize / size_of::<T>();
     ensure!(
-        !items.is_null() && items.is_aligned() && len.is_some(),
+        !items.is_null() && items.is_aligned() && len <= max_len,
         "{name} is NULL, misaligned or too long"
     );
-    // SAFETY: the pointer and length were checked, and the caller vouches for the memory.
-    Ok(unsafe { std::slice::from_raw_parts(items, len.unwrap_or(0)) })
+    // SAFETY: the pointer and the length were checked, and the caller guarantees the memory.
+    Ok(unsafe { std::slice::from_raw_parts(items, len) })
 }
 
-fn open(model: Result<Model>, out: Option<&mut *mut Handle>) -> Result<()> {
-    let (out, model) = (required(out, "out")?, model?);
-    let feature_names = model
-        .ensemble()
-        .schema
-        .features
-        .iter()
-        .map(|feature| feature.name.as_deref().map(c_string))
-        .collect();
-    let class_names =
-        model.ensemble().classes.iter().map(|label| c_string(&label.to_string())).collect();
-    *out = Box::into_raw(Box::new(Handle { model, feature_names, class_names }));
+/// Gives a loaded model to the caller, who owns it until `rboost_free`.
+fn hand_over(model: Result<Model>, out: Option<&mut *mut ModelHandle>) -> Result<()> {
+    let out = non_null(out, "out")?;
+    *out = Box::into_raw(Box::new(ModelHandle::new(model?)));
     Ok(())
+}
+
+/// Views a row-major matrix as a table. Its categories come from `rboost_encode_category`.
+fn table_of<'a>(values: &'a [f64], n_rows: usize, features: &[Feature]) -> Result<Table<'a>> {
+    let n_columns = features.len();
+    if features.iter().all(|feature| feature.kind == Kind::Number) {
+        return Table::from_rows(values, n_columns);
+    }
+    let matrix = Strided::from(values);
+    let column = |position: usize| {
+        let first = position * size_of::<f64>();
+        let stride = matrix.stride * n_columns as isize;
+        Column {
+            values: Strided { first, stride, len: n_rows, ..matrix },
+            meaning: Meaning::Encoded,
+        }
+    };
+    Table::from_columns((0..n_columns).map(column).collect())
 }
 
 #[unsafe(no_mangle)]
@@ -86,90 +140,88 @@ extern "C" fn rboost_last_error() -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rboost_load(path: *const c_char, out: Option<&mut *mut Handle>) -> c_int {
-    // SAFETY: the header asks for a C string.
-    guarded(|| open(Model::load(unsafe { text(path, "path") }?), out))
+unsafe extern "C" fn rboost_load(path: *const c_char, out: Option<&mut *mut ModelHandle>) -> c_int {
+    status_of(|| {
+        // SAFETY: the header asks for a C string.
+        let path = unsafe { borrow_str(path, "path") }?;
+        hand_over(Model::load(path), out)
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rboost_from_bytes(
     bytes: *const u8,
     len: usize,
-    out: Option<&mut *mut Handle>,
+    out: Option<&mut *mut ModelHandle>,
 ) -> c_int {
-    // SAFETY: the header asks for `len` bytes.
-    guarded(|| open(Model::from_bytes(unsafe { slice(bytes, len, 1, "bytes") }?), out))
+    status_of(|| {
+        // SAFETY: the header asks for `len` bytes.
+        let bytes = unsafe { borrow_slice(bytes, len, 1, "bytes") }?;
+        hand_over(Model::from_bytes(bytes), out)
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_free(_handle: Option<Box<Handle>>) {}
+extern "C" fn rboost_free(handle: Option<Box<ModelHandle>>) {
+    drop(handle);
+}
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_n_features(handle: Option<&Handle>) -> usize {
+extern "C" fn rboost_n_features(handle: Option<&ModelHandle>) -> usize {
     handle.map_or(0, |handle| handle.feature_names.len())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_n_classes(handle: Option<&Handle>) -> usize {
+extern "C" fn rboost_n_classes(handle: Option<&ModelHandle>) -> usize {
     handle.map_or(0, |handle| handle.class_names.len())
 }
 
-fn output_of(code: c_int) -> Option<Output> {
-    [Output::Value, Output::Raw, Output::Class].get(code as usize).copied()
+#[unsafe(no_mangle)]
+extern "C" fn rboost_width(handle: Option<&ModelHandle>, output: c_int) -> usize {
+    match (handle, output_of(output)) {
+        (Some(handle), Some(output)) => handle.model.width(output),
+        _ => 0,
+    }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_width(handle: Option<&Handle>, output: c_int) -> usize {
-    handle.zip(output_of(output)).map_or(0, |(handle, output)| handle.model.width(output))
+extern "C" fn rboost_feature_name(handle: Option<&ModelHandle>, feature: usize) -> *const c_char {
+    let name = handle.and_then(|handle| handle.feature_names.get(feature)?.as_ref());
+    name.map_or(ptr::null(), |name| name.as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_feature_name(handle: Option<&Handle>, feature: usize) -> *const c_char {
-    handle
-        .and_then(|handle| handle.feature_names.get(feature)?.as_ref())
-        .map_or(std::ptr::null(), |name| name.as_ptr())
+extern "C" fn rboost_class_name(handle: Option<&ModelHandle>, class: usize) -> *const c_char {
+    let name = handle.and_then(|handle| handle.class_names.get(class));
+    name.map_or(ptr::null(), |name| name.as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rboost_class_name(handle: Option<&Handle>, class: usize) -> *const c_char {
-    handle
-        .and_then(|handle| handle.class_names.get(class))
-        .map_or(std::ptr::null(), |name| name.as_ptr())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rboost_is_text(handle: Option<&Handle>, feature: usize) -> bool {
-    handle
-        .and_then(|handle| handle.model.ensemble().schema.features.get(feature))
-        .is_some_and(crate::Feature::holds_text)
+extern "C" fn rboost_is_text(handle: Option<&ModelHandle>, feature: usize) -> bool {
+    handle.is_some_and(|handle| handle.text_feature(feature).is_some())
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rboost_encode_category(
-    handle: Option<&Handle>,
+    handle: Option<&ModelHandle>,
     feature: usize,
     category: *const c_char,
     out: Option<&mut f64>,
 ) -> c_int {
-    guarded(|| {
-        let found = required(handle, "model")?
-            .model
-            .ensemble()
-            .schema
-            .features
-            .get(feature)
-            .filter(|found| found.holds_text());
-        let found = found.ok_or_else(|| invalid!("feature {feature} does not hold text"))?;
+    status_of(|| {
+        let feature = non_null(handle, "model")?
+            .text_feature(feature)
+            .ok_or_else(|| invalid!("feature {feature} does not hold text"))?;
         // SAFETY: the header asks for a C string.
-        *required(out, "out")? =
-            found.position_of(&Label::from(unsafe { text(category, "category") }?));
+        let category = unsafe { borrow_str(category, "category") }?;
+        *non_null(out, "out")? = feature.position_of(&Label::from(category));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rboost_predict(
-    handle: Option<&Handle>,
+    handle: Option<&ModelHandle>,
     rows: *const f64,
     n_rows: usize,
     offset: *const f64,
@@ -177,45 +229,25 @@ unsafe extern "C" fn rboost_predict(
     n_threads: c_int,
     out: *mut f64,
 ) -> c_int {
-    guarded(|| {
-        let (model, output) = (
-            &required(handle, "model")?.model,
-            output_of(output).ok_or_else(|| invalid!("output {output} is unknown"))?,
-        );
-        let features = &model.ensemble().schema.features;
+    status_of(|| {
+        let handle = non_null(handle, "model")?;
+        let model = &handle.model;
+        let output = output_of(output).ok_or_else(|| invalid!("output {output} is unknown"))?;
         ensure!(!out.is_null() && out.is_aligned(), "out is NULL or misaligned");
         // SAFETY: the header asks for `n_rows` rows of features.
-        let values = unsafe { slice(rows, n_rows, features.len(), "rows") }?;
-        // SAFETY: the header asks for NULL, or `n_rows` rows of raw scores.
-        let offset = (!offset.is_null())
-            .then(|| unsafe { slice(offset, n_rows, model.width(Output::Raw), "offset") })
-            .transpose()?;
-        let table = if features.iter().all(|feature| feature.kind == Kind::Number) {
-            Table::from_rows(values, features.len())?
+        let values = unsafe { borrow_slice(rows, n_rows, handle.features().len(), "rows") }?;
+        let offset = if offset.is_null() {
+            None
         } else {
-            let whole = Strided::from(values);
-            let column = |at: usize| Strided {
-                first: at * size_of::<f64>(),
-                stride: whole.stride * features.len() as isize,
-                len: n_rows,
-                ..whole
-            };
-            Table::from_columns(
-                (0..features.len())
-                    .map(|at| Column { values: column(at), meaning: Meaning::Encoded })
-                    .collect(),
-            )?
+            // SAFETY: the header asks for `n_rows` rows of raw scores.
+            Some(unsafe { borrow_slice(offset, n_rows, model.width(Output::Raw), "offset") }?)
         };
-        let results = model.compute(
-            &table,
-            output,
-            PredictOptions {
-                offset,
-                n_jobs: (n_threads != 0).then_some(n_threads.into()),
-                poll: None,
-            },
-        )?;
-        // SAFETY: the header asks for room for `n_rows` rows of this output, which is what `results` holds.
+
+        let table = table_of(values, n_rows, handle.features())?;
+        let n_jobs = (n_threads != 0).then_some(n_threads.into());
+        let results =
+            model.compute(&table, output, PredictOptions { offset, n_jobs, poll: None })?;
+        // SAFETY: the header asks for room for `n_rows` rows of this output, as `results` has.
         unsafe { out.copy_from_nonoverlapping(results.as_ptr(), results.len()) };
         Ok(())
     })

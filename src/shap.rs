@@ -1,47 +1,56 @@
-//! Exact path-dependent SHAP values, in time linear in the trees' size.
+//! TreeSHAP: exact path-dependent SHAP and interaction values, in time linear in a tree's size.
 //!
-//! For a leaf and a column on its path, let `z` be the share of the training weight that the
-//! column's splits let through, and `o` 1 if they let the row through, else 0. With the factor
-//! `z (1 - t) + o t` for each column, the leaf gives a column its value times the integral over `t`
-//! from 0 to 1 of all the factors' product times that column's `(o - z) / factor`. A pair of columns
-//! gets half as much with both their quotients. These are polynomials, so quadrature is exact.
+//! Take a leaf and a column on its path. Let `z` be the share of the training weight that the
+//! column's splits let through (TreeSHAP's "zero fraction"). Let `o` be 1 if they let the row
+//! through, and otherwise 0 (its "one fraction"). For `t` between 0 and 1, define:
+//!
+//! - the column's *factor*, `z (1 - t) + o t`;
+//! - the column's *quotient*, `(o - z) / factor`;
+//! - the leaf's *product*, which is that of the factors of all columns on its path.
+//!
+//! The leaf gives a column its value times the integral over `t` of product times quotient. It
+//! gives a pair of columns half of the same with both their quotients. These integrands are
+//! polynomials, so Gauss-Legendre [`quadrature`] is exact. The [`kernel`] evaluates them for all
+//! leaves in one depth-first [`traversal`].
 
 mod kernel;
 mod quadrature;
-mod tour;
+mod traversal;
 
-use crate::data::{BoundColumn, RowSelection, Table};
+use crate::data::Table;
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
 use crate::numeric::simd::vectorized;
-use crate::predict::{Batch, Model, PredictOptions};
-use kernel::{Credits, Frame, POINTS};
+use crate::predict::{BoundInputs, Model, PredictOptions, RowSchedule, split_rows};
+use kernel::{Contributions, EdgeState};
+use quadrature::{QuadraturePoint, gauss_legendre};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-use tour::Tour;
+use traversal::Traversal;
 
-/// The rows that go through a tree together. Up to a quarter as many go one by one.
-const TILE: usize = 16;
-/// Rows of more results than this go one by one too, or a tile of them would take too much memory.
-const WIDEST_TILE: usize = 1 << 20;
+/// The number of rows that go through a tree together, one in each SIMD lane.
+const TILE_ROWS: usize = 16;
+/// Up to this many rows go one by one, because most of a tile would be empty.
+const MAX_SINGLE_ROWS: usize = TILE_ROWS / 4;
+/// Rows with more results than this go one by one too, because a tile would take too much memory.
+const MAX_TILE_WIDTH: usize = 1 << 20;
+/// The number of quadrature points in one pass over a tree. A deep tree takes several passes.
+const POINTS_PER_PASS: usize = 6;
+/// The number of points in the single, cheaper pass that is enough for a shallow tree.
+const SHALLOW_POINTS: usize = POINTS_PER_PASS / 2;
+/// A rule of `n` points is exact for a path with up to `2 n` distinct columns.
+const COLUMNS_PER_POINT: usize = 2;
 
-/// Shares a model's [`Output::Decision`](crate::Output::Decision) out among the caller's columns.
+/// Divides a model's [`Output::Decision`](crate::Output::Decision) among the caller's columns.
 pub struct Explainer {
     ensemble: Arc<Ensemble>,
-    tours: Vec<Tour>,
-    /// The places and weights of the integral's points, by their number.
-    rules: BTreeMap<usize, Vec<(f64, f64)>>,
+    /// One for each tree.
+    traversals: Vec<Traversal>,
+    /// The quadrature rules that the trees need, by their number of points.
+    rules: BTreeMap<usize, Vec<QuadraturePoint>>,
+    /// The inputs that some split tests.
     used_inputs: BTreeSet<u32>,
-}
-
-/// Half a tour's points for a shallow tree, and else those of whole tours.
-fn n_points(tour: &Tour) -> usize {
-    if tour.most_columns <= POINTS {
-        POINTS / 2
-    } else {
-        tour.most_columns.div_ceil(2).next_multiple_of(POINTS)
-    }
 }
 
 impl Explainer {
@@ -50,28 +59,30 @@ impl Explainer {
         let ensemble = model.shared_ensemble();
         ensure!(
             ensemble.combine != Combine::Median,
-            "AdaBoost.R2 predicts the median of its trees, which is not additive, so its predictions cannot be shared out among the columns"
+            "AdaBoost.R2 predicts the median of its trees, which is not additive, \
+             so its predictions cannot be shared out among the columns"
         );
-        let tours: Vec<Tour> =
-            ensemble.trees.iter().map(|tree| Tour::new(tree, &ensemble.inputs)).collect();
+        let traversals: Vec<Traversal> =
+            ensemble.trees.iter().map(|tree| Traversal::new(tree, &ensemble.inputs)).collect();
         let mut rules = BTreeMap::new();
-        for n_points in tours.iter().map(n_points) {
-            rules.entry(n_points).or_insert_with(|| quadrature::rule(n_points));
+        for n_points in traversals.iter().map(n_points) {
+            rules.entry(n_points).or_insert_with(|| gauss_legendre(n_points));
         }
-        let used_inputs =
-            ensemble.trees.iter().flat_map(|tree| &tree.splits).map(|split| split.input).collect();
-        Ok(Self { ensemble, tours, rules, used_inputs })
+        let splits = ensemble.trees.iter().flat_map(|tree| &tree.splits);
+        let used_inputs = splits.map(|split| split.input).collect();
+        Ok(Self { ensemble, traversals, rules, used_inputs })
     }
 
-    /// Each output's mean under the leaves' training weights. A row's values add up to the rest.
+    /// Each output's mean under the leaves' training weights.
+    /// A row's SHAP values add up to the difference between its output and this.
     pub fn expected_values(&self) -> Vec<f64> {
         let mut means = self.ensemble.base.clone();
-        for (tree, tour) in self.ensemble.trees.iter().zip(&self.tours) {
-            for (leaf, share) in tour.leaf_shares.iter().enumerate() {
-                let outputs = means[tree.first_output as usize..].iter_mut();
-                outputs
-                    .zip(tree.leaf_values(leaf))
-                    .for_each(|(mean, value)| *mean += share * value);
+        for (tree, traversal) in self.ensemble.trees.iter().zip(&self.traversals) {
+            let means = &mut means[tree.first_output as usize..];
+            for (leaf, share) in traversal.leaf_shares.iter().enumerate() {
+                for (mean, value) in means.iter_mut().zip(tree.leaf_values(leaf)) {
+                    *mean += share * value;
+                }
             }
         }
         let (factor, addend) = self.ensemble.decision_scale(self.ensemble.n_rounds());
@@ -88,86 +99,131 @@ impl Explainer {
         self.run(table, true, options)
     }
 
-    fn run(&self, table: &Table, paired: bool, options: PredictOptions) -> Result<Vec<f64>> {
-        let sources = self.ensemble.schema.bind(table)?;
-        let width =
-            sources.len() * if paired { sources.len() } else { 1 } * self.ensemble.n_outputs();
-        let trees = self.ensemble.trees.iter().zip(&self.tours);
-        let row_work =
-            width + trees.map(|(tree, tour)| tree.values.len() * n_points(tour) / 2).sum::<usize>();
-        Batch { n_rows: table.n_rows(), width, row_work, tile: TILE }.run(
-            options,
-            |rows, results| {
-                if rows.len() <= TILE / 4 || width > WIDEST_TILE {
-                    self.explain::<1>(&sources, rows, paired, results)
-                } else {
-                    self.explain::<TILE>(&sources, rows, paired, results)
-                }
-            },
-        )
+    fn run(&self, table: &Table, interactions: bool, options: PredictOptions) -> Result<Vec<f64>> {
+        let inputs = BoundInputs::new(&self.ensemble, table)?;
+        let n_columns = inputs.n_columns();
+        let per_output = if interactions { n_columns * n_columns } else { n_columns };
+        let width = per_output * self.ensemble.n_outputs();
+        let trees = self.ensemble.trees.iter().zip(&self.traversals);
+        let tree_work: usize =
+            trees.map(|(tree, traversal)| tree.values.len() * n_points(traversal) / 2).sum();
+        let schedule = RowSchedule {
+            n_rows: inputs.n_rows(),
+            width,
+            work_per_row: width + tree_work,
+            tile_rows: TILE_ROWS,
+        };
+        schedule.run(options, |rows, results| {
+            if rows.len() <= MAX_SINGLE_ROWS || width > MAX_TILE_WIDTH {
+                self.explain::<1>(&inputs, rows, interactions, results)
+            } else {
+                self.explain::<TILE_ROWS>(&inputs, rows, interactions, results)
+            }
+        })
     }
 
+    /// Writes the results of some rows, taking `W` rows at a time.
     fn explain<const W: usize>(
         &self,
-        sources: &[BoundColumn],
+        inputs: &BoundInputs,
         rows: Range<usize>,
-        paired: bool,
+        interactions: bool,
         results: &mut [f64],
     ) {
-        let (ensemble, n_columns, width) =
-            (&*self.ensemble, sources.len(), results.len() / rows.len());
-        let (n_outputs, factor) =
-            (ensemble.n_outputs(), ensemble.decision_scale(ensemble.n_rounds()).0);
-        let depth = self.tours.iter().map(|tour| tour.depth).max().unwrap_or(0);
-        let mut frames = (vec![Frame::ROOT; depth + 1], vec![Frame::ROOT; depth + 1]);
+        let ensemble = &*self.ensemble;
+        let n_columns = inputs.n_columns();
+        let n_outputs = ensemble.n_outputs();
+        let width = results.len() / rows.len();
+        let per_output = width / n_outputs;
+        let (factor, _) = ensemble.decision_scale(ensemble.n_rounds());
+
+        let max_depth = self.traversals.iter().map(|traversal| traversal.depth).max().unwrap_or(0);
+        let mut stacks = PathStacks::new(max_depth);
         let mut values = vec![[0.0; W]; ensemble.inputs.len()];
-        let (mut slots, n_slots) = (vec![[0.0; W]; width], width / n_outputs);
-        for (first, results) in rows.step_by(W).zip(results.chunks_mut(W * width)) {
-            let n_rows = results.len() / width;
+        // The tile's results by output, then column or pair of columns, then row.
+        let mut sums = vec![[0.0; W]; width];
+
+        for (tile, results) in split_rows(rows, results, W, width) {
             for input in self.used_inputs.iter().map(|&input| input as usize) {
-                ensemble.inputs[input].read(
-                    sources,
-                    RowSelection::Range(first..first + n_rows),
-                    &mut values[input][..n_rows],
-                );
+                inputs.read(input, tile.clone(), &mut values[input][..tile.len()]);
             }
-            slots.fill([0.0; W]);
-            for (tree, tour) in ensemble.trees.iter().zip(&self.tours) {
-                let by_output =
-                    slots.chunks_mut(n_slots).skip(tree.first_output as usize).take(tree.width());
-                for (output, slots) in by_output.enumerate() {
-                    let credits = &mut Credits { slots, n_columns, paired };
-                    let (wholes, half) = self.rules[&n_points(tour)].as_chunks::<POINTS>();
-                    let job = (tree, tour, output);
-                    for points in wholes {
-                        vectorized!(kernel::tour(job, points, &values, &mut frames.0, credits));
-                    }
-                    if let Some(points) = half.first_chunk::<{ POINTS / 2 }>() {
-                        vectorized!(kernel::tour(job, points, &values, &mut frames.1, credits));
-                    }
+            sums.fill([0.0; W]);
+            for (index, tree) in ensemble.trees.iter().enumerate() {
+                let outputs = sums.chunks_mut(per_output).skip(tree.first_output as usize);
+                for (output, sums) in outputs.take(tree.width()).enumerate() {
+                    let mut contributions = Contributions { sums, n_columns, interactions };
+                    self.add_tree(index, output, &values, &mut stacks, &mut contributions);
                 }
             }
-            for (output, slots) in slots.chunks_mut(n_slots).enumerate() {
-                if paired {
-                    share_out_pairs(slots, n_columns);
+            for (output, sums) in sums.chunks_mut(per_output).enumerate() {
+                if interactions {
+                    symmetrize_interactions(sums, n_columns);
                 }
                 for (row, results) in results.chunks_mut(width).enumerate() {
                     let results = results[output..].iter_mut().step_by(n_outputs);
-                    results.zip(&*slots).for_each(|(result, slot)| *result = slot[row] * factor);
+                    results.zip(&*sums).for_each(|(result, sum)| *result = sum[row] * factor);
                 }
             }
         }
     }
+
+    /// Adds the contributions of one output of one tree, in as many passes as its points need.
+    #[inline]
+    fn add_tree<const W: usize>(
+        &self,
+        index: usize,
+        output: usize,
+        values: &[[f64; W]],
+        stacks: &mut PathStacks<W>,
+        contributions: &mut Contributions<W>,
+    ) {
+        let tree = &self.ensemble.trees[index];
+        let traversal = &self.traversals[index];
+        let (passes, rest) = self.rules[&n_points(traversal)].as_chunks::<POINTS_PER_PASS>();
+        for points in passes {
+            let stack = &mut stacks.full;
+            vectorized!(kernel::run(tree, traversal, output, points, values, stack, contributions));
+        }
+        if let Some(points) = rest.first_chunk::<SHALLOW_POINTS>() {
+            let stack = &mut stacks.shallow;
+            vectorized!(kernel::run(tree, traversal, output, points, values, stack, contributions));
+        }
+    }
 }
 
-/// Gives each column of a pair half of its credit, and takes that off the column's own.
-fn share_out_pairs<const W: usize>(slots: &mut [[f64; W]], n_columns: usize) {
-    for (a, b) in (0..n_columns).flat_map(|a| (0..a).map(move |b| (a, b))) {
-        let places = [(a, b), (b, a), (a, a), (b, b)].map(|(row, column)| row * n_columns + column);
-        let [ab, ba, aa, bb] = slots.get_disjoint_mut(places).expect("four different places");
-        for row in 0..W {
-            let half = (ab[row] + ba[row]) / 2.0;
-            (ab[row], ba[row], aa[row], bb[row]) = (half, half, aa[row] - half, bb[row] - half);
+/// The kernel's working memory, for each of the two sizes of a pass.
+struct PathStacks<const W: usize> {
+    full: Vec<EdgeState<W, POINTS_PER_PASS>>,
+    shallow: Vec<EdgeState<W, SHALLOW_POINTS>>,
+}
+
+impl<const W: usize> PathStacks<W> {
+    fn new(max_depth: usize) -> Self {
+        let len = max_depth + 1;
+        Self { full: vec![EdgeState::ROOT; len], shallow: vec![EdgeState::ROOT; len] }
+    }
+}
+
+/// The number of quadrature points for a tree: enough to be exact, rounded up to whole passes.
+fn n_points(traversal: &Traversal) -> usize {
+    let needed = traversal.max_path_columns.div_ceil(COLUMNS_PER_POINT);
+    if needed <= SHALLOW_POINTS { SHALLOW_POINTS } else { needed.next_multiple_of(POINTS_PER_PASS) }
+}
+
+/// Turns the kernel's sums into SHAP interaction values. Each order of a pair gets half of the
+/// pair's effect. The diagonal starts as the SHAP values, and keeps the main effects that are left.
+fn symmetrize_interactions<const W: usize>(sums: &mut [[f64; W]], n_columns: usize) {
+    for a in 0..n_columns {
+        for b in 0..a {
+            let cells = [(a, b), (b, a), (a, a), (b, b)].map(|(i, j)| i * n_columns + j);
+            let [ab, ba, aa, bb] = sums.get_disjoint_mut(cells).expect("the four cells differ");
+            for row in 0..W {
+                let half = (ab[row] + ba[row]) / 2.0;
+                ab[row] = half;
+                ba[row] = half;
+                aa[row] -= half;
+                bb[row] -= half;
+            }
         }
     }
 }

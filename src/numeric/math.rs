@@ -127,7 +127,8 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// An integer that sorts as the value does. Both zeros get the same key, and NaN gets 0, the lowest.
+/// An integer that sorts as the value does. Both zeros get the same key, and NaN gets 0, the
+/// lowest.
 #[inline(always)]
 pub fn order_key(value: f64) -> u64 {
     // Adding zero turns -0.0 into 0.0.

@@ -1,4 +1,4 @@
-//! Counter-based random numbers. A draw is a hash of its key, so the order of work cannot change it.
+//! Counter-based random numbers. A draw is a hash of its key, so no order of work can change it.
 
 use crate::numeric::math::{MANTISSA_BITS, exp, ln};
 use std::f64::consts::PI;

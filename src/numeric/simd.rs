@@ -1,6 +1,6 @@
 //! Run-time SIMD dispatch: the choice of the CPU level that vector kernels run at.
 //!
-//! No kernel fuses a multiply with an add or reorders a float sum, so all levels give the same bits.
+//! No kernel fuses a multiply with an add or reorders a float sum, so all levels give equal bits.
 
 use fearless_simd::Level;
 use std::sync::LazyLock;

@@ -1,4 +1,4 @@
-//! All-reduce: combining a value from every worker of a distributed fit, so that all get the result.
+//! All-reduce: combining a value from every worker of a distributed fit. All get the result.
 //!
 //! Every worker runs the same code on its own rows, and so makes the same calls in the same order.
 //! Each merge is exact, so the result does not depend on how the rows are divided. With a single
@@ -129,7 +129,8 @@ impl<'a> AllReduce<'a> {
         self.reduce(flag, |any, other| *any |= other)
     }
 
-    /// Replaces each word by its wrapping sum over all workers. This is the fast path for histograms.
+    /// Replaces each word by its wrapping sum over all workers. This is the fast path for
+    /// histograms.
     pub fn add_words(self, slices: &mut [&mut [i64]]) {
         self.exchange(slices, encode_words, merge_words);
     }

@@ -56,7 +56,8 @@ pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
 }
 
 /// Runs the pool's pending tasks until `is_done`, or until there have been none for [`AWAKE_TIME`].
-/// Rayon's idle threads sleep almost at once, and waking one takes longer than most steps of a tree.
+/// Rayon's idle threads sleep almost at once, and waking one takes longer than most steps of a
+/// tree.
 pub(super) fn spin_until(is_done: impl Fn() -> bool) {
     let mut last_work = Instant::now();
     while !is_done() {

@@ -34,7 +34,8 @@ pub fn map_row_blocks<O: RowOutputs, R: Send>(
 }
 
 /// What a pass over rows writes to: nothing, a slice with an item for each row, or a pair of such.
-/// An empty slice stands for an output that is not wanted, and every block gets an empty part of it.
+/// An empty slice stands for an output that is not wanted, and every block gets an empty part of
+/// it.
 pub trait RowOutputs: Send {
     /// Splits off the first `n_rows` rows.
     fn take_rows(&mut self, n_rows: usize) -> Self;

@@ -1,116 +1,142 @@
-//! Sums of trees over a table. Rows get the same bits from either engine, on any number of threads.
+//! Sums trees over a table, with the predictor that suits the number of rows.
+//!
+//! A row gets the same bits from either predictor, on any number of threads.
 
-use super::encode::TILE;
-use super::tiles::Tiler;
-use super::walk::Walker;
-use super::{Batch, PredictOptions};
-use crate::data::{BoundColumn, RowSelection};
+use super::batch::{BatchPredictor, TILE_ROWS};
+use super::single_row::SingleRowPredictor;
+use super::{BoundInputs, PredictOptions, RowSchedule, split_rows};
 use crate::error::Result;
-use crate::model::{Input, Tree};
-use crate::numeric::math::{exponent, power_of_two};
+use crate::model::Tree;
+use crate::numeric::math::{MANTISSA_BITS, exponent, power_of_two};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-/// Up to this many rows are walked one by one.
-pub const FEW_ROWS: usize = 16;
+/// Up to this many rows are predicted one by one, because encoding them as a batch would not pay.
+pub const MAX_SINGLE_ROWS: usize = 16;
+/// Reading and encoding one value costs about as much as going down this many trees.
+const WORK_PER_COLUMN: usize = 2;
+/// The bound on the scores is taken to be at least this, so that its unit is a normal number.
+const MIN_SCORE_BOUND: f64 = 1e-280;
+/// The bound on the scores is widened by this factor, because rounding can enlarge the values.
+const SCORE_BOUND_MARGIN: f64 = 1.001;
 
-/// Trees, with an engine for each size of batch that is compiled on first use.
+/// Trees to be summed, and their two predictors, each of which is compiled on first use.
 pub struct Engine {
+    /// Each output's sum before any tree.
     pub base: Vec<f64>,
     pub trees: Vec<Tree>,
-    is_exact: bool,
-    walker: OnceLock<Walker>,
-    tiler: OnceLock<Tiler>,
+    /// Whether all trees are stumps with fixed-point values, which can be added in any order.
+    can_merge_stumps: bool,
+    single_row: OnceLock<SingleRowPredictor>,
+    batch: OnceLock<BatchPredictor>,
 }
 
 impl Engine {
-    pub fn new(base: Vec<f64>, trees: Vec<Tree>) -> Self {
-        Self { base, trees, is_exact: false, walker: OnceLock::new(), tiler: OnceLock::new() }
-    }
-
-    /// Lets an ensemble of stumps fold into one step function for each input, whatever its size.
-    /// Folding reorders the sum, so values first move to a grid on which every sum is exact. The grid is
-    /// the spacing of floats at the largest possible score, so this errs no more than adding them does.
-    pub fn folding_stumps(mut self) -> Self {
-        self.is_exact =
-            self.trees.len() > 1 && self.trees.iter().all(|tree| tree.splits.len() <= 1);
-        if self.is_exact {
-            let mut bounds: Vec<f64> = self.base.iter().map(|base| base.abs()).collect();
-            for tree in &self.trees {
-                let largest = |output| {
-                    tree.values[output..]
-                        .iter()
-                        .step_by(tree.width())
-                        .fold(0.0, |largest, value| value.abs().max(largest))
-                };
-                (0..tree.width()).for_each(|output| {
-                    bounds[tree.first_output as usize + output] += largest(output)
-                });
-            }
-            let grids: Vec<f64> = bounds
-                .iter()
-                .map(|bound| power_of_two(exponent(bound.max(1e-280) * 1.001) - 52))
-                .collect();
-            let snap = |(value, grid): (&mut f64, &f64)| *value = (*value / grid).round() * grid;
-            self.base.iter_mut().zip(&grids).for_each(snap);
-            for tree in &mut self.trees {
-                let grids = &grids[tree.first_output as usize..][..tree.width()];
-                tree.values.iter_mut().zip(grids.iter().cycle()).for_each(snap);
-            }
+    /// An engine that adds the trees' values to `base`.
+    ///
+    /// The batch predictor merges an ensemble of stumps into one step function for each input, so
+    /// that their number does not matter. That reorders the sum, so their values are rounded first.
+    pub fn summing(mut base: Vec<f64>, mut trees: Vec<Tree>) -> Self {
+        let are_stumps = trees.len() > 1 && trees.iter().all(|tree| tree.splits.len() <= 1);
+        if are_stumps {
+            round_to_fixed_point(&mut base, &mut trees);
         }
-        self
+        Self::new(base, trees, are_stumps)
     }
 
-    pub fn walker(&self) -> &Walker {
-        self.walker.get_or_init(|| Walker::new(&self.trees))
+    /// An engine in which each tree has an output of its own, with one of `leaf_values` for each
+    /// leaf.
+    pub fn per_tree(trees: &[Tree], leaf_values: impl Fn(&Tree) -> Vec<f64>) -> Self {
+        let with_own_output = |(tree, first_output): (&Tree, u32)| Tree {
+            splits: tree.splits.clone(),
+            covers: tree.covers.clone(),
+            values: leaf_values(tree),
+            first_output,
+        };
+        let base = vec![0.0; trees.len()];
+        Self::new(base, trees.iter().zip(0..).map(with_own_output).collect(), false)
     }
 
-    /// Hands runs of rows' sums, row after row, to `finish`, which writes `width` results for each row.
+    fn new(base: Vec<f64>, trees: Vec<Tree>, can_merge_stumps: bool) -> Self {
+        Self { base, trees, can_merge_stumps, single_row: OnceLock::new(), batch: OnceLock::new() }
+    }
+
+    pub fn single_row(&self) -> &SingleRowPredictor {
+        self.single_row.get_or_init(|| SingleRowPredictor::new(&self.trees))
+    }
+
+    fn batch(&self) -> &BatchPredictor {
+        self.batch.get_or_init(|| BatchPredictor::new(&self.trees, self.can_merge_stumps))
+    }
+
+    /// Sums the trees for all rows, and returns the `width` results that `finish` makes for each.
+    /// `finish` gets a range of rows, their sums and room for their results, both row after row.
     pub fn run<T: Send + bytemuck::Zeroable>(
         &self,
-        (inputs, sources): (&[Input], &[BoundColumn]),
-        (n_rows, width): (usize, usize),
+        inputs: &BoundInputs,
+        width: usize,
         options: PredictOptions,
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
-        Batch { n_rows, width, row_work: self.trees.len() + 2 * sources.len(), tile: TILE }
-            .run(options, |rows, results| self.run_part(inputs, sources, rows, results, &finish))
+        let schedule = RowSchedule {
+            n_rows: inputs.n_rows(),
+            width,
+            work_per_row: self.trees.len() + WORK_PER_COLUMN * inputs.n_columns(),
+            tile_rows: TILE_ROWS,
+        };
+        schedule.run(options, |rows, results| {
+            if rows.len() <= MAX_SINGLE_ROWS {
+                let mut sums = self.sum_one_by_one(inputs, rows.clone());
+                return finish(rows, &mut sums, results);
+            }
+            let n_outputs = self.base.len();
+            let predictor = self.batch();
+            let mut buffers = predictor.buffers(n_outputs);
+            let mut sums = vec![0.0; rows.len().min(TILE_ROWS) * n_outputs];
+            for (tile, results) in split_rows(rows, results, TILE_ROWS, width) {
+                let sums = &mut sums[..tile.len() * n_outputs];
+                predictor.sum_tile(&self.base, inputs, tile.clone(), &mut buffers, sums);
+                finish(tile, sums, results);
+            }
+        })
     }
 
-    fn run_part<T>(
-        &self,
-        inputs: &[Input],
-        sources: &[BoundColumn],
-        rows: Range<usize>,
-        results: &mut [T],
-        finish: &impl Fn(Range<usize>, &mut [f64], &mut [T]),
-    ) {
-        let (n_outputs, width) = (self.base.len(), results.len() / rows.len());
-        let mut sums = self.base.repeat(rows.len().min(TILE));
-        if rows.len() <= FEW_ROWS {
-            for (row, sums) in rows.clone().zip(sums.chunks_mut(n_outputs)) {
-                let value_of = |input: usize| {
-                    let mut value = [0.0];
-                    inputs[input].read(sources, RowSelection::Range(row..row + 1), &mut value);
-                    value[0]
-                };
-                self.walker().add_row(value_of, sums);
-            }
-            return finish(rows, &mut sums, results);
+    fn sum_one_by_one(&self, inputs: &BoundInputs, rows: Range<usize>) -> Vec<f64> {
+        let mut all_sums = self.base.repeat(rows.len());
+        for (row, sums) in rows.zip(all_sums.chunks_mut(self.base.len())) {
+            let value_of = |input: usize| {
+                let mut value = [0.0];
+                inputs.read(input, row..row + 1, &mut value);
+                value[0]
+            };
+            self.single_row().add_row(value_of, sums);
         }
-        let tiler = self.tiler.get_or_init(|| Tiler::new(&self.trees, self.is_exact));
-        let mut space = tiler.workspace(n_outputs);
-        for (start, results) in rows.clone().step_by(TILE).zip(results.chunks_mut(TILE * width)) {
-            let tile = start..rows.end.min(start + TILE);
-            space.scores.iter_mut().zip(&self.base).for_each(|(scores, &base)| scores.fill(base));
-            tiler.add_tile(inputs, sources, tile.clone(), &mut space);
-            let sums = &mut sums[..tile.len() * n_outputs];
-            for (output, scores) in space.scores.iter().enumerate() {
-                sums.chunks_exact_mut(n_outputs)
-                    .zip(scores)
-                    .for_each(|(sums, &score)| sums[output] = score);
-            }
-            finish(tile, sums, results);
+        all_sums
+    }
+}
+
+/// Rounds each output's values to multiples of one unit, which makes every sum of them exact.
+/// The unit is the spacing of floats at the largest possible score, so this rounding errs no more
+/// than adding the values as floats does.
+fn round_to_fixed_point(base: &mut [f64], trees: &mut [Tree]) {
+    let mut bounds: Vec<f64> = base.iter().map(|value| value.abs()).collect();
+    for tree in &*trees {
+        for output in 0..tree.width() {
+            let values = tree.values[output..].iter().step_by(tree.width());
+            let largest = values.fold(0.0, |largest, value| value.abs().max(largest));
+            bounds[tree.first_output as usize + output] += largest;
         }
+    }
+    let unit_at = |bound: f64| {
+        let bound = bound.max(MIN_SCORE_BOUND) * SCORE_BOUND_MARGIN;
+        power_of_two(exponent(bound) - i64::from(MANTISSA_BITS))
+    };
+    let units: Vec<f64> = bounds.into_iter().map(unit_at).collect();
+
+    let round = |(value, unit): (&mut f64, &f64)| *value = (*value / unit).round() * unit;
+    base.iter_mut().zip(&units).for_each(round);
+    for tree in trees {
+        let units = &units[tree.first_output as usize..][..tree.width()];
+        tree.values.iter_mut().zip(units.iter().cycle()).for_each(round);
     }
 }

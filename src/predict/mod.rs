@@ -1,56 +1,48 @@
-//! Serving: an immutable model that any number of threads can share.
+//! Prediction (inference), with an immutable model that any number of threads can share.
+//!
+//! [`Model`] checks a request and has an [`Engine`] sum the trees: [`single_row`] for a few rows,
+//! and [`batch`] for many. [`output`] turns the sums into what was asked for. [`staged`] predicts
+//! after each round, and [`schedule`] divides the rows among threads.
 
 mod batch;
-mod descent;
-mod encode;
 mod engine;
-mod pieces;
-mod program;
-mod stages;
-mod tiles;
-mod walk;
+mod inputs;
+mod output;
+mod schedule;
+mod single_row;
+mod staged;
 
-pub(crate) use batch::Batch;
-pub use stages::Stages;
+pub(crate) use inputs::BoundInputs;
+pub use output::Output;
+pub(crate) use schedule::{RowSchedule, split_rows};
+pub use staged::Stages;
 
 use crate::data::{Kind, RowSelection, Table};
 use crate::error::{Result, ensure};
-use crate::model::{Combine, Ensemble, Input, Tree, weighted_median};
-use crate::numeric::math::argmax;
-use crate::numeric::simd::vectorized;
-use engine::{Engine, FEW_ROWS};
+use crate::model::{Combine, Ensemble, Input};
+use engine::{Engine, MAX_SINGLE_ROWS};
+use output::{take_weighted_medians, write_output};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
-
-/// What to compute for each row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Output {
-    /// The scores before the link.
-    Raw,
-    /// scikit-learn's `decision_function`.
-    Decision,
-    /// A regressor's or ranker's predictions, or a classifier's probabilities.
-    Value,
-    /// The position of the most probable class.
-    Class,
-}
 
 /// How to run a prediction.
 #[derive(Clone, Copy, Default)]
 pub struct PredictOptions<'a> {
-    /// Added to the raw scores: one for each row, or row after row one for each output.
+    /// Added to the raw scores: either one value for each row, or one for each output of each row.
     pub offset: Option<&'a [f64]>,
     /// The number of threads, with the meaning that it has in training.
     pub n_jobs: Option<i64>,
-    /// Called on the calling thread now and then. An error ends the prediction.
+    /// Called on the calling thread now and then. An error from it ends the prediction.
     pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
 }
 
 /// A fitted model, ready to predict.
 pub struct Model {
     ensemble: Arc<Ensemble>,
-    /// Whether its inputs are just its columns, all numbers.
+    /// Whether the trees' inputs are exactly the caller's columns, and all of them are numbers.
     takes_plain_rows: bool,
+    /// Built on first use, so that loading or fitting a model does not pay for it.
     engine: OnceLock<Engine>,
 }
 
@@ -58,11 +50,7 @@ impl Model {
     /// Checks an ensemble and wraps it for serving.
     pub fn new(ensemble: Ensemble) -> Result<Self> {
         ensemble.check()?;
-        let is_plain = |(column, input): (usize, &Input)| {
-            input.column as usize == column && ensemble.schema.features[column].kind == Kind::Number
-        };
-        let takes_plain_rows = ensemble.inputs.len() == ensemble.schema.features.len()
-            && ensemble.inputs.iter().enumerate().all(is_plain);
+        let takes_plain_rows = inputs_are_plain_columns(&ensemble);
         Ok(Self { ensemble: Arc::new(ensemble), takes_plain_rows, engine: OnceLock::new() })
     }
 
@@ -72,7 +60,7 @@ impl Model {
     }
 
     /// Reads what [`Ensemble::save`] wrote.
-    pub fn load(path: impl AsRef<std::path::Path>) -> Result<Self> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_bytes(&std::fs::read(path)?)
     }
 
@@ -96,7 +84,7 @@ impl Model {
         }
     }
 
-    /// How many numbers each row gets.
+    /// How many numbers of an output each row gets.
     pub fn width(&self, output: Output) -> usize {
         match output {
             Output::Raw | Output::Decision => self.ensemble.n_outputs(),
@@ -117,42 +105,29 @@ impl Model {
         output: Output,
         options: PredictOptions,
     ) -> Result<Vec<f64>> {
-        let (ensemble, n_rows) = (&self.ensemble, table.n_rows());
+        let ensemble = self.ensemble();
+        let n_rows = table.n_rows();
+        let width = self.width(output);
         self.check_request(n_rows, output, options.offset)?;
-        let is_median = ensemble.combine == Combine::Median && ensemble.n_rounds() > 0;
+
         let finish = |rows: Range<usize>, sums: &mut [f64], results: &mut [f64]| {
-            let scores = if is_median { self.medians(sums) } else { sums };
-            self.finish(
-                output,
-                ensemble.n_rounds(),
-                options.offset.map(|offset| rows_of(offset, n_rows, rows)),
-                scores,
-                results,
-            );
+            let scores = if self.predicts_median() {
+                take_weighted_medians(sums, &ensemble.round_weights)
+            } else {
+                sums
+            };
+            let offset = options.offset.map(|offset| select_rows(offset, n_rows, rows));
+            write_output(ensemble, output, ensemble.n_rounds(), offset, scores, results);
         };
-        let engine = self.engine();
-        // For a few plain rows, matching columns to the schema would take longer than the trees do.
-        if self.takes_plain_rows
-            && n_rows <= FEW_ROWS
-            && table.n_columns() == ensemble.inputs.len()
-            && let Some(rows) = table.plain_rows()
-        {
-            let (mut sums, mut results, mut values) = (
-                engine.base.repeat(n_rows),
-                vec![0.0; n_rows * self.width(output)],
-                vec![0.0; table.n_columns()],
-            );
-            for (row, sums) in rows.zip(sums.chunks_mut(engine.base.len())) {
-                row.read(RowSelection::Range(0..values.len()), &mut values);
-                engine.walker().add_row(|input| values[input], sums);
-            }
+        if let Some(mut sums) = self.sum_plain_rows(table) {
+            let mut results = vec![0.0; n_rows * width];
             finish(0..n_rows, &mut sums, &mut results);
             return Ok(results);
         }
-        self.run(engine, table, self.width(output), options, finish)
+        self.engine().run(&BoundInputs::new(ensemble, table)?, width, options, finish)
     }
 
-    /// Each row's leaf in each of some trees, row after row.
+    /// The index of each row's leaf in each of some trees, row after row.
     pub fn leaves(
         &self,
         table: &Table,
@@ -160,25 +135,26 @@ impl Model {
         options: PredictOptions,
     ) -> Result<Vec<u32>> {
         let trees = &self.ensemble.trees[trees];
+        let inputs = BoundInputs::new(&self.ensemble, table)?;
         if trees.is_empty() {
-            return self.ensemble.schema.bind(table).map(|_| Vec::new());
+            return Ok(Vec::new());
         }
         let engine =
-            side_by_side(trees, |tree| (0..tree.n_leaves()).map(|leaf| leaf as f64).collect());
-        self.run(&engine, table, trees.len(), options, |_, sums, leaves| {
-            leaves.iter_mut().zip(sums).for_each(|(leaf, sum)| *leaf = *sum as u32)
+            Engine::per_tree(trees, |tree| (0..tree.n_leaves()).map(|leaf| leaf as f64).collect());
+        engine.run(&inputs, trees.len(), options, |_, indices, leaves| {
+            for (leaf, index) in leaves.iter_mut().zip(indices) {
+                *leaf = *index as u32;
+            }
         })
     }
 
     fn check_request(&self, n_rows: usize, output: Output, offset: Option<&[f64]>) -> Result<()> {
-        ensure!(
-            output != Output::Class || !self.ensemble.classes.is_empty(),
-            "this model is not a classifier"
-        );
+        let is_classifier = !self.ensemble.classes.is_empty();
+        ensure!(is_classifier || output != Output::Class, "this model is not a classifier");
         let Some(offset) = offset else { return Ok(()) };
         ensure!(self.ensemble.combine == Combine::Sum, "AdaBoost models take no offset");
         ensure!(
-            [n_rows, n_rows * self.ensemble.n_outputs()].contains(&offset.len()),
+            offset.len() == n_rows || offset.len() == n_rows * self.ensemble.n_outputs(),
             "offset has {} values, but X has {n_rows} rows",
             offset.len()
         );
@@ -186,93 +162,53 @@ impl Model {
         Ok(())
     }
 
+    /// Whether a row's score is the weighted median of its trees' values, as in AdaBoost.R2.
+    fn predicts_median(&self) -> bool {
+        self.ensemble.combine == Combine::Median && self.ensemble.n_rounds() > 0
+    }
+
     fn engine(&self) -> &Engine {
-        let Ensemble { base, trees, combine, .. } = self.ensemble();
-        self.engine.get_or_init(|| match combine {
-            Combine::Median if !trees.is_empty() => side_by_side(trees, |tree| tree.values.clone()),
-            _ => Engine::new(base.clone(), trees.clone()).folding_stumps(),
+        self.engine.get_or_init(|| {
+            if self.predicts_median() {
+                Engine::per_tree(&self.ensemble.trees, |tree| tree.values.clone())
+            } else {
+                Engine::summing(self.ensemble.base.clone(), self.ensemble.trees.clone())
+            }
         })
     }
 
-    fn run<T: Send + bytemuck::Zeroable>(
-        &self,
-        engine: &Engine,
-        table: &Table,
-        width: usize,
-        options: PredictOptions,
-        finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
-    ) -> Result<Vec<T>> {
-        let sources = self.ensemble.schema.bind(table)?;
-        engine.run((&self.ensemble.inputs, &sources), (table.n_rows(), width), options, finish)
-    }
-
-    /// Replaces rows of every tree's value by their weighted medians.
-    fn medians<'a>(&self, values: &'a mut [f64]) -> &'a mut [f64] {
-        let weights = &self.ensemble.round_weights;
-        let (total, n_rows, mut ballots) =
-            (weights.iter().sum(), values.len() / weights.len(), Vec::new());
-        for row in 0..n_rows {
-            ballots.clear();
-            ballots
-                .extend(values[row * weights.len()..].iter().copied().zip(weights.iter().copied()));
-            ballots.sort_by(|a, b| a.0.total_cmp(&b.0));
-            values[row] = weighted_median(ballots.iter().copied(), total);
+    /// The engine's sums for a few rows of a numeric matrix, or `None` for any other table.
+    /// For so few rows, matching the columns to the schema would take longer than the trees do.
+    fn sum_plain_rows(&self, table: &Table) -> Option<Vec<f64>> {
+        let n_columns = table.n_columns();
+        if !self.takes_plain_rows
+            || table.n_rows() > MAX_SINGLE_ROWS
+            || n_columns != self.ensemble.inputs.len()
+        {
+            return None;
         }
-        &mut values[..n_rows]
-    }
-
-    /// Turns rows of raw scores after `n_rounds` rounds into an output.
-    fn finish(
-        &self,
-        output: Output,
-        n_rounds: usize,
-        offset: Option<&[f64]>,
-        scores: &mut [f64],
-        results: &mut [f64],
-    ) {
-        let (link, n_outputs) = (self.ensemble.link, self.ensemble.n_outputs());
-        if let Some(offset) = offset {
-            let sharing = scores.len() / offset.len();
-            scores
-                .chunks_mut(sharing)
-                .zip(offset)
-                .for_each(|(scores, offset)| scores.iter_mut().for_each(|score| *score += offset));
+        let rows = table.plain_rows()?;
+        let engine = self.engine();
+        let mut sums = engine.base.repeat(table.n_rows());
+        let mut values = vec![0.0; n_columns];
+        for (row, sums) in rows.zip(sums.chunks_mut(engine.base.len())) {
+            row.read(RowSelection::Range(0..n_columns), &mut values);
+            engine.single_row().add_row(|input| values[input], sums);
         }
-        match output {
-            Output::Raw => results.copy_from_slice(scores),
-            Output::Decision => {
-                let (factor, addend) = self.ensemble.decision_scale(n_rounds);
-                results
-                    .iter_mut()
-                    .zip(scores)
-                    .for_each(|(result, score)| *result = *score * factor + addend);
-            }
-            Output::Value => vectorized!(link.apply(n_outputs, scores, results)),
-            Output::Class => {
-                // Taken from the probabilities, so that the two agree even where rounding makes a tie.
-                let mut probabilities = vec![0.0; results.len() * link.width(n_outputs)];
-                vectorized!(link.apply(n_outputs, scores, &mut probabilities));
-                results
-                    .iter_mut()
-                    .zip(probabilities.chunks(link.width(n_outputs)))
-                    .for_each(|(class, row)| *class = argmax(row) as f64);
-            }
-        }
+        Some(sums)
     }
 }
 
-/// An engine in which each tree has an output of its own.
-fn side_by_side(trees: &[Tree], values: impl Fn(&Tree) -> Vec<f64>) -> Engine {
-    let own = |(tree, first_output): (&Tree, u32)| Tree {
-        values: values(tree),
-        first_output,
-        splits: tree.splits.clone(),
-        covers: tree.covers.clone(),
+fn inputs_are_plain_columns(ensemble: &Ensemble) -> bool {
+    let features = &ensemble.schema.features;
+    let is_plain = |(position, input): (usize, &Input)| {
+        input.column as usize == position && features[position].kind == Kind::Number
     };
-    Engine::new(vec![0.0; trees.len()], trees.iter().zip(0..).map(own).collect())
+    ensemble.inputs.len() == features.len() && ensemble.inputs.iter().enumerate().all(is_plain)
 }
 
-fn rows_of(values: &[f64], n_rows: usize, rows: Range<usize>) -> &[f64] {
-    let width = values.len() / n_rows;
-    &values[rows.start * width..rows.end * width]
+/// Some rows of a row-major matrix that has `n_rows` rows.
+fn select_rows(matrix: &[f64], n_rows: usize, rows: Range<usize>) -> &[f64] {
+    let width = matrix.len() / n_rows;
+    &matrix[rows.start * width..rows.end * width]
 }

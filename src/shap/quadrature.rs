@@ -1,33 +1,59 @@
 //! Gauss-Legendre quadrature on the unit interval.
 
-/// The places and weights of the rule of `n_points`, which is exact below degree `2 * n_points`.
-pub fn rule(n_points: usize) -> Vec<(f64, f64)> {
-    let n = n_points as f64;
-    let point = |at: usize| {
-        let (mut x, mut slope) =
-            ((std::f64::consts::PI * (at as f64 + 0.75) / (n + 0.5)).cos(), 1.0);
-        // From this start, Newton's method doubles the correct digits of the polynomial's root each time.
-        for _ in 0..8 {
-            let (value, before) = (1..n_points).fold((x, 1.0), |(value, before), degree| {
-                let degree = degree as f64;
-                (((2.0 * degree + 1.0) * x * value - degree * before) / (degree + 1.0), value)
-            });
-            slope = n * (x * value - before) / (x * x - 1.0);
+use std::f64::consts::PI;
+
+/// From a good first guess each step doubles the correct digits, so this many are ample.
+const NEWTON_STEPS: usize = 8;
+
+/// A place at which to evaluate the integrand, and its weight in the integral.
+#[derive(Clone, Copy)]
+pub struct QuadraturePoint {
+    pub t: f64,
+    pub weight: f64,
+}
+
+/// The rule of `n_points`, which is exact for polynomials of a degree below `2 * n_points`.
+/// Its points are the roots of a Legendre polynomial, moved from `[-1, 1]` to `[0, 1]`.
+pub fn gauss_legendre(n_points: usize) -> Vec<QuadraturePoint> {
+    let point = |index: usize| {
+        // This is the usual first guess at a root, which Newton's method then refines.
+        let mut x = (PI * (index as f64 + 0.75) / (n_points as f64 + 0.5)).cos();
+        let mut last_slope = 1.0;
+        for _ in 0..NEWTON_STEPS {
+            let (value, slope) = legendre(n_points, x);
             x -= value / slope;
+            last_slope = slope;
         }
-        ((1.0 - x) / 2.0, 1.0 / ((1.0 - x * x) * slope * slope))
+        let weight = 1.0 / ((1.0 - x * x) * last_slope * last_slope);
+        QuadraturePoint { t: (1.0 - x) / 2.0, weight }
     };
     (0..n_points).map(point).collect()
 }
 
+/// The value and the slope at `x` of the Legendre polynomial of a degree, by Bonnet's recursion.
+fn legendre(degree: usize, x: f64) -> (f64, f64) {
+    let mut previous = 1.0;
+    let mut value = x;
+    for n in (1..degree).map(|n| n as f64) {
+        let next = ((2.0 * n + 1.0) * x * value - n * previous) / (n + 1.0);
+        previous = value;
+        value = next;
+    }
+    let slope = degree as f64 * (x * value - previous) / (x * x - 1.0);
+    (value, slope)
+}
+
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn powers_integrate_exactly() {
         for n_points in [1, 3, 12, 300] {
-            let rule = super::rule(n_points);
+            let rule = gauss_legendre(n_points);
             for power in [0, 1, 2 * n_points as i32 - 1] {
-                let integral: f64 = rule.iter().map(|(t, weight)| weight * t.powi(power)).sum();
+                let integral: f64 =
+                    rule.iter().map(|point| point.weight * point.t.powi(power)).sum();
                 assert!((integral * f64::from(power + 1) - 1.0).abs() < 1e-11);
             }
         }

@@ -1,0 +1,70 @@
+//! Divides a table's rows among threads, with pauses in which the caller can interrupt.
+//!
+//! Work is measured in units of one row going down one tree.
+
+use super::PredictOptions;
+use crate::error::{Result, invalid};
+use crate::parallel;
+use std::ops::Range;
+
+/// Less work than this is not worth waking threads for.
+const MIN_PARALLEL_WORK: usize = 1 << 16;
+/// Each thread does about this much work between two polls for an interrupt.
+const WORK_BETWEEN_POLLS: usize = 1 << 24;
+/// With several tasks for each thread, one slow thread holds up the others less.
+const TASKS_PER_THREAD: usize = 4;
+
+/// The shape and the cost of a computation that gives each row its own results.
+pub struct RowSchedule {
+    pub n_rows: usize,
+    /// The number of results for each row.
+    pub width: usize,
+    pub work_per_row: usize,
+    /// Rows are handed out in multiples of this.
+    pub tile_rows: usize,
+}
+
+impl RowSchedule {
+    /// Has `task` write the results of ranges of rows, and returns all results, row after row.
+    pub fn run<T: Send + bytemuck::Zeroable>(
+        self,
+        options: PredictOptions,
+        task: impl Fn(Range<usize>, &mut [T]) + Sync,
+    ) -> Result<Vec<T>> {
+        let Self { n_rows, width, work_per_row, tile_rows } = self;
+        let mut results = bytemuck::try_zeroed_vec(n_rows.saturating_mul(width)).map_err(|()| {
+            invalid!(
+                "there is no memory for {n_rows} rows of {width} results; pass fewer rows at a time"
+            )
+        })?;
+        if n_rows <= tile_rows || n_rows.saturating_mul(work_per_row) < MIN_PARALLEL_WORK {
+            task(0..n_rows, &mut results);
+            return Ok(results);
+        }
+
+        let n_threads = parallel::resolve_n_jobs(options.n_jobs)?;
+        let thread_rows = (WORK_BETWEEN_POLLS / work_per_row).max(1).next_multiple_of(tile_rows);
+        for (rows, results) in split_rows(0..n_rows, &mut results, thread_rows * n_threads, width) {
+            let n_tasks = TASKS_PER_THREAD * n_threads;
+            let task_rows = rows.len().div_ceil(n_tasks).next_multiple_of(tile_rows);
+            let tasks = split_rows(rows, results, task_rows, width);
+            parallel::run_on_shared_pool(n_threads, || {
+                parallel::map(tasks, |(rows, results)| task(rows, results))
+            })?;
+            if let Some(poll) = options.poll {
+                poll()?;
+            }
+        }
+        Ok(results)
+    }
+}
+
+/// Cuts a range of rows, and their `width` results each, into chunks of at most `len` rows.
+pub fn split_rows<T>(
+    rows: Range<usize>,
+    results: &mut [T],
+    len: usize,
+    width: usize,
+) -> impl Iterator<Item = (Range<usize>, &mut [T])> {
+    parallel::row_chunks(rows, len).zip(results.chunks_mut(len * width))
+}

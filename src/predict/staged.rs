@@ -1,0 +1,89 @@
+//! Staged prediction: the output after each round, for about the cost of one prediction in all.
+
+use super::output::write_output;
+use super::{Model, Output, PredictOptions};
+use crate::data::Table;
+use crate::error::{Result, ensure};
+use crate::model::Scores;
+use std::collections::VecDeque;
+
+/// Leaves are found for many trees at once, so that the table is encoded once for all of them.
+/// About this many leaf indices are kept, which is 32 MB.
+const MAX_LEAVES_AHEAD: usize = 1 << 23;
+/// More trees at once would save little, and are wasted on a caller who stops early.
+const MAX_TREES_AHEAD: usize = 256;
+/// Leaves are transposed in blocks of this many rows, which stay in the cache.
+const TRANSPOSE_ROWS: usize = 128;
+
+/// The state of a staged prediction. Every call must pass the same model and table.
+#[derive(Default)]
+pub struct Stages {
+    /// The raw scores after the rounds so far.
+    scores: Option<Scores>,
+    n_rounds: usize,
+    /// For each of the next trees, each row's leaf.
+    leaves_ahead: VecDeque<Vec<u32>>,
+}
+
+impl Stages {
+    /// The output after one more round, or `None` after the last.
+    pub fn next(
+        &mut self,
+        model: &Model,
+        table: &Table,
+        output: Output,
+        options: PredictOptions,
+    ) -> Result<Option<Vec<f64>>> {
+        let ensemble = model.ensemble();
+        let n_rows = table.n_rows();
+        model.check_request(n_rows, output, options.offset)?;
+        if self.n_rounds >= ensemble.n_rounds() {
+            return Ok(None);
+        }
+
+        let trees_per_round = ensemble.round(0).len();
+        let first_tree = self.n_rounds * trees_per_round;
+        if self.leaves_ahead.is_empty() {
+            let n_wanted = (MAX_LEAVES_AHEAD / n_rows).clamp(1, MAX_TREES_AHEAD);
+            let n_left = ensemble.trees.len() - first_tree;
+            let n_trees = n_wanted.next_multiple_of(trees_per_round).min(n_left);
+            let leaves = model.leaves(table, first_tree..first_tree + n_trees, options)?;
+            self.leaves_ahead = transpose(&leaves, n_trees).into();
+        }
+        ensure!(self.leaves_ahead[0].len() == n_rows, "X changed during a staged prediction");
+
+        // The engine may have rounded the values that it sums. Adding those same values makes the
+        // last stage equal the prediction, bit for bit.
+        let (base, trees) = if model.predicts_median() {
+            (&ensemble.base, &ensemble.trees)
+        } else {
+            (&model.engine().base, &model.engine().trees)
+        };
+        let scores =
+            self.scores.get_or_insert_with(|| Scores::new(base, ensemble.combine, n_rows, None));
+        let round_leaves = self.leaves_ahead.drain(..trees_per_round);
+        for (tree, leaves) in trees[first_tree..].iter().zip(round_leaves) {
+            scores.add(tree, ensemble.round_weights[self.n_rounds], &leaves);
+        }
+        self.n_rounds += 1;
+
+        let mut raw = scores.by_row();
+        let mut results = vec![0.0; n_rows * model.width(output)];
+        write_output(ensemble, output, self.n_rounds, options.offset, &mut raw, &mut results);
+        Ok(Some(results))
+    }
+}
+
+/// Turns leaves that go row after row into one vector for each tree.
+fn transpose(by_row: &[u32], n_trees: usize) -> Vec<Vec<u32>> {
+    let mut by_tree = vec![vec![0; by_row.len() / n_trees]; n_trees];
+    for (block, rows) in by_row.chunks(TRANSPOSE_ROWS * n_trees).enumerate() {
+        for (tree, leaves) in by_tree.iter_mut().enumerate() {
+            let leaves = &mut leaves[block * TRANSPOSE_ROWS..];
+            for (leaf, row) in leaves.iter_mut().zip(rows.chunks_exact(n_trees)) {
+                *leaf = row[tree];
+            }
+        }
+    }
+    by_tree
+}
