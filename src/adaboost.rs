@@ -1,109 +1,192 @@
-//! AdaBoost for classes: discrete (SAMME) and real (SAMME.R).
+//! AdaBoost: SAMME and SAMME.R for classes, and AdaBoost.R2 for regression.
 //!
-//! Each round fits a tree to weighted rows, gives it a say by how well it did, and moves weight to
-//! the rows that it got wrong.
+//! All three run the same round, `AdaBoost::run_round`:
+//!
+//! 1. Fit a weak learner to the weighted rows.
+//! 2. Measure its weighted error.
+//! 3. Turn the error into alpha, the learner's estimator weight.
+//! 4. Reweight the rows, so that the next learner attends to this one's mistakes.
+//!
+//! Step 1 belongs to a [`WeakLearner`]. Steps 2 to 4 belong to a [`Variant`], which sees the
+//! learner's [`Predictions`] and never how it made them.
 
 mod calibration;
-mod distribution;
-mod regression;
+mod r2;
+mod real;
+mod samme;
+#[cfg(test)]
+mod tests;
+mod training_loss;
+mod weak_learner;
+mod weights;
 
 pub use calibration::Calibrator;
-pub use regression::Regressor;
 
 use crate::binning::BinnedData;
 use crate::boost::{InitialModel, Settings, Stage, Stagewise};
-use crate::data::Sample;
 use crate::error::Result;
-use crate::loss::error_rate;
-use crate::model::Scores;
-use crate::model::{Combine, Link, StopReason, Tree};
-use crate::numeric::math::{argmax, ln};
+use crate::model::{StopReason, Tree};
 use crate::numeric::rng::{Purpose, RngKey};
-use crate::params::{Algorithm, Impurity, OnChance, Params};
-use crate::tree::{Criterion, GrowTask, NodeSums, TreeGrower};
-use distribution::Distribution;
+use crate::params::{Algorithm, OnChance, Params};
+use r2::R2;
+use real::SammeR;
+use samme::Samme;
+use training_loss::TrainingLoss;
+use weak_learner::{ClassificationTrees, Predictions, RegressionTrees, WeakFit, WeakLearner};
+use weights::{FixedPointWeights, FloatWeights, RowWeights};
 
-pub struct Classifier<'a> {
-    params: &'a Params,
-    settings: &'a Settings,
-    sample: &'a Sample<'a>,
-    n_classes: usize,
-    grower: TreeGrower<'a>,
-    weights: Distribution<'a>,
-    scores: Scores,
-    /// The summed weights of the trees so far.
-    total_say: f64,
+/// AdaBoost with row weights of the type `W`.
+pub struct AdaBoost<'a, W> {
+    learner: Box<dyn WeakLearner<W> + 'a>,
+    variant: Box<dyn Variant<W> + 'a>,
+    weights: W,
+    training_loss: TrainingLoss<'a>,
+    /// The sum of the estimator weights so far.
+    total_alpha: f64,
+    on_chance: OnChance,
+    seed: u64,
 }
 
-/// A tree, and the weight of each class in each of its leaves.
-struct Learner {
-    tree: Tree,
-    leaves: Vec<NodeSums>,
-    error: f64,
-}
-
-impl Stagewise for Classifier<'_> {
-    fn step(&mut self, round: usize) -> Result<Stage> {
-        if self.n_classes == 1 {
-            return Ok(Stage::none(StopReason::PerfectFit));
-        }
-        let mut learner = self.grow(round)?;
-        let restarted = self.is_at_chance(&learner) && self.params.on_chance == OnChance::Restart;
-        if restarted {
-            self.restart(round);
-            learner = self.grow(round)?;
-        }
-        if self.is_at_chance(&learner) {
-            return Ok(Stage::none(StopReason::NoWeakLearner));
-        }
-        let (error, rate, n_rivals) =
-            (learner.error, self.settings.learning_rate, (self.n_classes - 1) as f64);
-        let say = match self.params.algorithm {
-            Algorithm::SammeR => 1.0,
-            // A perfect tree must outvote all the others.
-            Algorithm::Samme if error == 0.0 => self.total_say + 1.0,
-            Algorithm::Samme => rate * (ln((1.0 - error) / error) + ln(n_rivals)),
+impl<W: RowWeights> AdaBoost<'_, W> {
+    fn run_round(&mut self, round: usize, restarted: bool) -> Result<Stage> {
+        // 1. Fit a weak learner to the weighted rows.
+        let (mut tree, predictions) = match self.learner.fit(round, &mut self.weights)? {
+            WeakFit::Fitted(tree, predictions) => (tree, predictions),
+            WeakFit::NothingToLearn(reason) => return Ok(Stage::none(reason)),
         };
-        learner.tree.values = learner
-            .leaves
-            .iter()
-            .flat_map(|weights| self.leaf_values(&weights[..self.n_classes], say))
-            .collect();
-        Ok(self.take_in(learner, say, restarted))
+
+        // 2. Measure its weighted error.
+        let error = self.variant.weighted_error(&self.weights, &predictions);
+        if self.variant.is_at_chance(&self.weights, &predictions, error) {
+            if self.on_chance == OnChance::Restart && !restarted {
+                self.restart(round);
+                return self.run_round(round, true);
+            }
+            if round > 0 || !self.variant.keeps_first_learner() {
+                return Ok(Stage::none(StopReason::NoWeakLearner));
+            }
+        }
+
+        // 3. Give it an estimator weight.
+        let alpha = self.variant.estimator_weight(error, self.total_alpha);
+        tree.values = self.variant.leaf_values(&self.weights, &predictions, alpha);
+
+        // 4. Move weight to the rows that it got wrong.
+        let normalizer =
+            self.variant.reweight(&mut self.weights, &predictions, &tree.values, alpha);
+
+        self.training_loss.add(&tree, alpha, predictions.leaves);
+        Ok(self.finish_round(tree, error, alpha, normalizer, restarted))
     }
 
+    /// Replaces the weights by a bootstrap of the sample's own (after Breiman, 1998).
+    fn restart(&mut self, round: usize) {
+        self.weights.reset(Some(RngKey::new(self.seed, Purpose::Restart).at(round)));
+    }
+
+    fn finish_round(
+        &mut self,
+        tree: Tree,
+        error: f64,
+        alpha: f64,
+        normalizer: f64,
+        restarted: bool,
+    ) -> Stage {
+        self.total_alpha += alpha;
+        let metrics = vec![
+            ("error", error),
+            ("alpha", self.variant.reported_alpha(alpha)),
+            ("normalizer", normalizer),
+        ];
+        let end = self.variant.stop_reason(error, &self.training_loss);
+        Stage { trees: vec![tree], weight: alpha, restarted, metrics, end }
+    }
+
+    /// Each row's share of the weight.
+    pub fn row_weights(&self) -> Vec<f64> {
+        self.weights.shares()
+    }
+}
+
+impl<W: RowWeights> Stagewise for AdaBoost<'_, W> {
+    fn initial_model(&self) -> InitialModel {
+        self.variant.initial_model()
+    }
+
+    fn step(&mut self, round: usize) -> Result<Stage> {
+        self.run_round(round, false)
+    }
+
+    /// Runs steps 2 and 4 alone, since the stage has the learner and its estimator weight.
     fn replay(&mut self, round: usize, mut stage: Stage) -> Result<Stage> {
         if stage.restarted {
             self.restart(round);
         }
         let tree = stage.trees.remove(0);
-        let leaves = self
-            .weights
-            .by_leaf(self.grower.rows.route(&self.grower.bins.matrix, &tree), tree.n_leaves());
-        Ok(self.take_in(self.learner(tree, leaves), stage.weight, stage.restarted))
+        let alpha = stage.weight;
+        let predictions = self.learner.predict(&tree, &self.weights);
+        let error = self.variant.weighted_error(&self.weights, &predictions);
+        let normalizer =
+            self.variant.reweight(&mut self.weights, &predictions, &tree.values, alpha);
+        self.training_loss.add(&tree, alpha, predictions.leaves);
+        Ok(self.finish_round(tree, error, alpha, normalizer, stage.restarted))
     }
 
     fn train_loss(&self) -> f64 {
-        error_rate(self.sample, &self.scores)
-    }
-
-    fn initial_model(&self) -> InitialModel {
-        let logs: Vec<f64> = self.sample.class_shares(self.n_classes).into_iter().map(ln).collect();
-        let (combine, scale) = match self.params.algorithm {
-            Algorithm::Samme => (Combine::Votes, 1.0),
-            Algorithm::SammeR => (Combine::Scores, (self.n_classes - 1).max(1) as f64),
-        };
-        let prior = as_outputs(logs.iter().map(|log| log * scale).collect());
-        let link =
-            if self.n_classes == 2 { Link::Logistic(1.0) } else { Link::Softmax(1.0 / scale) };
-        InitialModel { base: vec![0.0; prior.len()], prior, combine, link }
+        self.training_loss.value()
     }
 }
 
-/// Two classes have one output: the second's score less the first's.
-fn as_outputs(scores: Vec<f64>) -> Vec<f64> {
-    if let [first, second] = scores[..] { vec![second - first] } else { scores }
+/// The formulas in which SAMME, SAMME.R and R2 differ, for row weights of the type `W`.
+trait Variant<W> {
+    fn initial_model(&self) -> InitialModel;
+
+    /// The learner's error under the weights, from 0 to 1.
+    fn weighted_error(&mut self, weights: &W, predictions: &Predictions) -> f64;
+
+    /// Whether a learner with this error is no better than guessing.
+    fn is_at_chance(&self, weights: &W, predictions: &Predictions, error: f64) -> bool;
+
+    /// Whether the first learner joins the ensemble even if it is at chance.
+    fn keeps_first_learner(&self) -> bool {
+        false
+    }
+
+    /// Alpha, for a learner with this error. `total_alpha` is the sum over the earlier learners.
+    fn estimator_weight(&self, error: f64, total_alpha: f64) -> f64;
+
+    /// What each leaf contributes to the ensemble, one leaf after another.
+    fn leaf_values(&self, weights: &W, predictions: &Predictions, alpha: f64) -> Vec<f64>;
+
+    /// Updates the weights, after [`Variant::weighted_error`] has seen the same predictions.
+    /// Gives the normalizer: the factor by which the update alone changes their total.
+    fn reweight(
+        &self,
+        weights: &mut W,
+        predictions: &Predictions,
+        leaf_values: &[f64],
+        alpha: f64,
+    ) -> f64;
+
+    /// The estimator weight as the history shows it.
+    fn reported_alpha(&self, alpha: f64) -> f64 {
+        alpha
+    }
+
+    /// Why no round can follow one with this error, if none can.
+    fn stop_reason(&self, error: f64, training_loss: &TrainingLoss) -> Option<StopReason> {
+        (error == 0.0 && training_loss.value() == 0.0).then_some(StopReason::PerfectFit)
+    }
 }
+
+/// The estimator weight of a learner without error. The formulas give infinity, and this finite
+/// weight outvotes all earlier learners just the same.
+fn alpha_of_perfect_learner(total_alpha: f64) -> f64 {
+    total_alpha + 1.0
+}
+
+/// AdaBoost for classes: SAMME or SAMME.R on classification trees.
+pub type Classifier<'a> = AdaBoost<'a, FixedPointWeights<'a>>;
 
 impl<'a> Classifier<'a> {
     pub fn new(
@@ -113,117 +196,37 @@ impl<'a> Classifier<'a> {
         n_classes: usize,
     ) -> Self {
         let sample = bins.sample();
-        let weights = Distribution::new(sample, n_classes, settings.tree.min_samples_leaf > 1);
-        let scores = Scores::new(
-            &as_outputs(vec![0.0; n_classes]),
-            Combine::Sum,
-            sample.n_local_rows(),
-            None,
-        );
+        let learning_rate = settings.learning_rate;
         Self {
-            params,
-            settings,
-            sample,
-            n_classes,
-            grower: TreeGrower::new(bins, &settings.tree),
-            weights,
-            scores,
-            total_say: 0.0,
+            learner: Box::new(ClassificationTrees::new(bins, settings, params.criterion)),
+            variant: match params.algorithm {
+                Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate }),
+                Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate }),
+            },
+            weights: FixedPointWeights::new(sample, n_classes),
+            training_loss: TrainingLoss::error_rate(sample, n_classes),
+            total_alpha: 0.0,
+            on_chance: params.on_chance,
+            seed: settings.seed,
         }
     }
+}
 
-    fn grow(&mut self, round: usize) -> Result<Learner> {
-        let (criterion, unit) = match self.params.criterion {
-            Impurity::Gini => (Criterion::Gini, 1.0),
-            Impurity::Entropy => (Criterion::Entropy, std::f64::consts::LOG2_E),
-            Impurity::Error => (Criterion::Error, 1.0),
-        };
-        self.weights.update_root(&self.grower);
-        let (key, gain_unit) = (
-            RngKey::new(self.settings.seed, Purpose::Features).at(round),
-            unit / self.weights.total(),
-        );
-        let job = GrowTask {
-            stats: self.weights.stats(),
-            total: self.weights.sums(),
-            criterion,
-            gain_unit,
-            bag: None,
-            root: Some(&self.weights.root),
-            key,
-        };
-        let (tree, leaves) = self.grower.grow(&job)?;
-        Ok(self.learner(tree, leaves))
-    }
+/// AdaBoost for regression: R2 on regression trees.
+pub type Regressor<'a> = AdaBoost<'a, FloatWeights<'a>>;
 
-    fn learner(&self, tree: Tree, leaves: Vec<NodeSums>) -> Learner {
-        let outvoted = |weights: &[i64]| weights.iter().sum::<i64>() - weights[argmax(weights)];
-        let wrong: i64 = leaves.iter().map(|weights| outvoted(&weights[..self.n_classes])).sum();
-        Learner { tree, leaves, error: wrong as f64 / self.weights.total() }
-    }
-
-    /// A tree without a split knows only the prior, which is no weak learner either.
-    fn is_at_chance(&self, learner: &Learner) -> bool {
-        learner.tree.splits.is_empty()
-            || learner.error >= 1.0 - 1.0 / self.n_classes as f64 - self.weights.rounding()
-    }
-
-    fn restart(&mut self, round: usize) {
-        self.weights.reset(Some(RngKey::new(self.settings.seed, Purpose::Restart).at(round)));
-    }
-
-    /// A vote for the heaviest class, or for real AdaBoost the centred logarithms of the class shares.
-    fn leaf_values(&self, weights: &[i64], say: f64) -> Vec<f64> {
-        let winner = argmax(weights);
-        as_outputs(match self.params.algorithm {
-            Algorithm::Samme => {
-                (0..self.n_classes).map(|class| if class == winner { say } else { 0.0 }).collect()
-            }
-            Algorithm::SammeR => {
-                let logs: Vec<f64> = weights
-                    .iter()
-                    .map(|&weight| ln(weight as f64 / self.weights.of_mean_row() + 1.0))
-                    .collect();
-                let mean = logs.iter().sum::<f64>() / self.n_classes as f64;
-                logs.iter()
-                    .map(|log| {
-                        self.settings.learning_rate * (self.n_classes - 1) as f64 * (log - mean)
-                    })
-                    .collect()
-            }
-        })
-    }
-
-    /// Adds a tree to the scores, and multiplies each row's weight by `exp(-alpha y g(x))`.
-    fn take_in(
-        &mut self,
-        Learner { tree, leaves, error }: Learner,
-        say: f64,
-        restarted: bool,
-    ) -> Stage {
-        let (is_real, n_classes) = (self.params.algorithm == Algorithm::SammeR, self.n_classes);
-        let exponent = |values: &[f64], class: usize| match values {
-            [difference] => difference / if class == 0 { 2.0 } else { -2.0 },
-            _ if is_real => -values[class] / (n_classes - 1) as f64,
-            _ => say / 2.0 - values[class],
-        };
-        let exponents: Vec<f64> = (0..tree.n_leaves() * n_classes)
-            .map(|at| exponent(tree.leaf_values(at / n_classes), at % n_classes))
-            .collect();
-        let normalizer = self.weights.multiply(&self.grower.rows.leaves, &leaves, &exponents);
-        self.scores.add(&tree, say, &self.grower.rows.leaves);
-        self.total_say += say;
-        let end = (error == 0.0 && self.train_loss() == 0.0).then_some(StopReason::PerfectFit);
-        let metrics = vec![
-            ("error", error),
-            ("alpha", if is_real { 1.0 } else { say / 2.0 }),
-            ("normalizer", normalizer),
-        ];
-        Stage { trees: vec![tree], weight: say, restarted, metrics, end }
-    }
-
-    /// Each row's share of the weight.
-    pub fn row_weights(&self) -> Vec<f64> {
-        self.weights.shares()
+impl<'a> Regressor<'a> {
+    pub fn new(params: &'a Params, settings: &'a Settings, bins: &'a BinnedData<'a>) -> Self {
+        let sample = bins.sample();
+        let mean_target = sample.weights.mean(&sample.targets);
+        Self {
+            learner: Box::new(RegressionTrees::new(bins, settings, mean_target)),
+            variant: Box::new(R2::new(sample, params.loss, settings.learning_rate, mean_target)),
+            weights: FloatWeights::new(sample),
+            training_loss: TrainingLoss::squared_error(sample, settings.seed),
+            total_alpha: 0.0,
+            on_chance: params.on_chance,
+            seed: settings.seed,
+        }
     }
 }

@@ -1,5 +1,8 @@
-//! The rows' derivatives in full precision, and their sums by leaf.
+//! The rows' gradients and hessians in full precision, and their sums by leaf.
+//!
+//! Splits are found on coarser copies, which `quantize.rs` makes. Leaf values come from these sums.
 
+use super::quantize::QuantizedRows;
 use crate::data::Weights;
 use crate::error::{Result, ensure};
 use crate::numeric::exact_sum::ExactSum;
@@ -8,139 +11,142 @@ use crate::numeric::simd::vectorized;
 use crate::parallel;
 use std::ops::Range;
 
-/// Rows are worked on in runs that stay in the fastest cache.
-pub const RUN: usize = 512;
+/// Rows are worked on in chunks that stay in the fastest cache.
+pub const CHUNK_ROWS: usize = 512;
+/// A larger sum of gradients or hessians is about to overflow: the fit has diverged.
+const MAX_TOTAL: f64 = 1e280;
+/// A leaf's sums have this many bits, which leaves an `i64` its sign and one bit to spare.
+const LEAF_SUM_BITS: i64 = 62;
+/// Rows take turns among this many sums per leaf, so that neighbours do not wait for each other.
+const SUMS_PER_LEAF: usize = 4;
+
+/// A scale aims just below its budget. Round totals are common, and without this they would fall
+/// exactly where the truncated scale jumps.
+const BUDGET_SHARE: f64 = 0.999_7;
+/// The scale of a total that is zero or nearly so.
+const MAX_SCALE: f64 = 1e290;
+/// A scale drops this many of the 52 bits of its mantissa.
+const DROPPED_SCALE_BITS: u32 = 50;
+
+static ONES: [f64; CHUNK_ROWS] = [1.0; CHUNK_ROWS];
 
 /// Every row's gradient and hessian, before its weight.
 #[derive(Default)]
 pub struct Derivatives {
     pub(super) gradients: Vec<f64>,
-    /// Empty unless `has_hessians`; all are 1 then.
-    pub(super) hessians: Vec<f64>,
+    /// Empty unless `has_hessians`. Every hessian is 1 then.
+    hessians: Vec<f64>,
     pub(super) has_hessians: bool,
-    /// The weighted sums of the gradients' sizes and of the hessians.
+    /// The weighted sums of the absolute gradients and of the hessians, over all workers.
     pub(super) totals: [f64; 2],
-    pub(super) integers: [Vec<i64>; 2],
+    pub(super) quantized: QuantizedRows,
 }
 
-/// One run of rows: their gradients, hessians, and two factors whose product is the weight.
-/// Whole weights multiply after rounding, which makes them exactly repeats.
-pub struct Run<'a> {
+/// The derivatives and weights of at most [`CHUNK_ROWS`] consecutive rows.
+pub struct DerivativeChunk<'a> {
     pub gradients: &'a [f64],
     pub hessians: &'a [f64],
-    pub before: &'a [f64],
-    pub after: &'a [f64],
+    /// The two factors of each weight, as in [`Weights::factors`].
+    pub before_rounding: &'a [f64],
+    /// This one is 0 for a row that is not in the bag.
+    pub after_rounding: &'a [f64],
 }
 
-static ONES: [f64; RUN] = [1.0; RUN];
-
-pub fn runs(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    rows.clone().step_by(RUN).map(move |start| start..rows.end.min(start + RUN))
-}
-
-/// A scale that keeps a total within a budget. Only its first bits count, so that rounding errors
-/// in the total almost never change it.
-pub fn scale_for(total: f64, budget: f64) -> f64 {
-    f64::from_bits((budget * 0.999_7 / total).min(1e290).to_bits() & !((1 << 50) - 1))
+/// The fixed-point scale that keeps `total * scale` within `budget`. It is truncated to its leading
+/// bits, so that a rounding error in the total almost never changes it.
+pub fn fixed_point_scale(total: f64, budget: f64) -> f64 {
+    let scale = (budget * BUDGET_SHARE / total).min(MAX_SCALE);
+    f64::from_bits(scale.to_bits() >> DROPPED_SCALE_BITS << DROPPED_SCALE_BITS)
 }
 
 impl Derivatives {
-    /// Has `derive` write the gradients and hessians of runs of rows. Without `has_hessians` they are all 1.
+    /// Has `write` fill in the gradients and hessians of each chunk of rows.
+    /// Without `has_hessians` it gets an empty slice for the hessians, which are all 1.
     pub fn fill(
         &mut self,
         weights: &Weights,
         has_hessians: bool,
-        derive: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
+        write: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
     ) -> Result<()> {
         let n_rows = weights.n_local_rows();
         self.has_hessians = has_hessians;
         self.gradients.resize(n_rows, 0.0);
         self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
-        let share = parallel::row_block_len(n_rows);
-        let hessians =
-            self.hessians.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
-        let sums = parallel::map(
-            self.gradients.chunks_mut(share).zip(hessians).enumerate(),
-            |(shard, (gradients, hessians))| {
-                let (mut sums, mut terms) = ([ExactSum::default(); 2], [0.0; RUN]);
-                for run in runs(0..gradients.len()) {
-                    let (first_row, terms) = (shard * share + run.start, &mut terms[..run.len()]);
-                    let (gradients, hessians) = (
-                        &mut gradients[run.clone()],
-                        hessians.get_mut(run.clone()).unwrap_or_default(),
-                    );
-                    derive(first_row..first_row + run.len(), gradients, hessians);
-                    for (sum, values) in sums
-                        .iter_mut()
-                        .zip([gradients, hessians])
-                        .filter(|(_, values)| !values.is_empty())
-                    {
-                        vectorized!(
-                            terms
-                                .iter_mut()
-                                .zip(&*values)
-                                .for_each(|(term, value)| *term = value.abs())
-                        );
-                        weights.apply(first_row, terms);
-                        *sum = *sum + ExactSum::of(terms);
-                    }
+
+        let outputs = (&mut self.gradients[..], &mut self.hessians[..]);
+        let by_block = parallel::map_row_blocks(n_rows, outputs, |block, (gradients, hessians)| {
+            let mut gradient_sum = ExactSum::default();
+            let mut hessian_sum = ExactSum::default();
+            let mut buffer = [0.0; CHUNK_ROWS];
+            for chunk in parallel::row_chunks(0..block.len(), CHUNK_ROWS) {
+                let first_row = block.start + chunk.start;
+                let gradients = &mut gradients[chunk.clone()];
+                let hessians = hessians.get_mut(chunk.clone()).unwrap_or_default();
+                write(first_row..first_row + chunk.len(), gradients, hessians);
+                gradient_sum =
+                    gradient_sum + absolute_sum(gradients, weights, first_row, &mut buffer);
+                if has_hessians {
+                    hessian_sum =
+                        hessian_sum + absolute_sum(hessians, weights, first_row, &mut buffer);
                 }
-                sums
-            },
-        );
-        let totals = weights
-            .allreduce
-            .sums([0, 1].map(|field| sums.iter().map(|sums| sums[field]).sum::<ExactSum>()).into());
-        self.totals = [totals[0].value(), totals[1].value()];
-        if !has_hessians {
-            self.totals[1] = weights.total;
-        }
+            }
+            [gradient_sum, hessian_sum]
+        });
+
+        let local_sum = |field: usize| by_block.iter().map(|sums| sums[field]).sum::<ExactSum>();
+        let sums = weights.allreduce.sums(vec![local_sum(0), local_sum(1)]);
+        let hessian_total = if has_hessians { sums[1].value() } else { weights.total };
+        self.totals = [sums[0].value(), hessian_total];
         ensure!(
-            self.totals.iter().all(|&total| total < 1e280),
+            self.totals.iter().all(|&total| total < MAX_TOTAL),
             "the fit diverged: its gradients overflow; lower learning_rate"
         );
         Ok(())
     }
 
-    /// The mean gradient, if all lie to one side of zero: so far off, it would drown their differences.
-    pub fn common_part(&self, weights: &Weights) -> Option<f64> {
-        let any_against = |sign: f64| {
-            weights.allreduce.any(self.gradients.iter().any(|gradient| gradient * sign <= 0.0))
+    /// The mean gradient, if all gradients are positive or all are negative.
+    pub fn mean_gradient_if_one_sided(&self, weights: &Weights) -> Option<f64> {
+        let all_have_sign = |sign: f64| {
+            let has_exception = self.gradients.iter().any(|gradient| gradient * sign <= 0.0);
+            !weights.allreduce.any(has_exception)
         };
-        (!any_against(1.0) || !any_against(-1.0)).then(|| weights.mean(&self.gradients))
+        (all_have_sign(1.0) || all_have_sign(-1.0)).then(|| weights.mean(&self.gradients))
     }
 
-    /// Whether no row has a gradient.
+    /// Whether every gradient is zero.
     pub fn are_zero(&self) -> bool {
         self.totals[0] == 0.0
     }
 
+    /// A view of at most [`CHUNK_ROWS`] rows. It needs the `buffer` if there is a bag.
     #[inline(always)]
-    pub(super) fn run<'a>(
+    pub(super) fn chunk<'a>(
         &'a self,
         weights: &'a Weights,
         bag: Option<&[bool]>,
         rows: Range<usize>,
-        buffer: &'a mut [f64; RUN],
-    ) -> Run<'a> {
+        buffer: &'a mut [f64; CHUNK_ROWS],
+    ) -> DerivativeChunk<'a> {
         let ones = &ONES[..rows.len()];
-        let weight = weights.values.as_ref().map_or(ones, |weights| &weights[rows.clone()]);
-        let (before, mut after) = if weights.repeats { (ones, weight) } else { (weight, ones) };
+        let before_rounding = weights.before_rounding().map_or(ones, |all| &all[rows.clone()]);
+        let mut after_rounding = weights.after_rounding().map_or(ones, |all| &all[rows.clone()]);
         if let Some(bag) = bag {
-            for ((slot, &factor), &in_bag) in buffer.iter_mut().zip(after).zip(&bag[rows.clone()]) {
+            let factors = buffer.iter_mut().zip(after_rounding);
+            for ((slot, &factor), &in_bag) in factors.zip(&bag[rows.clone()]) {
                 *slot = if in_bag { factor } else { 0.0 };
             }
-            after = &buffer[..rows.len()];
+            after_rounding = &buffer[..rows.len()];
         }
-        Run {
+        DerivativeChunk {
             gradients: &self.gradients[rows.clone()],
             hessians: self.hessians.get(rows).unwrap_or(ones),
-            before,
-            after,
+            before_rounding,
+            after_rounding,
         }
     }
 
-    /// Each leaf's sums of gradients and of hessians, from all 62 bits that a sum has room for.
+    /// Each leaf's weighted sums of gradients and of hessians, over all workers' rows in the bag.
+    /// They are summed in fixed point, and so do not depend on the order of the rows.
     pub fn leaf_sums(
         &self,
         weights: &Weights,
@@ -148,55 +154,75 @@ impl Derivatives {
         leaves: &[u32],
         n_leaves: usize,
     ) -> Vec<[f64; 2]> {
-        let scales = self.totals.map(|total| scale_for(total, power_of_two(62)));
-        let (share, is_plain) = (
-            parallel::row_block_len(leaves.len()),
-            bag.is_none() && (weights.values.is_none() || !weights.repeats),
-        );
-        let by_shard = parallel::map(leaves.chunks(share).enumerate(), |(shard, leaves)| {
-            // Rows take turns among four sums for each leaf, so that neighbours do not wait for each other.
-            let (mut sums, mut buffer, mut terms) =
-                (vec![[[0i64; 2]; 4]; n_leaves], [0.0; RUN], [[0; RUN]; 2]);
-            vectorized!(for local in runs(0..leaves.len()) {
-                let run = self.run(
-                    weights,
-                    bag,
-                    shard * share + local.start..shard * share + local.end,
-                    &mut buffer,
-                );
-                for ((terms, values), scale) in
-                    terms.iter_mut().zip([run.gradients, run.hessians]).zip(scales)
-                {
-                    for ((term, value), before) in terms.iter_mut().zip(values).zip(run.before) {
-                        *term = to_wide_int(value * before * scale);
-                    }
-                    for (term, &after) in
-                        terms.iter_mut().zip(if is_plain { &[] } else { run.after })
-                    {
-                        *term = term.wrapping_mul(to_int(after));
-                    }
-                }
+        let scales = self.totals.map(|total| fixed_point_scale(total, power_of_two(LEAF_SUM_BITS)));
+        let has_repeats = bag.is_some() || weights.after_rounding().is_some();
+        let by_block = parallel::map_row_blocks(leaves.len(), (), |block, ()| {
+            let mut sums = vec![[[0i64; 2]; SUMS_PER_LEAF]; n_leaves];
+            let mut buffer = [0.0; CHUNK_ROWS];
+            let mut gradients = [0; CHUNK_ROWS];
+            let mut hessians = [0; CHUNK_ROWS];
+            vectorized!(for rows in parallel::row_chunks(block.clone(), CHUNK_ROWS) {
+                let chunk = self.chunk(weights, bag, rows.clone(), &mut buffer);
+                let factors = chunk.before_rounding;
+                let repeats = if has_repeats { chunk.after_rounding } else { &[] };
+                write_fixed_point(chunk.gradients, factors, scales[0], repeats, &mut gradients);
+                write_fixed_point(chunk.hessians, factors, scales[1], repeats, &mut hessians);
                 let sums = &mut sums[..];
-                for (at, ((gradient, hessian), &leaf)) in
-                    terms[0].iter().zip(&terms[1]).zip(&leaves[local]).enumerate()
-                {
-                    let sums = &mut sums[leaf as usize][at % 4];
+                let terms = gradients.iter().zip(&hessians).zip(&leaves[rows]);
+                for (at, ((gradient, hessian), &leaf)) in terms.enumerate() {
+                    let sums = &mut sums[leaf as usize][at % SUMS_PER_LEAF];
                     *sums = [sums[0] + gradient, sums[1] + hessian];
                 }
             });
             sums
         });
-        let sum = |at: usize| {
-            by_shard.iter().flat_map(|sums| sums[at / 2]).map(|sums| sums[at % 2]).sum::<i64>()
+
+        let local_sums = |leaf: usize| {
+            let parts = by_block.iter().flat_map(|sums| sums[leaf]);
+            parts.fold([0; 2], |sums, part| [sums[0] + part[0], sums[1] + part[1]])
         };
-        let sums = weights.allreduce.sums((0..2 * n_leaves).map(sum).collect());
-        sums.chunks(2).map(|sums| [0, 1].map(|field| sums[field] as f64 / scales[field])).collect()
+        let sums = weights.allreduce.sums((0..n_leaves).flat_map(local_sums).collect());
+        sums.chunks(2)
+            .map(|sums| [sums[0] as f64 / scales[0], sums[1] as f64 / scales[1]])
+            .collect()
     }
 }
 
-/// The nearest integer, for `|x| < 2^63`, in a way that vectorises.
+/// The weighted sum of the absolute values of a chunk of rows.
+#[inline]
+fn absolute_sum(
+    values: &[f64],
+    weights: &Weights,
+    first_row: usize,
+    buffer: &mut [f64; CHUNK_ROWS],
+) -> ExactSum {
+    let terms = &mut buffer[..values.len()];
+    vectorized!(terms.iter_mut().zip(values).for_each(|(term, value)| *term = value.abs()));
+    weights.apply(first_row, terms);
+    ExactSum::of(terms)
+}
+
+/// Writes `round(value * factor * scale) * repeats` for each row. Empty `repeats` stand for ones.
+#[inline(always)]
+fn write_fixed_point(
+    values: &[f64],
+    factors: &[f64],
+    scale: f64,
+    repeats: &[f64],
+    terms: &mut [i64; CHUNK_ROWS],
+) {
+    for ((term, value), factor) in terms.iter_mut().zip(values).zip(factors) {
+        *term = to_wide_int(value * factor * scale);
+    }
+    for (term, &repeats) in terms.iter_mut().zip(repeats) {
+        *term = term.wrapping_mul(to_int(repeats));
+    }
+}
+
+/// The nearest integer, for `|x| < 2^63`. It converts the two halves apart, which vectorises.
 #[inline(always)]
 fn to_wide_int(x: f64) -> i64 {
     let high = x * power_of_two(-32);
-    (to_int(high) << 32).wrapping_add(to_int(x - round(high) * power_of_two(32)))
+    let low = x - round(high) * power_of_two(32);
+    (to_int(high) << 32).wrapping_add(to_int(low))
 }

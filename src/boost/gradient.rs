@@ -1,8 +1,12 @@
-//! Gradient boosting: each round fits a tree to every output's derivatives and takes a Newton step
-//! in each leaf. The boosting tree is the case of squared loss, from zero, without penalties.
+//! Gradient boosting (Friedman, 2001), with a Newton step in each leaf.
+//!
+//! A round draws a bag of rows and then, for each output, computes the loss's gradients and
+//! hessians, grows a tree on them, sets its leaf values and adds it to the scores. Those four steps
+//! are [`TreeFitter::fit_tree`]. The boosting tree is the case of squared loss, starting from
+//! zero, without penalties.
 
 mod blend;
-mod learner;
+mod tree_fitter;
 
 pub use blend::{Blend, Portion};
 
@@ -10,74 +14,69 @@ use crate::binning::BinnedData;
 use crate::boost::{InitialModel, Settings, Stage, Stagewise};
 use crate::error::{Result, ensure};
 use crate::loss::Loss;
-use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
-use crate::model::{Scores, add_values};
+use crate::model::{Combine, Ensemble, Scores, StopReason, Tree, add_values};
 use crate::parallel;
 use crate::params::{Booster, Params};
-use learner::{Buffers, Learner};
 use std::sync::Mutex;
+use tree_fitter::{TreeFitter, TreeWorkspace};
 
-/// Threads take an output each while their buffers together hold at most this many rows.
-const MOST_BUFFERED_ROWS: usize = 1 << 22;
+/// Threads take an output each only while their workspaces together hold at most this many rows.
+const MAX_WORKSPACE_ROWS: usize = 1 << 22;
 
 pub struct GradientBoosting<'a> {
-    learner: Learner<'a>,
+    fitter: TreeFitter<'a>,
+    /// The scores that the trees add to.
     base: Vec<f64>,
+    /// The best constant scores.
     prior: Vec<f64>,
     scores: Scores,
     train_loss: f64,
-    /// The buffers of a tree that has all threads to itself, and of those that have one each.
-    main: Buffers<'a>,
-    helpers: Mutex<Vec<Buffers<'a>>>,
+    /// For a tree that has all threads to itself.
+    workspace: TreeWorkspace<'a>,
+    /// For trees that grow side by side, on one thread each.
+    spare_workspaces: Mutex<Vec<TreeWorkspace<'a>>>,
 }
 
 impl Stagewise for GradientBoosting<'_> {
-    fn step(&mut self, round: usize) -> Result<Stage> {
-        self.learner.draw_bag(round);
-        let trees = if self.learner.settings.shares_trees && self.scores.n_outputs() > 1 {
-            vec![self.fit_shared_tree(round)?]
-        } else {
-            self.for_each_output(|learner, buffers, output, scores| {
-                learner.fit_tree(buffers, round, output, scores)
-            })?
-        };
-        if round == 0
-            && trees.iter().all(|tree| tree.splits.iter().all(|split| split.gain == 0.0))
-            && !self.could_split_later()
-        {
-            return Ok(Stage::none(if self.is_constant() {
-                StopReason::PerfectFit
-            } else {
-                StopReason::NoWeakLearner
-            }));
-        }
-        self.train_loss = self.learner.loss.evaluate(&self.scores)?;
-        Ok(Stage { trees, weight: 1.0, ..Stage::default() })
-    }
-
-    fn replay(&mut self, _: usize, stage: Stage) -> Result<Stage> {
-        for tree in &stage.trees {
-            self.scores.add(
-                tree,
-                1.0,
-                self.main.grower.rows.route(&self.learner.bins.matrix, tree),
-            );
-        }
-        self.train_loss = self.learner.loss.evaluate(&self.scores)?;
-        Ok(stage)
-    }
-
-    fn train_loss(&self) -> f64 {
-        self.train_loss
-    }
-
     fn initial_model(&self) -> InitialModel {
         InitialModel {
             base: self.base.clone(),
             prior: self.prior.clone(),
             combine: Combine::Sum,
-            link: self.learner.loss.link(),
+            link: self.fitter.loss.link(),
         }
+    }
+
+    fn step(&mut self, round: usize) -> Result<Stage> {
+        self.fitter.draw_bag(round);
+        let trees = if self.fitter.settings.shares_trees && self.scores.n_outputs() > 1 {
+            vec![self.fit_multi_output_tree(round)?]
+        } else {
+            self.map_outputs(|fitter, workspace, output, scores| {
+                fitter.fit_tree(workspace, round, output, scores)
+            })?
+        };
+        if round == 0
+            && let Some(reason) = self.reason_not_to_start(&trees)
+        {
+            return Ok(Stage::none(reason));
+        }
+        // This also prepares the loss for the next round's derivatives.
+        self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
+        Ok(Stage { trees, weight: 1.0, ..Stage::default() })
+    }
+
+    fn replay(&mut self, _: usize, stage: Stage) -> Result<Stage> {
+        for tree in &stage.trees {
+            let leaves = self.workspace.grower.rows.route(&self.fitter.bins.matrix, tree);
+            self.scores.add(tree, 1.0, leaves);
+        }
+        self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
+        Ok(stage)
+    }
+
+    fn train_loss(&self) -> f64 {
+        self.train_loss
     }
 }
 
@@ -90,97 +89,121 @@ impl<'a> GradientBoosting<'a> {
         mut loss: Box<dyn Loss + 'a>,
         earlier: Option<&Ensemble>,
     ) -> Result<Self> {
-        let (sample, from_zero) = (bins.sample(), params.booster == Booster::BoostingTreeRegressor);
+        let sample = bins.sample();
+        let starts_from_zero = params.booster == Booster::BoostingTreeRegressor;
         let prior = loss.baseline()?;
         let base = match earlier {
             Some(earlier) if earlier.n_outputs() == prior.len() => earlier.base.clone(),
-            _ if from_zero => vec![0.0; prior.len()],
+            _ if starts_from_zero => vec![0.0; prior.len()],
             _ => prior.clone(),
         };
+        let n_outputs = base.len();
         let n_offsets = sample.n_offsets;
         ensure!(
-            n_offsets <= 1 || n_offsets == base.len(),
-            "offset has {n_offsets} columns, but the model has {} outputs",
-            base.len()
+            n_offsets <= 1 || n_offsets == n_outputs,
+            "offset has {n_offsets} columns, but the model has {n_outputs} outputs"
         );
         let scores =
             Scores::new(&base, Combine::Sum, sample.n_local_rows(), sample.offset.as_deref());
         let train_loss = loss.evaluate(&scores)?;
-        let n_classes = matches!(loss.link(), Link::Softmax(_)).then_some(base.len() as f64);
-        let learner = Learner { settings, bins, loss, bag: None, from_zero, n_classes };
+        let fitter = TreeFitter::new(settings, bins, loss, n_outputs, starts_from_zero);
         Ok(Self {
-            main: learner.buffers(),
-            learner,
+            workspace: fitter.new_workspace(),
+            spare_workspaces: Mutex::default(),
+            fitter,
             base,
             prior,
             scores,
             train_loss,
-            helpers: Mutex::default(),
         })
     }
 
-    /// One tree whose leaves hold a step for every output.
-    fn fit_shared_tree(&mut self, round: usize) -> Result<Tree> {
-        let mut tree = self.learner.grow_on_sketch(&mut self.main, round, &self.scores)?;
-        let (leaves, n_leaves) =
-            (std::mem::take(&mut self.main.grower.rows.leaves), tree.n_leaves());
-        let steps =
-            self.for_each_output(|learner, Buffers { gradients, .. }, output, scores| {
-                let shift = learner.derive(gradients, output, scores)?;
-                Ok(learner.steps(gradients, shift, output, scores, (&leaves, n_leaves)))
-            })?;
-        tree.values =
-            (0..n_leaves).flat_map(|leaf| steps.iter().map(move |steps| steps[leaf])).collect();
+    /// Fits one tree whose leaves hold a value for every output, and adds it to the scores.
+    fn fit_multi_output_tree(&mut self, round: usize) -> Result<Tree> {
+        let mut tree = self.fitter.grow_on_projection(&mut self.workspace, round, &self.scores)?;
+        let n_leaves = tree.n_leaves();
+        // The leaves are taken out for a while, since the outputs need the workspace.
+        let leaves = std::mem::take(&mut self.workspace.grower.rows.leaves);
+        let by_output = self.map_outputs(|fitter, workspace, output, scores| {
+            let derivatives = &mut workspace.derivatives;
+            let shift = fitter.compute_derivatives(derivatives, output, scores)?;
+            Ok(fitter.leaf_values(derivatives, shift, output, scores, &leaves, n_leaves))
+        })?;
+        let of_leaf = |leaf: usize| by_output.iter().map(move |values| values[leaf]);
+        tree.values = (0..n_leaves).flat_map(of_leaf).collect();
         add_values(&mut self.scores.values, &tree, &leaves);
-        self.main.grower.rows.leaves = leaves;
+        self.workspace.grower.rows.leaves = leaves;
         Ok(tree)
     }
 
-    /// An output on each thread beats all threads on each output, for as long as there are some to go round.
-    fn for_each_output<R: Send>(
+    /// Calls `work` with each output and its scores, and gives the results in order.
+    fn map_outputs<R: Send>(
         &mut self,
-        work: impl Fn(&Learner<'a>, &mut Buffers<'a>, usize, &mut [f64]) -> Result<R> + Sync,
+        work: impl Fn(&TreeFitter<'a>, &mut TreeWorkspace<'a>, usize, &mut [f64]) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let (learner, helpers) = (&self.learner, &self.helpers);
-        let (n_rows, n_outputs, n_threads) =
-            (learner.sample().n_local_rows(), self.scores.n_outputs(), parallel::n_threads());
-        let side_by_side = if n_threads > 1
-            && learner.sample().allreduce().is_single_worker()
-            && n_rows * n_threads <= MOST_BUFFERED_ROWS
-        {
-            n_outputs - n_outputs % n_threads
-        } else {
-            0
+        let n_side_by_side = self.n_outputs_side_by_side();
+        let fitter = &self.fitter;
+        let spares = || self.spare_workspaces.lock().expect("no thread panics with the lock");
+        let on_one_thread = |(output, scores)| {
+            let spare = spares().pop();
+            parallel::run_serially(|| {
+                let mut workspace = spare.unwrap_or_else(|| fitter.new_workspace());
+                let result = work(fitter, &mut workspace, output, scores);
+                spares().push(workspace);
+                result
+            })
         };
         let mut outputs = self.scores.outputs_mut().enumerate();
-        let mut results =
-            parallel::try_map(outputs.by_ref().take(side_by_side), |(output, scores)| {
-                parallel::run_serially(|| {
-                    let spare = helpers.lock().expect("no thread panics with the lock").pop();
-                    let mut buffers = spare.unwrap_or_else(|| learner.buffers());
-                    let result = work(learner, &mut buffers, output, scores);
-                    helpers.lock().expect("no thread panics with the lock").push(buffers);
-                    result
-                })
-            })?;
+        let mut results = parallel::try_map(outputs.by_ref().take(n_side_by_side), on_one_thread)?;
         for (output, scores) in outputs {
-            results.push(work(learner, &mut self.main, output, scores)?);
+            results.push(work(fitter, &mut self.workspace, output, scores)?);
         }
         Ok(results)
     }
 
-    fn is_constant(&self) -> bool {
-        let sample = self.learner.sample();
+    /// How many outputs get one thread each. That is faster than all threads on one output after
+    /// another, as long as no thread is left without one.
+    fn n_outputs_side_by_side(&self) -> usize {
+        let sample = self.fitter.sample();
+        let n_threads = parallel::n_threads();
+        let n_outputs = self.scores.n_outputs();
+        let has_memory = sample.n_local_rows() * n_threads <= MAX_WORKSPACE_ROWS;
+        // The workers of a cluster must all-reduce in the same order, and so on one thread.
+        if n_threads > 1 && has_memory && sample.allreduce().is_single_worker() {
+            n_outputs - n_outputs % n_threads
+        } else {
+            0
+        }
+    }
+
+    /// Why the model is to have no trees, if the first round's gained nothing and no later one can.
+    fn reason_not_to_start(&self, first_trees: &[Tree]) -> Option<StopReason> {
+        let mut splits = first_trees.iter().flat_map(|tree| &tree.splits);
+        if splits.any(|split| split.gain != 0.0) {
+            None
+        } else if self.has_constant_targets() {
+            Some(StopReason::PerfectFit)
+        } else if self.has_random_trees() {
+            None
+        } else {
+            Some(StopReason::NoWeakLearner)
+        }
+    }
+
+    fn has_constant_targets(&self) -> bool {
+        let sample = self.fitter.sample();
         sample.offset.is_none() && !sample.constant_targets().contains(&false)
     }
 
-    /// Whether a round without a gain may owe that to its draws.
-    fn could_split_later(&self) -> bool {
-        let (settings, n_usable) = (self.learner.settings, self.learner.bins.usable_inputs().len());
-        let draws = settings.subsample < 1.0
+    /// Whether trees depend on random draws, so that one may gain where another did not.
+    fn has_random_trees(&self) -> bool {
+        let settings = self.fitter.settings;
+        let constraints = &settings.tree.constraints;
+        let n_usable = self.fitter.bins.usable_inputs().len();
+        let has_draws = settings.subsample < 1.0
             || settings.shares_trees
-            || settings.tree.constraints.random_thresholds
-            || settings.tree.constraints.max_features.is_some_and(|count| count < n_usable);
-        draws && n_usable > 0 && !self.is_constant()
+            || constraints.random_thresholds
+            || constraints.max_features.is_some_and(|count| count < n_usable);
+        has_draws && n_usable > 0
     }
 }

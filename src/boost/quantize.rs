@@ -1,242 +1,319 @@
-//! From gradients and hessians to integers, in the narrowest form that is precise enough.
+//! Gradient quantization: from derivatives to the fixed-point integers that histograms sum.
+//!
+//! Each is multiplied by a scale and rounded to the nearest integer. The first of three layouts
+//! that is precise enough is used, since narrower ones make histograms faster:
+//!
+//! 1. Packed: a row's gradient, hessian and count share a word, and the sum of all rows fits one.
+//! 2. Packed in batches: the same, but only the sum of a batch of rows fits a word.
+//! 3. Wide: gradient and hessian have a word each.
 
-use super::derivatives::{Derivatives, RUN, Run, runs, scale_for};
+#[cfg(test)]
+mod tests;
+
+use super::Settings;
+use super::derivatives::{CHUNK_ROWS, DerivativeChunk, Derivatives, fixed_point_scale};
 use crate::data::Weights;
 use crate::numeric::math::{at_least, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-use crate::tree::{Criterion, GrowTask, Penalties, TreeParams};
-use crate::tree::{NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
+use crate::tree::{Criterion, GrowTask, NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
-/// Where all rows overflow a packed word, this many typical ones are to fit.
-const PACKED_ROWS: usize = 1 << 14;
-/// A packed word must give the mean gradient and hessian at least this many steps.
-const FEWEST_STEPS: f64 = 64.0;
-/// Exact splits are compared with other libraries' f64 sums, and get far more.
-const FEWEST_STEPS_EXACT: f64 = 1e7;
-/// Packing is given up if more than this share of the rows would vanish in it.
-const MOST_LOST: f64 = 0.005;
+/// The bits of a word, without the gradient's sign.
+const WORD_BITS: u32 = 63;
+/// When packing in batches, this many typical rows fill half of a word.
+const BATCH_ROWS: usize = 1 << 14;
+/// A packed word must resolve the mean gradient and the mean hessian into at least this many steps.
+const MIN_STEPS: f64 = 64.0;
+/// Exact splits are compared with other libraries' sums of f64, and so get far more steps.
+const MIN_STEPS_EXACT: f64 = 1e7;
 
-/// The factors that turn gradients and hessians into integers, and how those are stored.
+/// Packing is given up if it would lose more than this share of the rows.
+const MAX_LOST_SHARE: f64 = 0.005;
+/// A row is lost if its gradient is below this part of a step, while its hessian is not.
+const LOST_GRADIENT_STEPS: f64 = 1.0 / 16.0;
+/// A row is also lost if the mean weight is over this many times its own. Every hessian is rounded
+/// up to one step, which would make such a row far too heavy.
+const LOST_WEIGHT_RATIO: f64 = 512.0;
+
+/// These limits keep gains finite when a scale is extreme, as it is when all gradients vanish.
+const MAX_SCALED_PENALTY: f64 = 1e100;
+const GAIN_UNITS: Range<f64> = 1e-290..1e230;
+
+/// The integers of every row.
+#[derive(Default)]
+pub struct QuantizedRows {
+    /// The packed words, or in the wide layout the gradients.
+    words: Vec<i64>,
+    /// Only the wide layout uses these.
+    hessians: Vec<i64>,
+}
+
+/// How derivatives become integers, and how those are stored.
 #[derive(Clone, Copy)]
-struct Plan {
-    scales: [f64; 2],
+struct Quantization {
+    gradient_scale: f64,
+    hessian_scale: f64,
+    /// `None` for the wide layout.
     packing: Option<Packing>,
-    in_runs: bool,
+    in_batches: bool,
 }
 
 impl Derivatives {
-    /// The forms to try, narrowest first. None depends on whether rows are repeated or weighted.
-    fn plans(
-        &self,
-        weights: &Weights,
-        counted: bool,
-        is_exact: bool,
-    ) -> impl Iterator<Item = Plan> {
-        let (n_rows, units) = (weights.n_global_rows, weights.n_effective_rows());
-        let hessians_are_whole = !self.has_hessians && weights.repeats;
-        let bits_for = |count: f64| (count as u64).ilog2() + 1;
-        // Rounding can add a step for each unit of weight.
-        let scales = move |budgets: [f64; 2], totals: [f64; 2]| {
-            let [gradient, hessian] =
-                [0, 1].map(|field| scale_for(totals[field], budgets[field] - units));
-            [gradient, if hessians_are_whole { 1.0 } else { hessian }]
-        };
-        let packed = |in_runs: bool| {
-            let count_bits = if counted {
-                bits_for(if in_runs { PACKED_ROWS } else { n_rows } as f64)
-            } else {
-                0
-            };
-            let whole_bits = hessians_are_whole.then(|| bits_for(units).max(65 - SUM_BITS));
-            let packing =
-                Packing { count_bits, hessian_bits: whole_bits.unwrap_or((63 - count_bits) / 2) };
-            // A run of typical rows fills half of a word.
-            let words = if in_runs { units / (2 * PACKED_ROWS) as f64 } else { 1.0 };
-            let budgets = [63u32.saturating_sub(packing.gradient_shift()), packing.hessian_bits]
-                .map(|bits| words * power_of_two(bits.into()));
-            let steps =
-                if hessians_are_whole { budgets[0] } else { budgets[0].min(budgets[1]) } / units;
-            let suits = steps >= if is_exact { FEWEST_STEPS_EXACT } else { FEWEST_STEPS }
-                && !(in_runs && hessians_are_whole)
-                && budgets[0] < power_of_two(SUM_BITS.into());
-            suits.then(|| Plan {
-                scales: scales(budgets, self.totals),
-                packing: Some(packing),
-                in_runs,
-            })
-        };
-        let wide = Plan {
-            scales: scales([power_of_two(i64::from(SUM_BITS) - 1); 2], self.totals),
-            packing: None,
-            in_runs: false,
-        };
-        packed(false).or_else(|| packed(true)).into_iter().chain([wide])
-    }
-
-    /// Turns the rows into integers and describes the tree that is to fit them.
-    pub fn job<'a>(
+    /// Quantizes the rows, and describes the tree that is to fit them.
+    pub fn grow_task<'a>(
         &'a mut self,
         weights: &Weights,
         bag: Option<&'a [bool]>,
-        limits: &TreeParams,
-        is_exact: bool,
-        penalties: Penalties,
+        settings: &Settings,
         key: RngKey,
     ) -> GrowTask<'a> {
-        let counted = limits.min_samples_leaf > 1 && (!weights.are_ones || self.has_hessians);
-        let mut integers = std::mem::take(&mut self.integers);
-        let tried = self
-            .plans(weights, counted, is_exact)
-            .find_map(|plan| Some((plan, self.quantize(plan, weights, bag, &mut integers)?)));
-        let (Plan { scales: [gradient_scale, hessian_scale], packing, in_runs }, tally) =
-            tried.expect("the wide form always suits");
-        self.integers = integers;
-        let [words, hessians] = &self.integers;
+        // Where all weights and hessians are 1, the sum of hessians is the count of rows already.
+        let counted =
+            settings.tree.min_samples_leaf > 1 && (!weights.are_ones || self.has_hessians);
+        let (quantization, totals) = self.quantize(weights, bag, counted, settings.is_exact);
+        let Quantization { gradient_scale, hessian_scale, packing, in_batches } = quantization;
+
+        let QuantizedRows { words, hessians } = &self.quantized;
         let form = match packing {
-            Some(packing) if in_runs => StatsLayout::PackedInBatches {
-                words,
-                packing,
-                largest: [tally.largest[0], tally.largest[1], counted.into()],
-            },
+            Some(packing) if in_batches => {
+                let largest = [totals.gradient_bound, totals.hessian_bound, counted.into()];
+                StatsLayout::PackedInBatches { words, packing, largest }
+            }
             Some(packing) => StatsLayout::Packed { words, packing },
             None => StatsLayout::Wide { gradients: words, hessians },
         };
+        let mut total = NodeSums::from_slice(&[totals.gradient, totals.hessian]);
+        if counted {
+            total.push(totals.n_rows);
+        }
+        let criterion = Criterion::Newton {
+            l1: (settings.penalties.l1 * gradient_scale).min(MAX_SCALED_PENALTY),
+            l2: (settings.penalties.l2 * hessian_scale).min(MAX_SCALED_PENALTY),
+        };
+        // A gain is a squared gradient over a hessian.
+        let gain_unit = hessian_scale / gradient_scale / gradient_scale;
         GrowTask {
             stats: RowStats { form, counted },
-            total: NodeSums::from_slice(&tally.sums[..2 + usize::from(counted)]),
-            criterion: Criterion::Newton {
-                l1: (penalties.l1 * gradient_scale).min(1e100),
-                l2: (penalties.l2 * hessian_scale).min(1e100),
-            },
-            gain_unit: (hessian_scale / gradient_scale / gradient_scale).clamp(1e-290, 1e230),
+            total,
+            criterion,
+            gain_unit: gain_unit.clamp(GAIN_UNITS.start, GAIN_UNITS.end),
             bag,
             root: None,
             key,
         }
     }
 
-    /// Gives the rows' tally, unless the plan would lose too many of them or overflow.
+    /// Fills `self.quantized` in the narrowest layout that suits the rows.
+    /// The choice does not depend on whether rows are repeated or have whole weights.
     fn quantize(
-        &self,
-        plan: Plan,
+        &mut self,
         weights: &Weights,
         bag: Option<&[bool]>,
-        [words, wide]: &mut [Vec<i64>; 2],
-    ) -> Option<Tally> {
-        let (n_rows, share) = (self.gradients.len(), parallel::row_block_len(self.gradients.len()));
-        words.resize(n_rows, 0);
-        wide.resize(if plan.packing.is_none() { n_rows } else { wide.len() }, 0);
-        let wide = wide.chunks_mut(share).chain(std::iter::repeat_with(Default::default));
-        let lightest = if weights.repeats {
+        counted: bool,
+        is_exact: bool,
+    ) -> (Quantization, QuantizedTotals) {
+        let min_steps = if is_exact { MIN_STEPS_EXACT } else { MIN_STEPS };
+        let packed = |in_batches| self.packed_quantization(weights, counted, min_steps, in_batches);
+        if let Some(quantization) = packed(false).or_else(|| packed(true)) {
+            let totals = self.write_integers(quantization, weights, bag);
+            let bounds = [totals.gradient_bound, totals.hessian_bound, 0];
+            let every_row_fits = quantization.packing.is_some_and(|packing| packing.holds(bounds));
+            let loses_few_rows =
+                totals.n_lost as f64 <= MAX_LOST_SHARE * weights.n_effective_rows();
+            if every_row_fits && loses_few_rows {
+                return (quantization, totals);
+            }
+        }
+        let budget = power_of_two(i64::from(SUM_BITS) - 1);
+        let wide = self.quantization_within(weights, budget, budget);
+        (wide, self.write_integers(wide, weights, bag))
+    }
+
+    /// Whether each row's hessian times its weight is a whole number, which needs no scale.
+    fn has_whole_hessians(&self, weights: &Weights) -> bool {
+        !self.has_hessians && weights.repeats
+    }
+
+    /// The wide layout, with scales that keep the sums of all rows within these budgets.
+    fn quantization_within(
+        &self,
+        weights: &Weights,
+        gradient_budget: f64,
+        hessian_budget: f64,
+    ) -> Quantization {
+        // Rounding can add one step for each row.
+        let scale = |total, budget| fixed_point_scale(total, budget - weights.n_effective_rows());
+        let [gradient_total, hessian_total] = self.totals;
+        let gradient_scale = scale(gradient_total, gradient_budget);
+        let hessian_scale = if self.has_whole_hessians(weights) {
+            1.0
+        } else {
+            scale(hessian_total, hessian_budget)
+        };
+        Quantization { gradient_scale, hessian_scale, packing: None, in_batches: false }
+    }
+
+    /// A packed layout, unless it would give the mean row fewer than `min_steps` steps.
+    fn packed_quantization(
+        &self,
+        weights: &Weights,
+        counted: bool,
+        min_steps: f64,
+        in_batches: bool,
+    ) -> Option<Quantization> {
+        let has_whole_hessians = self.has_whole_hessians(weights);
+        if in_batches && has_whole_hessians {
+            return None;
+        }
+        let n_rows = weights.n_effective_rows();
+        let bits_to_hold = |count: u64| count.ilog2() + 1;
+        let max_count = if in_batches { BATCH_ROWS } else { weights.n_global_rows };
+        let count_bits = if counted { bits_to_hold(max_count as u64) } else { 0 };
+        let hessian_bits = if has_whole_hessians {
+            // The gradient takes the other bits, of which it must get fewer than `SUM_BITS`.
+            bits_to_hold(n_rows as u64).max(WORD_BITS + 2 - SUM_BITS)
+        } else {
+            (WORD_BITS - count_bits) / 2
+        };
+        let packing = Packing { count_bits, hessian_bits };
+        let gradient_bits = WORD_BITS.saturating_sub(packing.gradient_shift());
+
+        // How many words the sum of all rows may fill.
+        let n_words = if in_batches { n_rows / (2 * BATCH_ROWS) as f64 } else { 1.0 };
+        let gradient_budget = n_words * power_of_two(gradient_bits.into());
+        let hessian_budget = n_words * power_of_two(hessian_bits.into());
+        let tightest_budget =
+            if has_whole_hessians { gradient_budget } else { gradient_budget.min(hessian_budget) };
+        let is_precise = tightest_budget / n_rows >= min_steps;
+        let sums_fit = gradient_budget < power_of_two(SUM_BITS.into());
+        (is_precise && sums_fit).then(|| Quantization {
+            packing: Some(packing),
+            in_batches,
+            ..self.quantization_within(weights, gradient_budget, hessian_budget)
+        })
+    }
+
+    /// Writes every row's integers to `self.quantized`, and gives their totals over all workers.
+    fn write_integers(
+        &mut self,
+        quantization: Quantization,
+        weights: &Weights,
+        bag: Option<&[bool]>,
+    ) -> QuantizedTotals {
+        let n_rows = self.gradients.len();
+        let packing = quantization.packing;
+        let min_weight = if weights.repeats {
             0.0
         } else {
-            weights.total / weights.n_global_rows as f64 / 512.0
+            weights.total / weights.n_global_rows as f64 / LOST_WEIGHT_RATIO
         };
-        let tallies = parallel::map(
-            words.chunks_mut(share).zip(wide).enumerate(),
-            |(shard, (words, wide))| {
-                let (mut tally, mut buffer, mut spare) = (Tally::default(), [0.0; RUN], [0; RUN]);
-                vectorized!(for local in runs(0..words.len()) {
-                    let run = self.run(
-                        weights,
-                        bag,
-                        shard * share + local.start..shard * share + local.end,
-                        &mut buffer,
-                    );
+        // The buffers are taken out while the threads read the rest of `self`.
+        let mut quantized = std::mem::take(&mut self.quantized);
+        quantized.words.resize(n_rows, 0);
+        if packing.is_none() {
+            quantized.hessians.resize(n_rows, 0);
+        }
+
+        let outputs = (&mut quantized.words[..], &mut quantized.hessians[..]);
+        let by_block =
+            parallel::map_row_blocks(n_rows, outputs, |block, (words, wide_hessians)| {
+                let mut totals = QuantizedTotals::default();
+                let mut buffer = [0.0; CHUNK_ROWS];
+                let mut hessians_to_pack = [0; CHUNK_ROWS];
+                vectorized!(for local in parallel::row_chunks(0..words.len(), CHUNK_ROWS) {
+                    let rows = block.start + local.start..block.start + local.end;
+                    let chunk = self.chunk(weights, bag, rows, &mut buffer);
                     let gradients = &mut words[local.clone()];
-                    let hessians = if plan.packing.is_some() {
-                        &mut spare[..local.len()]
-                    } else {
-                        &mut wide[local]
+                    let hessians = match packing {
+                        Some(_) => &mut hessians_to_pack[..local.len()],
+                        None => &mut wide_hessians[local],
                     };
-                    let lost = run.round(plan.scales, lightest, gradients, hessians);
-                    tally = tally.and(Tally::of(gradients, hessians, lost));
-                    if let Some(packing) = plan.packing {
-                        gradients
-                            .iter_mut()
-                            .zip(&*hessians)
-                            .for_each(|(word, &hessian)| *word = packing.pack(*word, hessian));
+                    let n_lost = round_chunk(&chunk, quantization, min_weight, gradients, hessians);
+                    totals = totals.merge(QuantizedTotals::of(gradients, hessians, n_lost));
+                    if let Some(packing) = packing {
+                        for (word, &hessian) in gradients.iter_mut().zip(&*hessians) {
+                            *word = packing.pack(*word, hessian);
+                        }
                     }
                 });
-                tally
-            },
-        );
-        let tally = tallies.into_iter().fold(Tally::default(), Tally::and);
-        let (tally, units) = (
-            weights.allreduce.reduce(tally, |all, more| *all = all.and(more)),
-            weights.n_effective_rows(),
-        );
-        let suits = |packing: Packing| {
-            packing.holds([tally.largest[0], tally.largest[1], 0])
-                && tally.lost as f64 <= MOST_LOST * units
-        };
-        plan.packing.is_none_or(suits).then_some(tally)
+                totals
+            });
+        self.quantized = quantized;
+        let totals = by_block.into_iter().fold(QuantizedTotals::default(), QuantizedTotals::merge);
+        weights.allreduce.reduce(totals, |all, more| *all = all.merge(more))
     }
 }
 
-impl Run<'_> {
-    /// Writes the rows' integers. Gives the weight of those that fall silent although they matter.
-    #[inline(always)]
-    fn round(
-        &self,
-        scales: [f64; 2],
-        lightest: f64,
-        gradients: &mut [i64],
-        hessians: &mut [i64],
-    ) -> i64 {
-        let mut lost = 0i64;
-        let rows = self.gradients.iter().zip(self.hessians).zip(self.before.iter().zip(self.after));
-        for (((&gradient, &hessian), (&before, &after)), (gradient_out, hessian_out)) in
-            rows.zip(gradients.iter_mut().zip(hessians))
-        {
-            let (gradient, hessian) = (gradient * before * scales[0], hessian * before * scales[1]);
-            *gradient_out = to_int(round(gradient) * after);
-            *hessian_out = to_int(at_least(round(hessian), 1.0) * after);
-            // A row that is fitted with confidence has no hessian either, and may well fall silent.
-            let is_lost = ((gradient != 0.0) & (gradient.abs() < 1.0 / 16.0) & (hessian >= 1.0))
-                | (before < lightest);
-            lost += to_int(after) & -i64::from(is_lost);
-        }
-        lost
+/// Writes the integers of a chunk of rows. Gives the number of lost rows, repeats included.
+#[inline(always)]
+fn round_chunk(
+    chunk: &DerivativeChunk,
+    quantization: Quantization,
+    min_weight: f64,
+    gradients: &mut [i64],
+    hessians: &mut [i64],
+) -> i64 {
+    let derivatives = chunk.gradients.iter().zip(chunk.hessians);
+    let factors = chunk.before_rounding.iter().zip(chunk.after_rounding);
+    let outputs = gradients.iter_mut().zip(hessians);
+    let mut n_lost = 0i64;
+    for (((&gradient, &hessian), (&weight, &repeats)), (gradient_out, hessian_out)) in
+        derivatives.zip(factors).zip(outputs)
+    {
+        let gradient = gradient * weight * quantization.gradient_scale;
+        let hessian = hessian * weight * quantization.hessian_scale;
+        *gradient_out = to_int(round(gradient) * repeats);
+        // A hessian of at least 1 is how a histogram tells that a bin has rows.
+        *hessian_out = to_int(at_least(round(hessian), 1.0) * repeats);
+        // A row that is fitted with confidence has a tiny hessian too, and nothing is lost with it.
+        // The operators do not short-circuit, so that the loop vectorises.
+        let vanishes =
+            (gradient != 0.0) & (gradient.abs() < LOST_GRADIENT_STEPS) & (hessian >= 1.0);
+        let is_lost = vanishes | (weight < min_weight);
+        n_lost += to_int(repeats) & -i64::from(is_lost);
     }
+    n_lost
 }
 
-/// Of some rows' gradients, hessians and counts.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Tally {
-    sums: [i64; 3],
-    /// At least the largest size of each.
-    largest: [i64; 3],
-    lost: i64,
+/// What the integers of some rows in the bag add up to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct QuantizedTotals {
+    gradient: i64,
+    hessian: i64,
+    n_rows: i64,
+    /// The bitwise or of the absolute values. No row has more, and it is cheaper than a maximum.
+    gradient_bound: i64,
+    hessian_bound: i64,
+    /// The rows that matter, but that rounding has silenced or distorted.
+    n_lost: i64,
 }
 
-impl Tally {
+impl QuantizedTotals {
     #[inline(always)]
-    fn of(gradients: &[i64], hessians: &[i64], lost: i64) -> Self {
-        let (mut gradient_sum, mut hessian_sum, mut count, mut gradient_bits, mut hessian_bits) =
-            (0, 0, 0, 0, 0);
+    fn of(gradients: &[i64], hessians: &[i64], n_lost: i64) -> Self {
+        let mut totals = Self { n_lost, ..Self::default() };
         for (&gradient, &hessian) in gradients.iter().zip(hessians) {
-            (gradient_sum, hessian_sum, count) =
-                (gradient_sum + gradient, hessian_sum + hessian, count + i64::from(hessian > 0));
-            (gradient_bits, hessian_bits) =
-                (gradient_bits | gradient.abs(), hessian_bits | hessian);
+            totals.gradient += gradient;
+            totals.hessian += hessian;
+            totals.n_rows += i64::from(hessian > 0);
+            totals.gradient_bound |= gradient.abs();
+            totals.hessian_bound |= hessian;
         }
-        Self {
-            sums: [gradient_sum, hessian_sum, count],
-            largest: [gradient_bits, hessian_bits, 1],
-            lost,
-        }
+        totals
     }
 
     #[inline(always)]
-    fn and(self, other: Self) -> Self {
+    fn merge(self, other: Self) -> Self {
         Self {
-            sums: [0, 1, 2].map(|field| self.sums[field] + other.sums[field]),
-            largest: [0, 1, 2].map(|field| self.largest[field] | other.largest[field]),
-            lost: self.lost + other.lost,
+            gradient: self.gradient + other.gradient,
+            hessian: self.hessian + other.hessian,
+            n_rows: self.n_rows + other.n_rows,
+            gradient_bound: self.gradient_bound | other.gradient_bound,
+            hessian_bound: self.hessian_bound | other.hessian_bound,
+            n_lost: self.n_lost + other.n_lost,
         }
     }
 }

@@ -1,9 +1,12 @@
 //! From the name of a loss to the loss.
 
+use super::classification::{Exponential, Logistic, Softmax};
+use super::custom::CustomObjective;
+use super::ranking::LambdaMart;
+use super::regression::{Gamma, Huber, Pinball, Poisson, Squared, Tweedie};
+use super::{CustomLoss, Loss, Pointwise};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::loss::{self, CustomLoss, Loss, Pointwise};
-use crate::model::Ensemble;
 use crate::params::{LossName, Params};
 
 /// The loss that the parameters name, or the caller's own, on a sample.
@@ -13,48 +16,29 @@ pub fn loss_on<'a>(
     n_classes: usize,
     custom: Option<CustomLoss<'a>>,
 ) -> Result<Box<dyn Loss + 'a>> {
-    let pinball = |quantiles: &[f64], reported| {
-        ensure!(
-            quantiles.len() == 1 || sample.n_targets == 1,
-            "a list for quantile needs y to have one column"
-        );
-        ensure!(
-            quantiles.len() <= Ensemble::MAX_OUTPUTS,
-            "quantile lists {} values; the limit is {}",
-            quantiles.len(),
-            Ensemble::MAX_OUTPUTS
-        );
-        Ok(Box::new(loss::Pinball {
-            sample,
-            quantiles: quantiles.repeat(sample.n_targets),
-            reported,
-        }))
-    };
     let named: Box<dyn Loss> = match params.loss {
-        LossName::LogLoss if n_classes == 2 => Box::new(Pointwise::new(loss::Logistic, sample)?),
-        LossName::Exponential if n_classes == 2 => {
-            Box::new(Pointwise::new(loss::Exponential, sample)?)
+        LossName::LogLoss if n_classes == 2 => Box::new(Pointwise::new(Logistic, sample)?),
+        LossName::LogLoss => Box::new(Softmax::new(sample, n_classes)),
+        LossName::Exponential if n_classes == 2 => Box::new(Pointwise::new(Exponential, sample)?),
+        LossName::Exponential => {
+            ensure!(n_classes < 2, "loss=\"exponential\" needs two classes, but y has {n_classes}");
+            // With one class there is nothing to learn, under any loss.
+            Box::new(Softmax::new(sample, n_classes))
         }
-        LossName::LogLoss | LossName::Exponential => {
-            ensure!(
-                params.loss == LossName::LogLoss || n_classes < 2,
-                "loss=\"exponential\" needs two classes, but y has {n_classes}"
-            );
-            Box::new(loss::Softmax::new(sample, n_classes))
-        }
-        LossName::AbsoluteError => pinball(&[0.5], 2.0)?,
-        LossName::Quantile => pinball(params.quantile.as_slice(), 1.0)?,
-        LossName::Huber => Box::new(loss::Huber::new(sample, params.huber_quantile)),
-        LossName::Poisson => Box::new(Pointwise::new(loss::Poisson, sample)?),
-        LossName::Gamma => Box::new(Pointwise::new(loss::Gamma, sample)?),
-        LossName::Tweedie => Box::new(Pointwise::new(loss::Tweedie(params.power), sample)?),
-        LossName::LambdaMart => Box::new(loss::LambdaMart::new(sample)?),
+        // AdaBoost.R2's losses shape its weights, while its trees fit the squared error.
         LossName::SquaredError | LossName::Linear | LossName::Square => {
-            Box::new(Pointwise::new(loss::Squared, sample)?)
+            Box::new(Pointwise::new(Squared, sample)?)
         }
+        LossName::AbsoluteError => Box::new(Pinball::absolute_error(sample)),
+        LossName::Quantile => Box::new(Pinball::new(sample, params.quantile.as_slice())?),
+        LossName::Huber => Box::new(Huber::new(sample, params.huber_quantile)),
+        LossName::Poisson => Box::new(Pointwise::new(Poisson, sample)?),
+        LossName::Gamma => Box::new(Pointwise::new(Gamma, sample)?),
+        LossName::Tweedie => Box::new(Pointwise::new(Tweedie { power: params.power }, sample)?),
+        LossName::LambdaMart => Box::new(LambdaMart::new(sample)?),
     };
     Ok(match custom {
-        Some(function) => Box::new(loss::Custom::new(function, sample, named)),
+        Some(function) => Box::new(CustomObjective::new(function, sample, named)),
         None => named,
     })
 }

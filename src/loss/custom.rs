@@ -1,67 +1,59 @@
-//! A loss that the caller gives by its derivatives alone.
+//! A custom objective: a loss that the caller gives by its derivatives alone.
 
-use super::{Loss, solve_baseline};
+use super::Loss;
+use super::baseline::solve_baseline;
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::model::Link;
-use crate::model::Scores;
+use crate::model::{Link, Scores};
 use std::ops::Range;
 
-/// From the targets, the raw scores and the number of rows to the gradients and hessians, before
-/// any weights. Several outputs lie one after another.
+/// A function from the targets, the raw scores and the number of rows to the gradients and
+/// hessians, before any weights. Several outputs lie one after another.
 pub type CustomLoss<'a> = &'a (dyn Fn(&[f64], &[f64], usize) -> Result<[Vec<f64>; 2]> + Sync);
 
-pub struct Custom<'a> {
+pub struct CustomObjective<'a> {
     function: CustomLoss<'a>,
     sample: &'a Sample<'a>,
-    /// The estimator's usual loss, which lends its link and a first guess at the baseline.
-    usual: Box<dyn Loss + 'a>,
+    /// The estimator's usual loss, which supplies the link and the number of outputs.
+    usual_loss: Box<dyn Loss + 'a>,
+    /// The scores that were last evaluated. The derivatives belong to them.
     scores: Option<Vec<f64>>,
-    derivatives: [Vec<f64>; 2],
-    change: f64,
+    gradients: Vec<f64>,
+    hessians: Vec<f64>,
+    /// How much the loss has changed since the first scores.
+    loss_change: f64,
 }
 
-impl<'a> Custom<'a> {
+impl<'a> CustomObjective<'a> {
     pub fn new(
         function: CustomLoss<'a>,
         sample: &'a Sample<'a>,
-        usual: Box<dyn Loss + 'a>,
+        usual_loss: Box<dyn Loss + 'a>,
     ) -> Self {
-        Self { function, sample, usual, scores: None, derivatives: Default::default(), change: 0.0 }
-    }
-}
-
-impl Loss for Custom<'_> {
-    fn link(&self) -> Link {
-        self.usual.link()
-    }
-
-    fn baseline(&mut self) -> Result<Vec<f64>> {
-        let usual = self.usual.baseline()?;
-        if matches!(self.link(), Link::Softmax(_)) || self.sample.queries.is_some() {
-            return Ok(usual);
+        Self {
+            function,
+            sample,
+            usual_loss,
+            scores: None,
+            gradients: Vec::new(),
+            hessians: Vec::new(),
+            loss_change: 0.0,
         }
-        // From zero, since the function may take its scores for logarithms.
-        let sample = self.sample;
-        let base = solve_baseline(self, sample, vec![0.0; usual.len()])?;
-        (self.scores, self.change) = (None, 0.0);
-        Ok(base)
     }
 
-    /// Gives the change in the loss since the first scores, by the trapezoid rule on the gradients.
-    fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
+    /// Calls the function, and checks what it gives. Negative hessians become zero.
+    fn call(&self, scores: &[f64]) -> Result<[Vec<f64>; 2]> {
         let n_rows = self.sample.n_local_rows();
-        let [gradients, mut hessians] = if n_rows > 0 {
-            (self.function)(&self.sample.targets, &scores.values, n_rows)?
-        } else {
-            Default::default()
-        };
+        if n_rows == 0 {
+            return Ok([Vec::new(), Vec::new()]);
+        }
+        let [gradients, mut hessians] = (self.function)(&self.sample.targets, scores, n_rows)?;
         for (name, values) in [("gradients", &gradients), ("hessians", &hessians)] {
             ensure!(
-                values.len() == scores.values.len(),
+                values.len() == scores.len(),
                 "the loss function gave {} {name} for {} scores",
                 values.len(),
-                scores.values.len()
+                scores.len()
             );
             ensure!(
                 values.iter().all(|value| value.is_finite()),
@@ -69,22 +61,54 @@ impl Loss for Custom<'_> {
             );
         }
         hessians.iter_mut().for_each(|hessian| *hessian = hessian.max(0.0));
-        for (output, before) in
-            (0..scores.n_outputs()).filter_map(|output| Some((output, self.scores.as_ref()?)))
-        {
-            let area = |at: usize| {
-                (gradients[at] + self.derivatives[0][at]) / 2.0 * (scores.values[at] - before[at])
-            };
-            self.change += self.sample.average(|rows, terms| {
-                rows.zip(terms).for_each(|(row, term)| *term = area(output * n_rows + row))
-            });
-        }
-        self.scores = Some(scores.values.clone());
-        self.derivatives = [gradients, hessians];
-        Ok(self.change)
+        Ok([gradients, hessians])
+    }
+}
+
+impl Loss for CustomObjective<'_> {
+    fn link(&self) -> Link {
+        self.usual_loss.link()
     }
 
-    fn derive(
+    fn baseline(&mut self) -> Result<Vec<f64>> {
+        let sample = self.sample;
+        let usual_base = self.usual_loss.baseline()?;
+        // The search does not apply to classes that depend on each other, or to ranks.
+        if matches!(self.link(), Link::Softmax(_)) || sample.queries.is_some() {
+            return Ok(usual_base);
+        }
+        // It starts from zero, since the function may take its scores for logarithms.
+        let base = solve_baseline(self, sample, vec![0.0; usual_base.len()])?;
+        self.scores = None;
+        self.loss_change = 0.0;
+        Ok(base)
+    }
+
+    /// The loss itself is unknown, so this gives its change since the first scores. That is the
+    /// integral of the gradients, by the trapezoid rule.
+    fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
+        let [gradients, hessians] = self.call(&scores.values)?;
+        if let Some(last_scores) = &self.scores {
+            let trapezoid = |at: usize| {
+                let mean_gradient = (gradients[at] + self.gradients[at]) / 2.0;
+                mean_gradient * (scores.values[at] - last_scores[at])
+            };
+            for output in 0..scores.n_outputs() {
+                let start = output * self.sample.n_local_rows();
+                self.loss_change += self.sample.average(|rows, terms| {
+                    for (row, term) in rows.zip(terms) {
+                        *term = trapezoid(start + row);
+                    }
+                });
+            }
+        }
+        self.scores = Some(scores.values.clone());
+        self.gradients = gradients;
+        self.hessians = hessians;
+        Ok(self.loss_change)
+    }
+
+    fn write_derivatives(
         &self,
         output: usize,
         rows: Range<usize>,
@@ -92,8 +116,8 @@ impl Loss for Custom<'_> {
         gradients: &mut [f64],
         hessians: &mut [f64],
     ) {
-        for (out, all) in [gradients, hessians].into_iter().zip(&self.derivatives) {
-            out.copy_from_slice(&all[output * self.sample.n_local_rows()..][rows.clone()]);
-        }
+        let start = output * self.sample.n_local_rows();
+        gradients.copy_from_slice(&self.gradients[start..][rows.clone()]);
+        hessians.copy_from_slice(&self.hessians[start..][rows]);
     }
 }

@@ -1,136 +1,233 @@
-//! Named scores of predictions. Higher is better, as in scikit-learn.
+//! The metrics that `scoring` can name. Higher is better, as in scikit-learn.
 
+#[cfg(test)]
+mod tests;
+
+use super::Queries;
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::loss::Queries;
-use crate::model::Link;
-use crate::model::Scores;
+use crate::model::{Link, Scores};
 use crate::numeric::math::{argmax, ln};
 use crate::numeric::simd::vectorized;
 use crate::params::Scoring;
+use std::ops::Range;
 
-/// The share of the weight whose class does not have the highest score.
-pub fn error_rate(sample: &Sample, scores: &Scores) -> f64 {
-    sample.average(|rows, terms| {
-        let targets = &sample.targets[rows.clone()];
-        vectorized!(if scores.n_outputs() == 1 {
-            for ((term, &score), &target) in terms.iter_mut().zip(&scores.values[rows]).zip(targets)
-            {
-                *term = if (score > 0.0) == (target > 0.0) { 0.0 } else { 1.0 };
-            }
-        } else {
-            let mut best = scores.values[rows.clone()].to_vec();
-            terms.fill(0.0);
-            for class in 1..scores.n_outputs() {
-                for ((winner, best), &score) in
-                    terms.iter_mut().zip(&mut best).zip(&scores.output(class)[rows.clone()])
-                {
-                    (*winner, *best) =
-                        if score > *best { (class as f64, score) } else { (*winner, *best) };
-                }
-            }
-            terms
-                .iter_mut()
-                .zip(targets)
-                .for_each(|(term, target)| *term = if term == target { 0.0 } else { 1.0 });
-        })
-    })
-}
+/// The share that [`Sample::class_shares`] gives to a class without rows.
+const ABSENT_CLASS_SHARE: f64 = 1e-15;
+/// R² divides by no less than this, so that it is not NaN for a constant target.
+const MIN_VARIANCE: f64 = 1e-250;
 
-/// A named score on one sample.
+/// A named metric on one sample.
 pub struct Metric<'a> {
     scoring: Scoring,
     sample: &'a Sample<'a>,
     link: Link,
+    /// Only NDCG has these.
     queries: Option<Queries<'a>>,
 }
 
 impl<'a> Metric<'a> {
-    /// `None` if the loss itself is watched.
+    /// Gives `None` if the loss itself is to be watched.
     pub fn new(scoring: Scoring, sample: &'a Sample<'a>, link: Link) -> Result<Option<Self>> {
+        let require = |is_met: bool, what: &str| -> Result<()> {
+            ensure!(is_met, "scoring={} needs {what}", serde_json::json!(scoring));
+            Ok(())
+        };
         let is_classifier = matches!(link, Link::Logistic(_) | Link::Softmax(_));
-        let (suits, needs) = match scoring {
+        let mut queries = None;
+        match scoring {
             Scoring::Loss => return Ok(None),
             Scoring::Accuracy | Scoring::BalancedAccuracy | Scoring::NegLogLoss => {
-                (is_classifier, "a classifier")
+                require(is_classifier, "a classifier")?;
             }
-            Scoring::RocAuc | Scoring::AveragePrecision
-                if !sample.allreduce().is_single_worker() =>
-            {
-                (false, "all validation rows on one machine")
+            Scoring::RocAuc | Scoring::AveragePrecision => {
+                require(
+                    sample.allreduce().is_single_worker(),
+                    "all validation rows on one machine",
+                )?;
+                let is_binary = matches!(link, Link::Logistic(_));
+                let has_both = sample.targets.contains(&0.0) && sample.targets.contains(&1.0);
+                require(is_binary && has_both, "two classes, both among the validation rows")?;
             }
-            Scoring::RocAuc | Scoring::AveragePrecision => (
-                matches!(link, Link::Logistic(_))
-                    && sample.targets.contains(&0.0)
-                    && sample.targets.contains(&1.0),
-                "two classes, both among the validation rows",
-            ),
-            Scoring::Ndcg => (sample.queries.is_some(), "a ranker"),
-            _ => (
-                !is_classifier && link != Link::Sorted,
-                "a regressor with one prediction for each target",
-            ),
-        };
-        ensure!(suits, "scoring={} needs {needs}", serde_json::json!(scoring));
-        let queries = (scoring == Scoring::Ndcg).then(|| Queries::new(sample)).transpose()?;
+            Scoring::NegMeanSquaredError
+            | Scoring::NegRootMeanSquaredError
+            | Scoring::NegMeanAbsoluteError
+            | Scoring::R2 => {
+                let is_regressor = !is_classifier && link != Link::Sorted;
+                require(is_regressor, "a regressor with one prediction for each target")?;
+            }
+            Scoring::Ndcg => {
+                require(sample.queries.is_some(), "a ranker")?;
+                queries = Some(Queries::new(sample)?);
+            }
+        }
         Ok(Some(Self { scoring, sample, link, queries }))
     }
 
+    /// The metric at these raw scores.
     pub fn score(&self, scores: &Scores) -> f64 {
-        let (sample, predictions) = (self.sample, scores.predictions(self.link));
-        let width = self.link.width(scores.n_outputs());
-        let row_of = |row: usize| &predictions[row * width..][..width];
-        let class_of = |row: usize| sample.targets[row] as usize;
-        let mean = |term: &(dyn Fn(usize) -> f64 + Sync)| {
-            sample.average(|rows, terms| rows.zip(terms).for_each(|(row, slot)| *slot = term(row)))
+        let predicted = || PredictedSample {
+            sample: self.sample,
+            predictions: scores.predictions(self.link),
+            width: self.link.width(scores.n_outputs()),
         };
-        let by_output =
-            |score: &dyn Fn(usize) -> f64| (0..width).map(score).sum::<f64>() / width as f64;
-        let squared =
-            |output: usize| mean(&|row| (row_of(row)[output] - sample.target(output)[row]).powi(2));
         match self.scoring {
-            Scoring::Accuracy => mean(&|row| f64::from(argmax(row_of(row)) == class_of(row))),
-            Scoring::BalancedAccuracy => {
-                let shares = sample.class_shares(width);
-                let n_present = shares.iter().filter(|&&share| share > 1e-15).count();
-                mean(&|row| f64::from(argmax(row_of(row)) == class_of(row)) / shares[class_of(row)])
-                    / n_present as f64
+            Scoring::Accuracy => predicted().accuracy(),
+            Scoring::BalancedAccuracy => predicted().balanced_accuracy(),
+            Scoring::NegLogLoss => predicted().mean_log_likelihood(),
+            Scoring::RocAuc => roc_auc(self.sample, &scores.values),
+            Scoring::AveragePrecision => average_precision(self.sample, &scores.values),
+            Scoring::NegMeanSquaredError => -predicted().mean_over_outputs(PredictedSample::mse),
+            Scoring::NegRootMeanSquaredError => {
+                -predicted().mean_over_outputs(PredictedSample::rmse)
             }
-            Scoring::NegLogLoss => mean(&|row| ln(row_of(row)[class_of(row)].max(f64::EPSILON))),
-            Scoring::RocAuc | Scoring::AveragePrecision => self.area(&scores.values),
-            Scoring::NegMeanSquaredError => -by_output(&squared),
-            Scoring::NegRootMeanSquaredError => -by_output(&|output| squared(output).sqrt()),
-            Scoring::NegMeanAbsoluteError => -by_output(&|output| {
-                mean(&|row| (row_of(row)[output] - sample.target(output)[row]).abs())
-            }),
-            Scoring::R2 => by_output(&|output| {
-                let centre = sample.weights.mean(sample.target(output));
-                1.0 - squared(output)
-                    / mean(&|row| (sample.target(output)[row] - centre).powi(2)).max(1e-250)
-            }),
+            Scoring::NegMeanAbsoluteError => -predicted().mean_over_outputs(PredictedSample::mae),
+            Scoring::R2 => predicted().mean_over_outputs(PredictedSample::r2),
             Scoring::Ndcg | Scoring::Loss => {
                 self.queries.as_ref().map_or(f64::NAN, |queries| queries.ndcg(&scores.values))
             }
         }
     }
+}
 
-    /// The area under the ROC curve, or under precision against recall.
-    fn area(&self, scores: &[f64]) -> f64 {
-        let mut rows: Vec<(f64, usize)> = scores.iter().copied().zip(0..).collect();
-        rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-        let (mut area, mut negatives, mut positives) = (0.0, 0.0, 0.0);
-        for tied in rows.chunk_by(|a, b| a.0 == b.0) {
-            let mut added = [0.0; 2];
-            tied.iter().for_each(|&(_, row)| {
-                added[self.sample.targets[row] as usize] += self.sample.weights.get(row)
-            });
-            (negatives, positives) = (negatives + added[0], positives + added[1]);
-            area += if self.scoring == Scoring::RocAuc {
-                added[0] * (positives - added[1] / 2.0)
-            } else {
-                added[1] * positives / (positives + negatives)
-            };
+/// A sample with a model's predictions or class probabilities for it.
+struct PredictedSample<'a> {
+    sample: &'a Sample<'a>,
+    /// `width` values for each row, one row after another.
+    predictions: Vec<f64>,
+    width: usize,
+}
+
+impl PredictedSample<'_> {
+    fn row(&self, row: usize) -> &[f64] {
+        &self.predictions[row * self.width..][..self.width]
+    }
+
+    /// The weighted mean of a term for each row.
+    fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
+        self.sample.average(|rows, terms| rows.zip(terms).for_each(|(row, slot)| *slot = term(row)))
+    }
+
+    fn class(&self, row: usize) -> usize {
+        self.sample.targets[row] as usize
+    }
+
+    fn is_right(&self, row: usize) -> bool {
+        argmax(self.row(row)) == self.class(row)
+    }
+
+    fn accuracy(&self) -> f64 {
+        self.mean(|row| f64::from(self.is_right(row)))
+    }
+
+    /// The mean recall of the classes that have rows.
+    fn balanced_accuracy(&self) -> f64 {
+        let shares = self.sample.class_shares(self.width);
+        let n_present = shares.iter().filter(|&&share| share > ABSENT_CLASS_SHARE).count();
+        self.mean(|row| f64::from(self.is_right(row)) / shares[self.class(row)]) / n_present as f64
+    }
+
+    /// Probabilities are clipped as scikit-learn clips them.
+    fn mean_log_likelihood(&self) -> f64 {
+        self.mean(|row| ln(self.row(row)[self.class(row)].max(f64::EPSILON)))
+    }
+
+    fn mean_over_outputs(&self, metric: fn(&Self, usize) -> f64) -> f64 {
+        (0..self.width).map(|output| metric(self, output)).sum::<f64>() / self.width as f64
+    }
+
+    fn mse(&self, output: usize) -> f64 {
+        let targets = self.sample.target(output);
+        self.mean(|row| (self.row(row)[output] - targets[row]).powi(2))
+    }
+
+    fn rmse(&self, output: usize) -> f64 {
+        self.mse(output).sqrt()
+    }
+
+    fn mae(&self, output: usize) -> f64 {
+        let targets = self.sample.target(output);
+        self.mean(|row| (self.row(row)[output] - targets[row]).abs())
+    }
+
+    fn r2(&self, output: usize) -> f64 {
+        let targets = self.sample.target(output);
+        let mean_target = self.sample.weights.mean(targets);
+        let variance = self.mean(|row| (targets[row] - mean_target).powi(2));
+        1.0 - self.mse(output) / variance.max(MIN_VARIANCE)
+    }
+}
+
+/// The area under the ROC curve. A tie between a positive and a negative row counts half.
+fn roc_auc(sample: &Sample, scores: &[f64]) -> f64 {
+    let mut area = 0.0;
+    let mut negatives = 0.0;
+    let mut positives = 0.0;
+    for_each_threshold(sample, scores, |[new_negatives, new_positives]| {
+        negatives += new_negatives;
+        positives += new_positives;
+        area += new_negatives * (positives - new_positives / 2.0);
+    });
+    area / positives / negatives
+}
+
+/// The precision at each threshold, weighted by the recall that the threshold adds.
+fn average_precision(sample: &Sample, scores: &[f64]) -> f64 {
+    let mut area = 0.0;
+    let mut negatives = 0.0;
+    let mut positives = 0.0;
+    for_each_threshold(sample, scores, |[new_negatives, new_positives]| {
+        negatives += new_negatives;
+        positives += new_positives;
+        area += new_positives * positives / (positives + negatives);
+    });
+    area / positives
+}
+
+/// Visits each distinct score from the highest down, with the weights of both classes at it.
+fn for_each_threshold(sample: &Sample, scores: &[f64], mut visit: impl FnMut([f64; 2])) {
+    let mut rows: Vec<(f64, usize)> = scores.iter().copied().zip(0..).collect();
+    rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+    for tied in rows.chunk_by(|a, b| a.0 == b.0) {
+        let mut class_weights = [0.0; 2];
+        for &(_, row) in tied {
+            class_weights[sample.targets[row] as usize] += sample.weights.get(row);
         }
-        area / positives / if self.scoring == Scoring::RocAuc { negatives } else { 1.0 }
+        visit(class_weights);
+    }
+}
+
+/// The share of the weight on rows whose class does not have the highest raw score.
+/// AdaBoost needs this in every round, so it is vectorised and computes no probabilities.
+pub fn error_rate(sample: &Sample, scores: &Scores) -> f64 {
+    sample.average(|rows, errors| {
+        let targets = &sample.targets[rows.clone()];
+        vectorized!(if scores.n_outputs() == 1 {
+            let rows = scores.values[rows].iter().zip(targets);
+            for (error, (&score, &target)) in errors.iter_mut().zip(rows) {
+                *error = if (score > 0.0) == (target > 0.0) { 0.0 } else { 1.0 };
+            }
+        } else {
+            // Each slot holds the row's predicted class first, and then its error.
+            write_predicted_classes(scores, rows, errors);
+            for (slot, &target) in errors.iter_mut().zip(targets) {
+                *slot = if *slot == target { 0.0 } else { 1.0 };
+            }
+        })
+    })
+}
+
+/// Writes the first class with the highest score, for each of some rows.
+#[inline(always)]
+fn write_predicted_classes(scores: &Scores, rows: Range<usize>, classes: &mut [f64]) {
+    let mut highest = scores.output(0)[rows.clone()].to_vec();
+    classes.fill(0.0);
+    for class in 1..scores.n_outputs() {
+        let scores = &scores.output(class)[rows.clone()];
+        for ((best_class, highest), &score) in classes.iter_mut().zip(&mut highest).zip(scores) {
+            let is_higher = score > *highest;
+            *best_class = if is_higher { class as f64 } else { *best_class };
+            *highest = if is_higher { score } else { *highest };
+        }
     }
 }

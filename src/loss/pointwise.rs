@@ -1,251 +1,132 @@
-//! Smooth losses of one target and one score.
+//! Turns a formula for one target and one score into a [`Loss`] on all rows and outputs.
 
-use super::{Loss, solve_baseline};
+use super::Loss;
+use super::baseline::solve_baseline;
 use crate::data::Sample;
-use crate::error::{Result, ensure};
-use crate::model::Link;
-use crate::model::Scores;
-use crate::numeric::math::{at_least, exp, ln, sigmoid};
+use crate::error::{Result, ensure, invalid};
+use crate::model::{Link, Scores};
+use crate::numeric::math::ln;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 use std::ops::Range;
 
-pub trait Formula: Copy + Send + Sync {
+/// Probabilities are kept above this, so that their logarithms are moderate.
+pub const MIN_PROBABILITY: f64 = 1e-15;
+
+/// A smooth loss of one target and one score.
+/// Its methods must be `#[inline(always)]` and free of branches, so that loops over them vectorise.
+pub trait PointwiseFormula: Copy + Send + Sync {
     const LINK: Link;
-    /// The reported loss is this many times the function that is differentiated, as deviances are.
-    const REPORTED: f64 = 2.0;
+    /// The reported loss is this many times [`PointwiseFormula::value`]. A deviance is twice it.
+    const REPORTED_SCALE: f64 = 2.0;
+    /// If not, every hessian is 1.
     const HAS_HESSIANS: bool = true;
-    /// The targets that the loss admits, in words.
+    /// The condition of [`PointwiseFormula::admits`] in words, for error messages.
     const DOMAIN: &str = "";
 
+    /// Whether the loss is defined for a target.
     fn admits(_target: f64) -> bool {
         true
     }
 
-    /// The costly part that the value and the derivatives share, which is worked out once.
-    /// A formula without hessians has none.
+    /// The costly term that the value and the derivatives have in common. It is computed once for
+    /// each row and round, and passed to both. A formula without hessians cannot have one.
     #[inline(always)]
-    fn shared(self, _target: f64, score: f64) -> f64 {
+    fn common_term(self, _target: f64, score: f64) -> f64 {
         score
     }
 
-    fn value(self, target: f64, score: f64, shared: f64) -> f64;
+    fn value(self, target: f64, score: f64, common_term: f64) -> f64;
 
-    /// The gradient and the hessian.
-    fn derivatives(self, target: f64, score: f64, shared: f64) -> (f64, f64);
+    /// The gradient and the hessian of the value, with respect to the score.
+    fn derivatives(self, target: f64, score: f64, common_term: f64) -> (f64, f64);
 }
 
-#[derive(Clone, Copy)]
-pub struct Squared;
-
-impl Formula for Squared {
-    const LINK: Link = Link::Identity;
-    const HAS_HESSIANS: bool = false;
-
-    #[inline(always)]
-    fn value(self, target: f64, score: f64, _: f64) -> f64 {
-        (score - target) * (score - target) / 2.0
-    }
-
-    #[inline(always)]
-    fn derivatives(self, target: f64, score: f64, _: f64) -> (f64, f64) {
-        (score - target, 1.0)
-    }
-}
-
-/// 1 for the first class and -1 for the second, so that a score times this counts against its row.
-#[inline(always)]
-fn against(target: f64) -> f64 {
-    1.0 - 2.0 * target
-}
-
-#[derive(Clone, Copy)]
-pub struct Logistic;
-
-impl Formula for Logistic {
-    const LINK: Link = Link::Logistic(1.0);
-    const REPORTED: f64 = 1.0;
-
-    /// The chance of the wrong class, which keeps its precision when it is tiny.
-    #[inline(always)]
-    fn shared(self, target: f64, score: f64) -> f64 {
-        sigmoid(score * against(target))
-    }
-
-    #[inline(always)]
-    fn value(self, target: f64, score: f64, wrong: f64) -> f64 {
-        at_least(score * against(target), 0.0) - ln(at_least(wrong, 1.0 - wrong))
-    }
-
-    #[inline(always)]
-    fn derivatives(self, target: f64, _: f64, wrong: f64) -> (f64, f64) {
-        (wrong * against(target), wrong * (1.0 - wrong))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Exponential;
-
-impl Formula for Exponential {
-    const LINK: Link = Link::Logistic(2.0);
-    const REPORTED: f64 = 1.0;
-
-    #[inline(always)]
-    fn shared(self, target: f64, score: f64) -> f64 {
-        exp(score * against(target))
-    }
-
-    #[inline(always)]
-    fn value(self, _: f64, _: f64, value: f64) -> f64 {
-        value
-    }
-
-    #[inline(always)]
-    fn derivatives(self, target: f64, _: f64, value: f64) -> (f64, f64) {
-        (value * against(target), value)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Poisson;
-
-impl Formula for Poisson {
-    const LINK: Link = Link::Exp;
-    const DOMAIN: &str = "the poisson loss needs y >= 0";
-
-    fn admits(target: f64) -> bool {
-        target >= 0.0
-    }
-
-    #[inline(always)]
-    fn shared(self, _: f64, score: f64) -> f64 {
-        exp(score)
-    }
-
-    #[inline(always)]
-    fn value(self, target: f64, score: f64, mean: f64) -> f64 {
-        mean + target * (ln(target) - score - 1.0)
-    }
-
-    #[inline(always)]
-    fn derivatives(self, target: f64, _: f64, mean: f64) -> (f64, f64) {
-        (mean - target, mean)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Gamma;
-
-impl Formula for Gamma {
-    const LINK: Link = Link::Exp;
-    const DOMAIN: &str = "the gamma loss needs y > 0";
-
-    fn admits(target: f64) -> bool {
-        target > 0.0
-    }
-
-    #[inline(always)]
-    fn shared(self, target: f64, score: f64) -> f64 {
-        target * exp(-score)
-    }
-
-    #[inline(always)]
-    fn value(self, _: f64, _: f64, ratio: f64) -> f64 {
-        ratio - ln(ratio) - 1.0
-    }
-
-    #[inline(always)]
-    fn derivatives(self, _: f64, _: f64, ratio: f64) -> (f64, f64) {
-        (1.0 - ratio, ratio)
-    }
-}
-
-/// With a power between 1 and 2.
-#[derive(Clone, Copy)]
-pub struct Tweedie(pub f64);
-
-impl Formula for Tweedie {
-    const LINK: Link = Link::Exp;
-    const DOMAIN: &str = "the tweedie loss needs y >= 0";
-
-    fn admits(target: f64) -> bool {
-        Poisson::admits(target)
-    }
-
-    #[inline(always)]
-    fn shared(self, _: f64, score: f64) -> f64 {
-        exp((2.0 - self.0) * score)
-    }
-
-    #[inline(always)]
-    fn value(self, target: f64, score: f64, expected: f64) -> f64 {
-        let (a, b) = (1.0 - self.0, 2.0 - self.0);
-        target * (exp(a * ln(target)) / b - exp(a * score)) / a + expected / b
-    }
-
-    #[inline(always)]
-    fn derivatives(self, target: f64, score: f64, expected: f64) -> (f64, f64) {
-        let (a, b) = (1.0 - self.0, 2.0 - self.0);
-        let observed = target * exp(a * score);
-        (expected - observed, b * expected - a * observed)
-    }
-}
-
-/// A formula applied to every row and output.
+/// A formula applied to every row and output of a sample.
 pub struct Pointwise<'a, F> {
     formula: F,
     sample: &'a Sample<'a>,
-    shared: Vec<f64>,
+    /// The common term of each score that was last evaluated. Empty without hessians.
+    common_terms: Vec<f64>,
 }
 
-impl<'a, F: Formula> Pointwise<'a, F> {
+impl<'a, F: PointwiseFormula> Pointwise<'a, F> {
     pub fn new(formula: F, sample: &'a Sample<'a>) -> Result<Self> {
-        let outside = sample.targets.iter().find(|&&target| !F::admits(target));
-        ensure!(outside.is_none(), "{}, but y contains {}", F::DOMAIN, outside.unwrap_or(&0.0));
-        Ok(Self { formula, sample, shared: Vec::new() })
+        if let Some(target) = sample.targets.iter().find(|&&target| !F::admits(target)) {
+            return Err(invalid!("{}, but y contains {target}", F::DOMAIN));
+        }
+        Ok(Self { formula, sample, common_terms: Vec::new() })
     }
 
-    /// The target, the score and the shared part of some rows.
+    fn update_common_terms(&mut self, scores: &[f64]) {
+        let formula = self.formula;
+        let targets = &self.sample.targets[..];
+        self.common_terms.resize(scores.len(), 0.0);
+        parallel::map_row_blocks(scores.len(), &mut self.common_terms[..], |block, terms| {
+            let arguments = targets[block.clone()].iter().zip(&scores[block]);
+            vectorized!(for (term, (&target, &score)) in terms.iter_mut().zip(arguments) {
+                *term = formula.common_term(target, score);
+            })
+        });
+    }
+
+    /// The target, the score and the common term of some rows, given those rows' scores.
     #[inline(always)]
-    fn rows<'b>(
+    fn arguments<'b>(
         &'b self,
         output: usize,
         rows: Range<usize>,
         scores: &'b [f64],
     ) -> impl Iterator<Item = ((&'b f64, &'b f64), &'b f64)> {
-        let shared = if F::HAS_HESSIANS {
-            &self.shared[output * self.sample.n_local_rows()..][rows.clone()]
+        let common_terms = if F::HAS_HESSIANS {
+            &self.common_terms[output * self.sample.n_local_rows()..][rows.clone()]
         } else {
             scores
         };
-        self.sample.target(output)[rows].iter().zip(scores).zip(shared)
+        self.sample.target(output)[rows].iter().zip(scores).zip(common_terms)
+    }
+
+    /// The weighted mean of one output's values.
+    fn mean_value(&self, output: usize, scores: &[f64]) -> f64 {
+        let formula = self.formula;
+        self.sample.average(|rows, values| {
+            let rows = values.iter_mut().zip(self.arguments(output, rows.clone(), &scores[rows]));
+            vectorized!(for (value, ((&target, &score), &common_term)) in rows {
+                *value = formula.value(target, score, common_term);
+            })
+        })
     }
 }
 
-impl<F: Formula> Loss for Pointwise<'_, F> {
+/// The score at which a link predicts this mean target.
+fn score_of_mean(link: Link, mean: f64) -> f64 {
+    match link {
+        Link::Exp => ln(mean),
+        Link::Logistic(scale) => {
+            (ln(mean.max(MIN_PROBABILITY)) - ln((1.0 - mean).max(MIN_PROBABILITY))) / scale
+        }
+        _ => mean,
+    }
+}
+
+impl<F: PointwiseFormula> Loss for Pointwise<'_, F> {
     fn link(&self) -> Link {
         F::LINK
     }
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
         let sample = self.sample;
-        let means: Vec<f64> = (0..sample.n_targets)
-            .map(|output| sample.weights.mean(sample.target(output)))
-            .collect();
-        ensure!(
-            F::LINK != Link::Exp || means.iter().all(|&mean| mean > 0.0),
-            "{} and at least one y > 0",
-            F::DOMAIN
-        );
-        let score_of = |mean: f64| match F::LINK {
-            Link::Exp => ln(mean),
-            Link::Logistic(scale) => (ln(mean.max(1e-15)) - ln((1.0 - mean).max(1e-15))) / scale,
-            _ => mean,
-        };
-        // With only one class, the gradients never cancel.
-        let has_root = !matches!(F::LINK, Link::Logistic(_)) || means[0] * (1.0 - means[0]) > 0.0;
-        let base = means.into_iter().map(score_of).collect();
-        if sample.offset.is_some() && has_root {
+        let means: Vec<f64> =
+            sample.target_columns().map(|targets| sample.weights.mean(targets)).collect();
+        if F::LINK == Link::Exp {
+            ensure!(means.iter().all(|&mean| mean > 0.0), "{} and at least one y > 0", F::DOMAIN);
+        }
+        let base = means.iter().map(|&mean| score_of_mean(F::LINK, mean)).collect();
+        // Under an offset the mean is only a first guess. With a single class it has to do, since
+        // the gradients then cancel nowhere.
+        let has_one_class =
+            matches!(F::LINK, Link::Logistic(_)) && means[0] * (1.0 - means[0]) <= 0.0;
+        if sample.offset.is_some() && !has_one_class {
             solve_baseline(self, sample, base)
         } else {
             Ok(base)
@@ -253,39 +134,19 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
-        let (formula, sample, share) =
-            (self.formula, self.sample, parallel::row_block_len(self.sample.n_local_rows()));
-        self.shared.resize(if F::HAS_HESSIANS { scores.values.len() } else { 0 }, 0.0);
-        let parts = self
-            .shared
-            .chunks_mut(share)
-            .zip(sample.targets.chunks(share).zip(scores.values.chunks(share)));
-        parallel::map(parts, |(shared, (targets, scores))| {
-            vectorized!(for ((shared, &target), &score) in
-                shared.iter_mut().zip(targets).zip(scores)
-            {
-                *shared = formula.shared(target, score);
-            })
-        });
-        let of_output = |output: usize| {
-            sample.average(|rows, terms| {
-                let rows = self.rows(output, rows.clone(), &scores.output(output)[rows]);
-                vectorized!(
-                    for (term, ((&target, &score), &shared)) in terms.iter_mut().zip(rows) {
-                        *term = formula.value(target, score, shared);
-                    }
-                )
-            })
-        };
-        Ok(F::REPORTED * (0..scores.n_outputs()).map(of_output).sum::<f64>()
-            / scores.n_outputs() as f64)
+        if F::HAS_HESSIANS {
+            self.update_common_terms(&scores.values);
+        }
+        let outputs = 0..scores.n_outputs();
+        let total: f64 = outputs.map(|output| self.mean_value(output, scores.output(output))).sum();
+        Ok(F::REPORTED_SCALE * total / scores.n_outputs() as f64)
     }
 
     fn has_hessians(&self) -> bool {
         F::HAS_HESSIANS
     }
 
-    fn derive(
+    fn write_derivatives(
         &self,
         output: usize,
         rows: Range<usize>,
@@ -293,15 +154,15 @@ impl<F: Formula> Loss for Pointwise<'_, F> {
         gradients: &mut [f64],
         hessians: &mut [f64],
     ) {
-        let (formula, rows) =
-            (self.formula, gradients.iter_mut().zip(self.rows(output, rows, scores)));
+        let formula = self.formula;
+        let rows = gradients.iter_mut().zip(self.arguments(output, rows, scores));
         vectorized!(if F::HAS_HESSIANS {
-            for ((gradient, ((&target, &score), &shared)), hessian) in rows.zip(hessians) {
-                (*gradient, *hessian) = formula.derivatives(target, score, shared);
+            for ((gradient, ((&target, &score), &common_term)), hessian) in rows.zip(hessians) {
+                (*gradient, *hessian) = formula.derivatives(target, score, common_term);
             }
         } else {
-            rows.for_each(|(gradient, ((&target, &score), &shared))| {
-                *gradient = formula.derivatives(target, score, shared).0
+            rows.for_each(|(gradient, ((&target, &score), &common_term))| {
+                *gradient = formula.derivatives(target, score, common_term).0
             });
         })
     }

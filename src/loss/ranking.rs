@@ -1,240 +1,268 @@
-//! LambdaMART: pairs of a query's rows pull apart by the NDCG that swapping them would change.
+//! Learning to rank: NDCG, and the LambdaMART loss (Burges, 2010).
+//!
+//! Each pair of a query's rows pushes the more relevant one up and the other down, in proportion
+//! to the NDCG that swapping them would change. A row's gradient, its lambda, sums those pushes.
 
 use super::Loss;
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
-use crate::model::Link;
-use crate::model::Scores;
+use crate::model::{Link, Scores};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{exp, ln, order_key};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::numeric::simd::{inlined, vectorized};
-use crate::parallel;
-use crate::parallel::AllReduce;
+use crate::parallel::{self, AllReduce};
 use fearless_simd::{f64x4, prelude::*};
 use std::f64::consts::LN_2;
 use std::ops::Range;
 
 /// NDCG is reported over this many top rows.
 const REPORTED_RANKS: usize = 10;
-/// A pair counts if one of its rows is among this many at the top, so cost grows with rows, not their square.
-const TRAINED_RANKS: usize = 30;
+/// A pair counts only if one of its rows is among this many at the top. The cost of a query then
+/// grows with its rows, and not with their square.
+const TRUNCATION_LEVEL: usize = 30;
+/// A row's gain is `2^relevance - 1`, so a larger relevance would drown all others.
 const MAX_RELEVANCE: f64 = 31.0;
+/// Scores are held within this of the query's median, so that their exponentials can be added.
+const MAX_SCORE_DISTANCE: f64 = 300.0;
+/// Keeps a division finite for a query without relevant rows.
+const MIN_IDEAL_DCG: f64 = 1e-100;
+/// Below this, `ln(1 + x) / x` is imprecise, and is taken to be 1.
+const MIN_LAMBDA_TOTAL: f64 = 1e-9;
+/// The number of pairs that are computed at once.
 const LANES: usize = 4;
-/// The queries in one task.
-const BATCH: usize = 16;
+const QUERIES_PER_TASK: usize = 16;
 
-fn discounted(gains: &[f64], discounts: &[f64], n_ranks: usize) -> f64 {
+/// The discounted cumulative gain of the first `n_ranks` gains.
+fn dcg(gains: &[f64], discounts: &[f64], n_ranks: usize) -> f64 {
     gains.iter().zip(discounts).take(n_ranks).map(|(gain, discount)| gain * discount).sum()
 }
 
 struct Query {
-    /// The rows and their gains, shuffled so that the order in which they came breaks no tie.
+    /// The rows and their gains. They are shuffled, so that the order of the data breaks no tie.
     rows: Vec<(usize, f64)>,
-    /// The best possible DCG over the reported ranks, and over the trained ones.
-    ideal: [f64; 2],
+    /// The best possible DCG over [`REPORTED_RANKS`] rows.
+    ideal_reported_dcg: f64,
+    /// The best possible DCG over [`TRUNCATION_LEVEL`] rows.
+    ideal_trained_dcg: f64,
+    /// The mean weight of its rows.
     weight: f64,
 }
 
-/// One query's rows from the highest score down. The floats have room for one more vector of [`LANES`].
+impl Query {
+    fn new(sample: &Sample, rows: &[usize], discounts: &[f64]) -> Self {
+        let gain = |row: usize| exp(sample.targets[row] * LN_2) - 1.0;
+        let mut rows: Vec<(usize, f64)> = rows.iter().map(|&row| (row, gain(row))).collect();
+        // This is a Fisher-Yates shuffle. Its seed is fixed, so that NDCG depends on no seed.
+        let key = RngKey::new(0, Purpose::Rows);
+        for at in 1..rows.len() {
+            rows.swap(at, key.at(at).below(at + 1));
+        }
+        let mut ideal_gains: Vec<f64> = rows.iter().map(|&(_, gain)| gain).collect();
+        ideal_gains.sort_by(|a, b| b.total_cmp(a));
+        let total_weight: f64 = rows.iter().map(|&(row, _)| sample.weights.get(row)).sum();
+        Self {
+            ideal_reported_dcg: dcg(&ideal_gains, discounts, REPORTED_RANKS),
+            ideal_trained_dcg: dcg(&ideal_gains, discounts, TRUNCATION_LEVEL),
+            weight: total_weight / rows.len() as f64,
+            rows,
+        }
+    }
+}
+
+/// One query's rows from the highest score down. The buffers are reused from query to query.
+/// Those of floats end in [`LANES`] items of padding, so that a vector can start at any row.
 #[derive(Default)]
-struct Ranking {
-    /// A key that falls as the score rises, and the position in the query.
+struct RankedQuery {
+    /// The high half is a key that falls as the score rises. The low half is a position in
+    /// [`Query::rows`].
     order: Vec<u128>,
     gains: Vec<f64>,
-    /// The exponentials of the scores, so that a pair needs none of its own.
-    strengths: Vec<f64>,
-    /// 1 for a row and 0 for the room after them.
-    present: Vec<f64>,
+    /// The scores, until [`RankedQuery::write_lambdas`] replaces them by their exponentials.
+    scores: Vec<f64>,
+    /// 1 for a row, and 0 for padding.
+    is_row: Vec<f64>,
     gradients: Vec<f64>,
     hessians: Vec<f64>,
 }
 
-impl Ranking {
+/// The position in [`Query::rows`] of an item of [`RankedQuery::order`].
+#[inline(always)]
+fn position_in_query(item: u128) -> usize {
+    item as u64 as usize
+}
+
+impl RankedQuery {
     fn rank(&mut self, query: &Query, scores: &[f64]) {
+        let item = |(&(row, _), position): (&(usize, f64), u128)| {
+            (u128::from(!order_key(scores[row])) << 64) | position
+        };
         self.order.clear();
-        self.order.extend(
-            query
-                .rows
-                .iter()
-                .zip(0..)
-                .map(|(row, at)| u128::from(!order_key(scores[row.0])) << 64 | at),
-        );
+        self.order.extend(query.rows.iter().zip(0..).map(item));
         self.order.sort_unstable();
-        for values in [
+        for buffer in [
             &mut self.gains,
-            &mut self.strengths,
-            &mut self.present,
+            &mut self.scores,
+            &mut self.is_row,
             &mut self.gradients,
             &mut self.hessians,
         ] {
-            values.clear();
-            values.resize(query.rows.len() + LANES, 0.0);
+            buffer.clear();
+            buffer.resize(query.rows.len() + LANES, 0.0);
         }
-        for (rank, &key) in self.order.iter().enumerate() {
-            let (row, gain) = query.rows[key as u64 as usize];
-            (self.gains[rank], self.strengths[rank], self.present[rank]) = (gain, scores[row], 1.0);
+        for (rank, &item) in self.order.iter().enumerate() {
+            let (row, gain) = query.rows[position_in_query(item)];
+            self.gains[rank] = gain;
+            self.scores[rank] = scores[row];
+            self.is_row[rank] = 1.0;
         }
     }
 
-    /// 1 for a query with nothing relevant, which any order ranks perfectly.
+    /// This is 1 for a query without relevant rows, which any order ranks perfectly.
     fn ndcg(&self, query: &Query, discounts: &[f64]) -> f64 {
-        if query.ideal[0] > 0.0 {
-            discounted(&self.gains, discounts, REPORTED_RANKS) / query.ideal[0]
+        if query.ideal_reported_dcg > 0.0 {
+            dcg(&self.gains, discounts, REPORTED_RANKS) / query.ideal_reported_dcg
         } else {
             1.0
         }
     }
 
-    /// Each row's gradient and hessian, in the query's order.
+    /// Writes each row's gradient and hessian, in the order of [`Query::rows`].
     #[inline(always)]
-    fn lambdas<S: Simd>(
+    fn write_lambdas<S: Simd>(
         &mut self,
         simd: S,
         query: &Query,
         discounts: &[f64],
         out: &mut [[f64; 2]],
     ) {
-        let (n_rows, zero) = (query.rows.len(), f64x4::splat(simd, 0.0));
-        let centre = self.strengths[n_rows / 2];
-        for strength in &mut self.strengths {
-            *strength = exp((*strength - centre).clamp(-300.0, 300.0));
+        let n_rows = query.rows.len();
+        let zero = f64x4::splat(simd, 0.0);
+        // With an exponential for each row, the sigmoid of a pair needs only a division.
+        let median = self.scores[n_rows / 2];
+        for score in &mut self.scores {
+            *score = exp((*score - median).clamp(-MAX_SCORE_DISTANCE, MAX_SCORE_DISTANCE));
         }
-        let mut total = zero;
-        for upper in 0..n_rows.min(TRAINED_RANKS) {
-            let (mut gradient, mut hessian) = (zero, zero);
+
+        let mut lambda_total = zero;
+        for upper in 0..n_rows.min(TRUNCATION_LEVEL) {
+            let mut upper_gradient = zero;
+            let mut upper_hessian = zero;
             for lower in (upper + 1..n_rows).step_by(LANES) {
                 let load = inlined(
                     #[inline(always)]
                     |values: &[f64]| f64x4::from_slice(simd, &values[lower..][..LANES]),
                 );
-                // Positive if the lower row is the better one.
-                let at_stake = (load(&self.gains) - self.gains[upper])
+                // What swapping the two would add to the DCG: positive if the lower row is better.
+                let swap_gain = (load(&self.gains) - self.gains[upper])
                     * (zero + discounts[upper] - load(discounts))
-                    * load(&self.present);
-                let (strength, upper_strength) =
-                    (load(&self.strengths), zero + self.strengths[upper]);
-                let wrong = at_stake.simd_gt(0.0).select(upper_strength, strength)
-                    / (strength + upper_strength);
-                let pull = at_stake * wrong;
-                let curvature = pull.abs() * (zero + 1.0 - wrong);
-                (load(&self.gradients) - pull).store_slice(&mut self.gradients[lower..][..LANES]);
-                (load(&self.hessians) + curvature)
-                    .store_slice(&mut self.hessians[lower..][..LANES]);
-                (gradient, hessian, total) =
-                    (gradient + pull, hessian + curvature, total + pull.abs());
+                    * load(&self.is_row);
+                let lower_exp = load(&self.scores);
+                let upper_exp = zero + self.scores[upper];
+                // The probability that the model gives to the wrong order of the pair.
+                let worse_exp = swap_gain.simd_gt(0.0).select(upper_exp, lower_exp);
+                let p_wrong = worse_exp / (lower_exp + upper_exp);
+                let lambda = swap_gain * p_wrong;
+                let hessian = lambda.abs() * (zero + 1.0 - p_wrong);
+                (load(&self.gradients) - lambda).store_slice(&mut self.gradients[lower..][..LANES]);
+                (load(&self.hessians) + hessian).store_slice(&mut self.hessians[lower..][..LANES]);
+                upper_gradient += lambda;
+                upper_hessian += hessian;
+                lambda_total += lambda.abs();
             }
-            self.gradients[upper] += gradient.to_array().iter().sum::<f64>();
-            self.hessians[upper] += hessian.to_array().iter().sum::<f64>();
+            self.gradients[upper] += upper_gradient.to_array().iter().sum::<f64>();
+            self.hessians[upper] += upper_hessian.to_array().iter().sum::<f64>();
         }
-        let ideal = query.ideal[1].max(1e-100);
-        let total = 2.0 * total.to_array().iter().sum::<f64>() / ideal;
-        // Queries with many wrong pairs would otherwise drown the rest.
-        let damping = if total > 1e-9 { ln(1.0 + total) / total } else { 1.0 } / LN_2 / ideal;
-        for (rank, &key) in self.order.iter().enumerate() {
-            out[key as u64 as usize] =
-                [self.gradients[rank] * damping, self.hessians[rank] * damping];
+
+        // The lambdas are scaled from a total of `x` to `log2(1 + x)`, as in LightGBM. Otherwise,
+        // queries with many wrong pairs would drown the rest.
+        let ideal_dcg = query.ideal_trained_dcg.max(MIN_IDEAL_DCG);
+        let total = 2.0 * lambda_total.to_array().iter().sum::<f64>() / ideal_dcg;
+        let damping = if total > MIN_LAMBDA_TOTAL { ln(1.0 + total) / total } else { 1.0 };
+        let scale = damping / LN_2 / ideal_dcg;
+        for (rank, &item) in self.order.iter().enumerate() {
+            out[position_in_query(item)] =
+                [self.gradients[rank] * scale, self.hessians[rank] * scale];
         }
     }
 }
 
-/// A sample's rows by query. Those of one query need not be neighbours.
+/// A sample's rows, grouped by query. The rows of one query need not be neighbours.
 pub struct Queries<'a> {
     queries: Vec<Query>,
-    /// The discount of each rank.
+    /// The discount of each rank, `1 / log2(rank + 2)`, with padding as in [`RankedQuery`].
     discounts: Vec<f64>,
     allreduce: AllReduce<'a>,
 }
 
 impl<'a> Queries<'a> {
     pub fn new(sample: &Sample<'a>) -> Result<Self> {
-        let ids = sample
-            .queries
-            .as_deref()
-            .ok_or_else(|| invalid!("ranking needs qid, the query of each row"))?;
+        let Some(ids) = sample.queries.as_deref() else {
+            return Err(invalid!("ranking needs qid, the query of each row"));
+        };
         ensure!(
             sample.targets.iter().all(|target| (0.0..=MAX_RELEVANCE).contains(target)),
             "ranking needs y between 0 and {MAX_RELEVANCE}"
         );
         let mut rows: Vec<usize> = (0..ids.len()).collect();
         rows.sort_by_key(|&row| ids[row]);
-        let groups = rows.chunk_by(|&a, &b| ids[a] == ids[b]);
-        let longest = groups.clone().map(<[_]>::len).max().unwrap_or(0);
+        let by_query = rows.chunk_by(|&a, &b| ids[a] == ids[b]);
+        let longest = by_query.clone().map(|rows| rows.len()).max().unwrap_or(0);
         let discounts: Vec<f64> =
             (0..longest + LANES).map(|rank| LN_2 / ln(rank as f64 + 2.0)).collect();
-        let query = |rows: &[usize]| {
-            let mut rows: Vec<(usize, f64)> =
-                rows.iter().map(|&row| (row, exp(sample.targets[row] * LN_2) - 1.0)).collect();
-            (1..rows.len())
-                .for_each(|at| rows.swap(at, RngKey::new(0, Purpose::Rows).at(at).below(at + 1)));
-            let mut gains: Vec<f64> = rows.iter().map(|row| row.1).collect();
-            gains.sort_by(|a, b| b.total_cmp(a));
-            let ideal = [REPORTED_RANKS, TRAINED_RANKS]
-                .map(|n_ranks| discounted(&gains, &discounts, n_ranks));
-            let weight =
-                rows.iter().map(|row| sample.weights.get(row.0)).sum::<f64>() / rows.len() as f64;
-            Query { rows, ideal, weight }
-        };
-        Ok(Self { queries: groups.map(query).collect(), discounts, allreduce: sample.allreduce() })
+        let queries = by_query.map(|rows| Query::new(sample, rows, &discounts)).collect();
+        Ok(Self { queries, discounts, allreduce: sample.allreduce() })
     }
 
-    /// The mean NDCG at 10, each query counting by the mean weight of its rows.
+    /// The mean NDCG at 10. Each query counts by the mean weight of its rows.
     pub fn ndcg(&self, scores: &[f64]) -> f64 {
-        self.rank_all(scores, &mut vec![(); self.queries.len()], |_, _, _| {})
+        self.rank_and_visit(scores, &mut vec![(); self.queries.len()], |_, _, _| {})
     }
 
-    /// Like [`Queries::ndcg`], and hands each query's ranking to `visit` with an item of its own.
-    fn rank_all<T: Send>(
+    /// Ranks each query's rows, and calls `visit` with the ranking and that query's item of
+    /// `outputs`. Gives the mean NDCG, so that training sorts only once for both.
+    fn rank_and_visit<T: Send>(
         &self,
         scores: &[f64],
-        items: &mut [T],
-        visit: impl Fn(&Query, &mut Ranking, &mut T) + Sync,
+        outputs: &mut [T],
+        visit: impl Fn(&Query, &mut RankedQuery, &mut T) + Sync,
     ) -> f64 {
-        let found = parallel::map(
-            self.queries.chunks(BATCH).zip(items.chunks_mut(BATCH)),
-            |(queries, items)| {
-                let mut ranking = Ranking::default();
-                let of_query = |(query, item)| {
-                    ranking.rank(query, scores);
-                    visit(query, &mut ranking, item);
-                    ranking.ndcg(query, &self.discounts)
-                };
-                queries.iter().zip(items).map(of_query).collect::<Vec<_>>()
-            },
-        );
-        self.mean(found.into_iter().flatten())
-    }
-
-    fn mean(&self, values: impl Iterator<Item = f64>) -> f64 {
-        let (terms, weights): (Vec<f64>, Vec<f64>) = self
-            .queries
-            .iter()
-            .zip(values)
-            .map(|(query, value)| (value * query.weight, query.weight))
-            .unzip();
-        let sums = self.allreduce.sums(vec![ExactSum::of(&terms), ExactSum::of(&weights)]);
+        let tasks = self.queries.chunks(QUERIES_PER_TASK).zip(outputs.chunks_mut(QUERIES_PER_TASK));
+        let by_task = parallel::map(tasks, |(queries, outputs)| {
+            let mut ranked = RankedQuery::default();
+            let mut weighted_ndcgs = Vec::with_capacity(queries.len());
+            for (query, output) in queries.iter().zip(outputs) {
+                ranked.rank(query, scores);
+                visit(query, &mut ranked, output);
+                weighted_ndcgs.push(ranked.ndcg(query, &self.discounts) * query.weight);
+            }
+            weighted_ndcgs
+        });
+        let weights: Vec<f64> = self.queries.iter().map(|query| query.weight).collect();
+        let sums =
+            self.allreduce.sums(vec![ExactSum::of(&by_task.concat()), ExactSum::of(&weights)]);
         sums[0].value() / sums[1].value()
     }
 }
 
+/// The LambdaMART loss. It has no value to differentiate, and reports `1 - NDCG`.
 pub struct LambdaMart<'a> {
     queries: Queries<'a>,
-    /// Query after query.
+    /// Each row's gradient and hessian, one query after another.
     lambdas: Vec<[f64; 2]>,
-    /// Each row's place among those.
-    places: Vec<u32>,
+    /// Each row's position in `lambdas`.
+    positions: Vec<u32>,
 }
 
 impl<'a> LambdaMart<'a> {
     pub fn new(sample: &Sample<'a>) -> Result<Self> {
-        let (queries, mut places) = (Queries::new(sample)?, vec![0; sample.n_local_rows()]);
-        queries
-            .queries
-            .iter()
-            .flat_map(|query| &query.rows)
-            .zip(0..)
-            .for_each(|(row, place)| places[row.0] = place);
-        Ok(Self { queries, lambdas: vec![[0.0; 2]; sample.n_local_rows()], places })
+        let queries = Queries::new(sample)?;
+        let mut positions = vec![0; sample.n_local_rows()];
+        let rows = queries.queries.iter().flat_map(|query| &query.rows);
+        for (&(row, _), position) in rows.zip(0..) {
+            positions[row] = position;
+        }
+        Ok(Self { queries, lambdas: vec![[0.0; 2]; positions.len()], positions })
     }
 }
 
@@ -243,19 +271,23 @@ impl Loss for LambdaMart<'_> {
         Link::Identity
     }
 
+    /// A constant changes no order.
     fn baseline(&mut self) -> Result<Vec<f64>> {
         Ok(vec![0.0])
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
-        let (Queries { queries, discounts, .. }, mut rest) = (&self.queries, &mut self.lambdas[..]);
+        let Queries { queries, discounts, .. } = &self.queries;
+        let mut rest = &mut self.lambdas[..];
         let mut by_query: Vec<_> =
             queries.iter().filter_map(|query| rest.split_off_mut(..query.rows.len())).collect();
-        let derive = |query: &Query, ranking: &mut Ranking, out: &mut &mut [[f64; 2]]| vectorized!(simd => ranking.lambdas(simd, query, discounts, out));
-        Ok(1.0 - self.queries.rank_all(&scores.values, &mut by_query, derive))
+        let ndcg = self.queries.rank_and_visit(&scores.values, &mut by_query, |query, ranked, out| {
+            vectorized!(simd => ranked.write_lambdas(simd, query, discounts, out))
+        });
+        Ok(1.0 - ndcg)
     }
 
-    fn derive(
+    fn write_derivatives(
         &self,
         _: usize,
         rows: Range<usize>,
@@ -263,10 +295,9 @@ impl Loss for LambdaMart<'_> {
         gradients: &mut [f64],
         hessians: &mut [f64],
     ) {
-        for ((gradient, hessian), &place) in
-            gradients.iter_mut().zip(hessians).zip(&self.places[rows])
-        {
-            [*gradient, *hessian] = self.lambdas[place as usize];
+        let outputs = gradients.iter_mut().zip(hessians);
+        for ((gradient, hessian), &position) in outputs.zip(&self.positions[rows]) {
+            [*gradient, *hessian] = self.lambdas[position as usize];
         }
     }
 }

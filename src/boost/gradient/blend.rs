@@ -1,44 +1,51 @@
-//! Several gradient boosters on the same rows as one: a weighted mean of sums of trees is a sum of trees.
+//! A blend: the weighted mean of several gradient boosters that are fitted to the same rows.
+//!
+//! A weighted mean of sums of trees is itself a sum of trees, so the result is an ordinary model.
 
 use super::GradientBoosting;
 use crate::boost::{InitialModel, Stage, Stagewise};
 use crate::error::{Result, invalid};
 use crate::loss::Loss;
-use crate::model::Scores;
-use crate::model::StopReason;
+use crate::model::{Scores, StopReason};
 
 /// One booster's part in a blend.
 #[derive(Clone)]
 pub struct Portion {
-    /// The portions' weights sum to 1.
+    /// The weights of all portions sum to 1.
     pub weight: f64,
     pub n_rounds: usize,
-    /// The loss that it had on held-out rows at even steps of its way, if that is to be reported.
+    /// Its learning curve on held-out rows, which is stretched over its `n_rounds` rounds.
+    /// Empty if none is to be reported.
     pub curve: Vec<f64>,
 }
 
-struct Member<'a> {
+struct BlendMember<'a> {
     booster: GradientBoosting<'a>,
     portion: Portion,
-    n_done: usize,
+    n_rounds_done: usize,
 }
 
-impl Member<'_> {
-    /// How far along it will be in the middle of its next round.
+impl BlendMember<'_> {
+    /// The share of its rounds that it will have done in the middle of its next one.
     fn progress(&self) -> f64 {
-        (self.n_done as f64 + 0.5) / self.portion.n_rounds as f64
+        (self.n_rounds_done as f64 + 0.5) / self.portion.n_rounds as f64
     }
 
-    fn held_out_loss(&self) -> Option<f64> {
-        let Portion { curve, n_rounds, .. } = &self.portion;
-        curve.get((self.n_done * curve.len()).div_ceil(*n_rounds).saturating_sub(1)).copied()
+    /// Its learning curve's value at its current round, times its weight.
+    fn weighted_held_out_loss(&self) -> Option<f64> {
+        let Portion { weight, n_rounds, curve } = &self.portion;
+        let n_points_done = (self.n_rounds_done * curve.len()).div_ceil(*n_rounds);
+        let loss = curve.get(n_points_done.saturating_sub(1))?;
+        Some(weight * loss)
     }
 }
 
-/// Each member learns from its own residuals. They take turns, so every stage is a fair blend.
+/// Each member learns from its own residuals. The one that is furthest behind takes the next
+/// round, so that the model is a fair blend wherever it is cut short.
 pub struct Blend<'a> {
-    members: Vec<Member<'a>>,
+    members: Vec<BlendMember<'a>>,
     loss: Box<dyn Loss + 'a>,
+    /// The weighted mean of the members' scores.
     scores: Scores,
     train_loss: f64,
 }
@@ -48,46 +55,65 @@ impl<'a> Blend<'a> {
         members: Vec<(GradientBoosting<'a>, Portion)>,
         mut loss: Box<dyn Loss + 'a>,
     ) -> Result<Self> {
-        let scores = members[0].0.scores.clone();
+        let members: Vec<BlendMember> = members
+            .into_iter()
+            .map(|(booster, portion)| BlendMember { booster, portion, n_rounds_done: 0 })
+            .collect();
+        let scores = members[0].booster.scores.clone();
         let train_loss = loss.evaluate(&scores)?;
-        let members =
-            members.into_iter().map(|(booster, portion)| Member { booster, portion, n_done: 0 });
-        Ok(Self { members: members.collect(), loss, scores, train_loss })
+        Ok(Self { members, loss, scores, train_loss })
+    }
+
+    /// Runs one round of the member that is furthest behind, and scales its trees by the member's
+    /// weight. Gives `None` if all members have finished.
+    fn step_next_member(&mut self) -> Result<Option<Stage>> {
+        loop {
+            let unfinished = self.members.iter_mut().filter(|member| member.progress() < 1.0);
+            let Some(member) = unfinished.min_by(|a, b| a.progress().total_cmp(&b.progress()))
+            else {
+                return Ok(None);
+            };
+            let mut stage = member.booster.step(member.n_rounds_done)?;
+            if stage.trees.is_empty() {
+                // This member has nothing to learn.
+                member.n_rounds_done = member.portion.n_rounds;
+                continue;
+            }
+            member.n_rounds_done += 1;
+            for tree in &mut stage.trees {
+                tree.values.iter_mut().for_each(|value| *value *= member.portion.weight);
+                tree.splits.iter_mut().for_each(|split| split.gain *= member.portion.weight);
+            }
+            return Ok(Some(stage));
+        }
+    }
+
+    fn evaluate(&mut self) -> Result<f64> {
+        if let [only] = &self.members[..] {
+            return Ok(only.booster.train_loss);
+        }
+        let members = self.members.iter();
+        let parts =
+            members.map(|member| (member.portion.weight, &member.booster.scores.values[..]));
+        self.scores.mix(parts);
+        self.loss.evaluate(&self.scores)
     }
 }
 
 impl Stagewise for Blend<'_> {
+    fn initial_model(&self) -> InitialModel {
+        self.members[0].booster.initial_model()
+    }
+
     fn step(&mut self, _: usize) -> Result<Stage> {
-        let (member, mut stage) = loop {
-            let unfinished = self.members.iter_mut().filter(|member| member.progress() < 1.0);
-            let Some(member) = unfinished.min_by(|a, b| a.progress().total_cmp(&b.progress()))
-            else {
-                return Ok(Stage::none(StopReason::NoWeakLearner));
-            };
-            let stage = member.booster.step(member.n_done)?;
-            if !stage.trees.is_empty() {
-                break (member, stage);
-            }
-            member.n_done = member.portion.n_rounds;
+        let Some(mut stage) = self.step_next_member()? else {
+            return Ok(Stage::none(StopReason::NoWeakLearner));
         };
-        member.n_done += 1;
-        for tree in &mut stage.trees {
-            tree.values.iter_mut().for_each(|value| *value *= member.portion.weight);
-            tree.splits.iter_mut().for_each(|split| split.gain *= member.portion.weight);
+        self.train_loss = self.evaluate()?;
+        let held_out_losses = self.members.iter().map(BlendMember::weighted_held_out_loss);
+        if let Some(loss) = held_out_losses.sum::<Option<f64>>() {
+            stage.metrics.push(("validation_loss", loss));
         }
-        self.train_loss = if let [only] = &self.members[..] {
-            only.booster.train_loss
-        } else {
-            self.scores.mix(
-                self.members
-                    .iter()
-                    .map(|member| (member.portion.weight, &member.booster.scores.values[..])),
-            );
-            self.loss.evaluate(&self.scores)?
-        };
-        let held_out =
-            self.members.iter().map(|member| Some(member.portion.weight * member.held_out_loss()?));
-        stage.metrics.extend(held_out.sum::<Option<f64>>().map(|loss| ("validation_loss", loss)));
         Ok(stage)
     }
 
@@ -97,9 +123,5 @@ impl Stagewise for Blend<'_> {
 
     fn train_loss(&self) -> f64 {
         self.train_loss
-    }
-
-    fn initial_model(&self) -> InitialModel {
-        self.members[0].booster.initial_model()
     }
 }

@@ -1,0 +1,137 @@
+//! SAMME (Zhu, Zou, Rosset and Hastie, 2009): discrete AdaBoost for any number of classes.
+//!
+//! Each learner votes for one class, and its vote counts `alpha`. With two classes this is the
+//! AdaBoost of Freund and Schapire. The functions at the end serve SAMME.R too.
+
+use super::weak_learner::Predictions;
+use super::weights::FixedPointWeights;
+use super::{Variant, alpha_of_perfect_learner};
+use crate::boost::InitialModel;
+use crate::data::Sample;
+use crate::model::{Combine, Link};
+use crate::numeric::math::ln;
+
+pub struct Samme<'a> {
+    pub sample: &'a Sample<'a>,
+    pub n_classes: usize,
+    pub learning_rate: f64,
+}
+
+impl Variant<FixedPointWeights<'_>> for Samme<'_> {
+    fn initial_model(&self) -> InitialModel {
+        initial_classifier(self.sample, self.n_classes, Combine::Votes, 1.0)
+    }
+
+    fn weighted_error(&mut self, weights: &FixedPointWeights, predictions: &Predictions) -> f64 {
+        misclassified_share(weights, predictions)
+    }
+
+    fn is_at_chance(
+        &self,
+        weights: &FixedPointWeights,
+        predictions: &Predictions,
+        error: f64,
+    ) -> bool {
+        is_guessing(weights, predictions, error)
+    }
+
+    fn estimator_weight(&self, error: f64, total_alpha: f64) -> f64 {
+        if error == 0.0 {
+            return alpha_of_perfect_learner(total_alpha);
+        }
+        self.learning_rate * (ln((1.0 - error) / error) + ln((self.n_classes - 1) as f64))
+    }
+
+    /// A vote of `alpha` for the predicted class.
+    fn leaf_values(
+        &self,
+        _: &FixedPointWeights,
+        predictions: &Predictions,
+        alpha: f64,
+    ) -> Vec<f64> {
+        let votes = |&predicted: &f64| {
+            let mut votes = vec![0.0; self.n_classes];
+            votes[predicted as usize] = alpha;
+            as_outputs(votes)
+        };
+        predictions.values.iter().flat_map(votes).collect()
+    }
+
+    /// Multiplies the weight of a wrong row by `exp(alpha / 2)`, and that of a right row by
+    /// `exp(-alpha / 2)`.
+    fn reweight(
+        &self,
+        weights: &mut FixedPointWeights,
+        predictions: &Predictions,
+        leaf_values: &[f64],
+        alpha: f64,
+    ) -> f64 {
+        reweight_by_score(weights, predictions, leaf_values, |vote| alpha / 2.0 - vote)
+    }
+
+    /// Textbooks write two classes as -1 and +1, and their alpha is half of SAMME's.
+    fn reported_alpha(&self, alpha: f64) -> f64 {
+        alpha / 2.0
+    }
+}
+
+/// Turns a score for each class into a model's outputs. Two classes have a single output: the
+/// second's score less the first's.
+pub fn as_outputs(class_scores: Vec<f64>) -> Vec<f64> {
+    match class_scores[..] {
+        [first, second] => vec![second - first],
+        _ => class_scores,
+    }
+}
+
+/// A classifier without trees, whose scores are `scale` times the logarithms of probabilities.
+pub fn initial_classifier(
+    sample: &Sample,
+    n_classes: usize,
+    combine: Combine,
+    scale: f64,
+) -> InitialModel {
+    let shares = sample.class_shares(n_classes);
+    let prior = as_outputs(shares.into_iter().map(|share| ln(share) * scale).collect());
+    let link = if n_classes == 2 { Link::Logistic(1.0) } else { Link::Softmax(1.0 / scale) };
+    InitialModel { base: vec![0.0; prior.len()], prior, combine, link }
+}
+
+/// The share of the weight that is on rows of another class than the predicted one.
+pub fn misclassified_share(weights: &FixedPointWeights, predictions: &Predictions) -> f64 {
+    let mut wrong = 0;
+    for (class_weights, &predicted) in predictions.class_weights.iter().zip(&predictions.values) {
+        wrong += class_weights.iter().sum::<i64>() - class_weights[predicted as usize];
+    }
+    wrong as f64 / weights.total()
+}
+
+/// Whether a classifier does no better than a random guess. One with a single leaf knows only
+/// which class is heaviest, which is no weak learner either.
+pub fn is_guessing(weights: &FixedPointWeights, predictions: &Predictions, error: f64) -> bool {
+    let error_of_guess = 1.0 - 1.0 / weights.n_classes() as f64;
+    predictions.n_leaves() == 1 || error >= error_of_guess - weights.rounding_tolerance()
+}
+
+/// Multiplies each row's weight by `exp(exponent(score))`, where `score` is what the row's leaf
+/// gives to the row's own class. Gives the normalizer.
+///
+/// With two classes, a leaf holds only the difference `f` of their scores. The factor is then the
+/// textbook's `exp(-y f / 2)`, for `y` of -1 or +1.
+pub fn reweight_by_score(
+    weights: &mut FixedPointWeights,
+    predictions: &Predictions,
+    leaf_values: &[f64],
+    exponent: impl Fn(f64) -> f64,
+) -> f64 {
+    let n_outputs = leaf_values.len() / predictions.n_leaves();
+    let mut exponents = Vec::with_capacity(predictions.n_leaves() * weights.n_classes());
+    for outputs in leaf_values.chunks(n_outputs) {
+        exponents.extend((0..weights.n_classes()).map(|class| match outputs {
+            [difference] if class == 0 => difference / 2.0,
+            [difference] => difference / -2.0,
+            scores => exponent(scores[class]),
+        }));
+    }
+    weights.multiply(predictions.leaves, &predictions.class_weights, &exponents)
+}

@@ -1,0 +1,67 @@
+//! The ensemble's loss on its training rows. It is reported, and no learner depends on it.
+
+use super::samme::as_outputs;
+use crate::data::Sample;
+use crate::loss::error_rate;
+use crate::model::{Combine, Scores, Tree};
+use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::rng::{Purpose, RngKey};
+
+/// A running median needs a sorted list for each row, so regression watches at most this many.
+const MAX_WATCHED_ROWS: usize = 4096;
+
+pub enum TrainingLoss<'a> {
+    /// The error rate of a classifier's summed scores.
+    ErrorRate { sample: &'a Sample<'a>, scores: Scores },
+    /// The mean squared error of a regressor's weighted medians, on the `watched` rows.
+    SquaredError { sample: &'a Sample<'a>, watched: Vec<usize>, medians: Scores },
+}
+
+impl<'a> TrainingLoss<'a> {
+    pub fn error_rate(sample: &'a Sample<'a>, n_classes: usize) -> Self {
+        let base = as_outputs(vec![0.0; n_classes]);
+        let scores = Scores::new(&base, Combine::Sum, sample.n_local_rows(), None);
+        Self::ErrorRate { sample, scores }
+    }
+
+    pub fn squared_error(sample: &'a Sample<'a>, seed: u64) -> Self {
+        // One row is drawn from each `stride` consecutive rows of the whole sample.
+        let stride = sample.n_global_rows().div_ceil(MAX_WATCHED_ROWS);
+        let key = RngKey::new(seed, Purpose::Holdout);
+        let watched: Vec<usize> = (0..sample.n_global_rows() / stride)
+            .map(|at| at * stride + key.at(at).below(stride))
+            .filter_map(|rank| sample.ranks.row(rank))
+            .collect();
+        let medians = Scores::new(&[0.0], Combine::Median, watched.len(), None);
+        Self::SquaredError { sample, watched, medians }
+    }
+
+    /// Adds a tree to the ensemble, given its estimator weight and each row's leaf.
+    pub fn add(&mut self, tree: &Tree, alpha: f64, leaves: &[u32]) {
+        match self {
+            Self::ErrorRate { scores, .. } => scores.add(tree, alpha, leaves),
+            Self::SquaredError { watched, medians, .. } => {
+                let watched_leaves: Vec<u32> = watched.iter().map(|&row| leaves[row]).collect();
+                medians.add(tree, alpha, &watched_leaves);
+            }
+        }
+    }
+
+    pub fn value(&self) -> f64 {
+        match self {
+            Self::ErrorRate { sample, scores } => error_rate(sample, scores),
+            Self::SquaredError { sample, watched, medians } => {
+                mean_squared_error(sample, watched, &medians.values)
+            }
+        }
+    }
+}
+
+fn mean_squared_error(sample: &Sample, rows: &[usize], predictions: &[f64]) -> f64 {
+    let weights: Vec<f64> = rows.iter().map(|&row| sample.weights.get(row)).collect();
+    let errors: Vec<f64> = (0..rows.len())
+        .map(|at| weights[at] * (predictions[at] - sample.targets[rows[at]]).powi(2))
+        .collect();
+    let total = |terms: &[f64]| sample.allreduce().sum(ExactSum::of(terms)).value();
+    total(&errors) / total(&weights)
+}

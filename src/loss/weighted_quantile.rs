@@ -1,0 +1,172 @@
+//! Exact weighted quantiles, of one worker's values or of all workers'.
+//!
+//! Weights are integers, and a value counts as that many copies. A *rank* is a position among all
+//! copies in ascending order, counted from 1.
+
+use crate::data::Weights;
+use crate::numeric::math::{from_order_key, order_key};
+use crate::parallel::{self, AllReduce};
+use std::cmp::Ordering;
+
+/// A pivot has at least one in this many of the values on each side, so that the search shrinks
+/// at a steady rate however uneven the weights are.
+const PIVOT_MARGIN: usize = 16;
+/// The number of values of a byte.
+const RADIX: usize = 256;
+
+/// Values, each with its integer weight: see [`Weights::count`].
+pub type WeightedValues = Vec<(f64, u64)>;
+
+/// Pairs each row's value with its weight.
+pub fn with_weights(values: impl IntoIterator<Item = f64>, weights: &Weights) -> WeightedValues {
+    values.into_iter().enumerate().map(|(row, value)| (value, weights.count(row))).collect()
+}
+
+pub fn total_weight(values: &[(f64, u64)]) -> u64 {
+    values.iter().map(|&(_, weight)| weight).sum()
+}
+
+/// For each group, the value with the share `quantile` of the weight below it. If that falls
+/// between two values, it is their midpoint. The groups may be reordered.
+pub fn weighted_quantiles(
+    groups: &mut [WeightedValues],
+    quantile: f64,
+    allreduce: AllReduce,
+) -> Vec<f64> {
+    let ranks_around_quantile = |total: u64| {
+        let position = quantile * total as f64;
+        [position.ceil() as u64, position as u64 + 1].map(|rank| rank.clamp(1, total.max(1)))
+    };
+    let totals = allreduce.sums(groups.iter().map(|group| total_weight(group)).collect());
+    let ranks: Vec<[u64; 2]> = totals.into_iter().map(ranks_around_quantile).collect();
+    let pairs = if allreduce.is_single_worker() {
+        parallel::map(groups.iter_mut().zip(ranks), |(group, ranks)| quickselect(group, ranks))
+    } else {
+        radix_select(groups, &ranks, allreduce)
+    };
+    let midpoint = |[low, high]: [f64; 2]| if low == high { low } else { low / 2.0 + high / 2.0 };
+    pairs.into_iter().map(midpoint).collect()
+}
+
+/// The values at two ranks, which are equal or consecutive.
+fn quickselect(mut values: &mut [(f64, u64)], [mut rank, second_rank]: [u64; 2]) -> [f64; 2] {
+    let wants_next = second_rank > rank;
+    let mut total = total_weight(values);
+    // The smallest of the values that were discarded for being too large.
+    let mut smallest_above = f64::INFINITY;
+    loop {
+        // The pivot is where the rank would be if all weights were equal.
+        let guess = (values.len() as f64 * rank as f64 / total as f64) as usize;
+        let margin = values.len() / PIVOT_MARGIN;
+        let pivot_at = guess.clamp(margin, values.len() - 1 - margin);
+        let (lower, &mut (pivot, pivot_weight), upper) = values
+            .select_nth_unstable_by(pivot_at, |a, b| {
+                a.0.partial_cmp(&b.0).unwrap_or(Ordering::Equal)
+            });
+        let below_pivot = total_weight(lower);
+        let through_pivot = below_pivot + pivot_weight;
+        if rank <= below_pivot {
+            values = lower;
+            total = below_pivot;
+            smallest_above = pivot;
+        } else if rank > through_pivot {
+            values = upper;
+            total -= through_pivot;
+            rank -= through_pivot;
+        } else if wants_next && rank == through_pivot {
+            let next = upper.iter().map(|&(value, _)| value).fold(smallest_above, f64::min);
+            return [pivot, next];
+        } else {
+            return [pivot, pivot];
+        }
+    }
+}
+
+/// Each group's values at its two ranks, among all workers' values.
+///
+/// It finds the order key of each wanted value a byte at a time, from the highest. In each step the
+/// workers sum their weights below every candidate for that byte, so no value has to be sent.
+fn radix_select(
+    groups: &[WeightedValues],
+    ranks: &[[u64; 2]],
+    allreduce: AllReduce,
+) -> Vec<[f64; 2]> {
+    let cumulative = parallel::map(groups, |group| cumulative_weights(group));
+    let weight_below = |group: usize, bound: u64| {
+        let items = &cumulative[group];
+        let n_below = items.partition_point(|&(key, _)| key < bound);
+        items[..n_below].last().map_or(0, |&(_, weight)| weight)
+    };
+    // Each group has two of these.
+    let ranks = ranks.as_flattened();
+    let mut keys = vec![0u64; ranks.len()];
+    for shift in (0..u64::BITS).step_by(8).rev() {
+        let mut weights = Vec::with_capacity(keys.len() * RADIX);
+        for (at, key) in keys.iter().enumerate() {
+            weights
+                .extend((0..RADIX as u64).map(|byte| weight_below(at / 2, key | (byte << shift))));
+        }
+        let weights = allreduce.sums(weights);
+        for ((key, weights), rank) in keys.iter_mut().zip(weights.chunks(RADIX)).zip(ranks) {
+            // The right byte is the last one with less weight below it than the rank.
+            let byte = weights.partition_point(|weight| weight < rank) as u64 - 1;
+            *key |= byte << shift;
+        }
+    }
+    keys.chunks(2).map(|keys| [from_order_key(keys[0]), from_order_key(keys[1])]).collect()
+}
+
+/// The values' order keys, ascending, each with the weight up to and including it.
+fn cumulative_weights(values: &[(f64, u64)]) -> Vec<(u64, u64)> {
+    let mut items: Vec<_> =
+        values.iter().map(|&(value, weight)| (order_key(value), weight)).collect();
+    items.sort_unstable_by_key(|&(key, _)| key);
+    let mut total = 0;
+    for (_, weight) in &mut items {
+        total += *weight;
+        *weight = total;
+    }
+    items
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numeric::rng::{Purpose, RngKey};
+
+    /// Weighted values with many ties, and the same written out as sorted copies.
+    fn draw(seed: u64) -> (WeightedValues, Vec<f64>) {
+        let key = RngKey::new(seed, Purpose::Rows);
+        let item = |at| (key.at(at).below(20) as f64 - 9.0, 1 + key.at(at).at(0).below(3) as u64);
+        let values: WeightedValues = (0..1 + key.below(60)).map(item).collect();
+        let mut copies: Vec<f64> =
+            values.iter().flat_map(|&(value, weight)| vec![value; weight as usize]).collect();
+        copies.sort_by(f64::total_cmp);
+        (values, copies)
+    }
+
+    #[test]
+    fn weighted_quantiles_equal_those_of_repeated_values() {
+        for (values, copies) in (0..300).map(draw) {
+            for quantile in [0.125, 0.5, 0.75] {
+                let position = quantile * copies.len() as f64;
+                let low = copies[position.ceil() as usize - 1];
+                let high = copies[position as usize];
+                let found =
+                    weighted_quantiles(&mut [values.clone()], quantile, AllReduce::default());
+                assert_eq!(found, [(low + high) / 2.0]);
+            }
+        }
+    }
+
+    #[test]
+    fn radix_select_finds_what_sorting_finds() {
+        let (groups, copies): (Vec<_>, Vec<_>) = (0..30).map(draw).unzip();
+        let ranks_of = |copies: &Vec<f64>| [1 + copies.len() as u64 / 3, copies.len() as u64];
+        let ranks: Vec<[u64; 2]> = copies.iter().map(ranks_of).collect();
+        let found = radix_select(&groups, &ranks, AllReduce::default());
+        for (found, copies) in found.into_iter().zip(&copies) {
+            assert_eq!(found, ranks_of(copies).map(|rank| copies[rank as usize - 1]));
+        }
+    }
+}
