@@ -1,32 +1,34 @@
-//! The one grower of weighted CART trees.
+//! The grower of weighted CART trees, which all boosters share.
 //!
-//! Start with all rows in the root. Find each new node's best split; take the nodes that the policy
-//! picks, part their rows, and go on with their children. Boosters differ only in the integers that
-//! they give each row and in the criterion.
+//! A tree starts with all rows in its root. [`TreeGrower::grow`] then repeats four steps:
+//!
+//! 1. Build the histograms of the new nodes ([`histogram`]).
+//! 2. Find each new node's best split, in its histograms and its presorted inputs ([`split`]).
+//! 3. Select the nodes to split next, and add their splits to the tree ([`builder`]).
+//! 4. Partition those nodes' rows between their children, which are the new nodes ([`partition`]).
+//!
+//! Boosters differ only in the integer statistics that they give each row ([`stats`]) and in the
+//! [`Criterion`].
 
-mod cluster;
+mod builder;
 mod constraints;
-mod criterion;
 mod histogram;
-mod kernel;
-mod list_scan;
-mod lists;
+mod node;
 mod partition;
-mod rows;
-mod rule;
-mod sapling;
-mod scan;
 mod search;
 mod split;
 mod stats;
 mod symmetric;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 
 pub use constraints::Constraints;
-pub use criterion::{Criterion, Penalties};
-pub use histogram::Histogram;
-pub use partition::partition_rows;
-pub use rows::RowPartition;
-pub use stats::{NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
+pub use histogram::{Histogram, Packing};
+pub use partition::{RowPartition, partition_rows};
+pub use split::{Criterion, Penalties};
+pub use stats::{NodeSums, RowStats, SUM_BITS, StatsLayout};
 
 use crate::binning::BinnedData;
 use crate::error::Result;
@@ -34,25 +36,26 @@ use crate::model::Tree;
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 use crate::params::Policy;
-use histogram::Pool;
-use lists::Lists;
-use rows::Span;
-use rule::Test;
-use sapling::{Place, Sapling};
-use search::Family;
-use smallvec::{SmallVec, smallvec};
-use split::Choice;
-use symmetric::Levels;
+use builder::TreeBuilder;
+use histogram::HistogramPool;
+use node::{OpenNode, ParentNode, Siblings};
+use partition::{BinnedRule, PresortedPartition};
+use search::{SearchUnit, SplitSearch};
+use symmetric::SymmetricLevels;
 
-/// What every tree of a fit must respect.
+/// The limits that every tree of a fit must respect.
 #[derive(Clone)]
 pub struct TreeParams {
     pub policy: Policy,
+    /// `usize::MAX` if there is no limit.
     pub max_depth: usize,
+    /// `usize::MAX` if there is no limit.
     pub max_leaves: usize,
     pub min_samples_leaf: usize,
     pub min_samples_split: usize,
+    /// The least share of the root's weight that a leaf may have.
     pub min_weight_fraction: f64,
+    /// The least gain of a split, in the caller's units.
     pub min_gain: f64,
     pub constraints: Constraints,
 }
@@ -60,261 +63,190 @@ pub struct TreeParams {
 /// What one tree is to learn.
 pub struct GrowTask<'a> {
     pub stats: RowStats<'a>,
-    /// The sums of the rows in the bag.
+    /// The sums of the rows in the bag, over all workers.
     pub total: NodeSums,
     pub criterion: Criterion,
-    /// Turns a gain in the rows' integers into the caller's units.
+    /// The factor that turns a gain in the rows' fixed-point units into the caller's units.
     pub gain_unit: f64,
-    /// The rows to learn from, if not all.
+    /// Which rows to learn from, or `None` for all.
     pub bag: Option<&'a [bool]>,
-    /// The root's histogram for each panel, if known.
+    /// The histogram of this worker's rows for each feature group, if the caller has it already.
     pub root: Option<&'a [Histogram]>,
+    /// The key of the tree's random draws.
     pub key: RngKey,
 }
 
-/// A node that may yet be split.
-#[derive(Clone)]
-struct Bud {
-    place: Place,
-    depth: usize,
-    key: RngKey,
-    sums: NodeSums,
-    rows: Span,
-    /// With those of the other workers, once it has been searched.
-    n_rows: usize,
-    entries: Span,
-    /// The range of its leaves' values, under monotone constraints.
-    bounds: Option<[f64; 2]>,
-    /// The columns above it, under interaction constraints.
-    path: Vec<usize>,
-    open: bool,
-    histograms: Vec<Option<Histogram>>,
-    choice: Option<Choice>,
-    gain: f64,
-}
-
-/// Grows trees on one binned sample, reusing its buffers.
+/// Grows trees on one binned sample, and reuses its buffers from tree to tree.
 pub struct TreeGrower<'a> {
     pub bins: &'a BinnedData<'a>,
-    pub limits: &'a TreeParams,
     pub rows: RowPartition,
+    params: &'a TreeParams,
+    /// The caller's columns that trees can split on, sorted.
     usable_columns: Vec<usize>,
-    lists: Lists<'a>,
-    pool: Pool,
+    presorted: PresortedPartition<'a>,
+    pool: HistogramPool,
 }
 
 impl<'a> TreeGrower<'a> {
-    pub fn new(bins: &'a BinnedData<'a>, limits: &'a TreeParams) -> Self {
-        let (n_rows, inputs) = (bins.sample().n_local_rows(), bins.inputs());
-        let mut usable_columns: Vec<usize> =
-            bins.usable_inputs().iter().map(|&input| inputs[input].column as usize).collect();
+    pub fn new(bins: &'a BinnedData<'a>, params: &'a TreeParams) -> Self {
+        let column_of = |input: usize| bins.inputs()[input].column as usize;
+        let mut usable_columns: Vec<_> = bins.usable_inputs().into_iter().map(column_of).collect();
         usable_columns.sort_unstable();
         usable_columns.dedup();
         Self {
             bins,
-            limits,
-            rows: RowPartition::new(n_rows),
+            rows: RowPartition::new(bins.sample().n_local_rows()),
+            params,
             usable_columns,
-            lists: Lists::new(&bins.presorted),
-            pool: Pool::new(),
+            presorted: PresortedPartition::new(&bins.presorted),
+            pool: HistogramPool::new(),
         }
     }
 
-    /// Grows a tree without leaf values, and gives each leaf's sums. `self.rows` then has each row's leaf.
-    pub fn grow(&mut self, job: &GrowTask) -> Result<(Tree, Vec<NodeSums>)> {
-        let [in_bag, out_of_bag] = self.rows.root(job.bag);
-        let (mut sapling, mut levels) = (Sapling::default(), None);
-        let (mut families, mut waiting) = (vec![self.root(job, in_bag)], Vec::new());
+    /// Grows a tree without leaf values, and returns it with the sums of each leaf.
+    /// Afterwards `self.rows.leaves` has the leaf of every row, in the bag or not.
+    pub fn grow(&mut self, task: &GrowTask) -> Result<(Tree, Vec<NodeSums>)> {
+        let [in_bag, out_of_bag] = self.rows.start_tree(task.bag);
+        let mut builder = TreeBuilder::default();
+        let mut levels = SymmetricLevels::default();
+        let mut new_nodes = vec![self.root(task, in_bag)];
+        // The nodes that have been searched and wait to be split.
+        let mut frontier = Vec::new();
         loop {
             self.bins.interrupt().check()?;
-            for bud in self.search(job, families, waiting.len()) {
-                if bud.choice.is_some() || (bud.open && self.limits.policy == Policy::Symmetric) {
-                    waiting.push(bud);
+            for node in self.build_histograms_and_find_splits(task, new_nodes, frontier.len()) {
+                if node.split.is_some() || (node.can_split && self.is_symmetric()) {
+                    frontier.push(node);
                 } else {
-                    self.close(&mut sapling, bud);
+                    self.make_leaf(&mut builder, node);
                 }
             }
-            if let (Policy::Symmetric, [first, ..]) = (self.limits.policy, &waiting[..]) {
-                let levels = levels.get_or_insert_with(|| Levels::new(first));
-                self.choose_level(job, levels, &mut waiting)?;
+            if self.is_symmetric() {
+                self.find_level_split(task, &mut levels, &mut frontier)?;
             }
-            let batch = self.next_batch(&mut waiting, self.limits.max_leaves - sapling.n_leaves());
-            if batch.is_empty() {
+            let selected = self.select_nodes(&mut frontier, builder.n_leaves());
+            if selected.is_empty() {
                 break;
             }
-            families = self.split(job, &mut sapling, batch);
+            let parents = self.apply_splits(&mut builder, selected);
+            new_nodes = self.partition(task, parents);
         }
-        waiting.into_iter().for_each(|bud| self.close(&mut sapling, bud));
+        for node in frontier {
+            self.make_leaf(&mut builder, node);
+        }
 
-        let covers =
-            self.rows.end(&sapling.endings, sapling.n_leaves(), &self.bins.sample().weights);
-        let (tree, leaf_sums) = sapling.into_tree(covers);
-        if out_of_bag.len() > 0 {
-            self.rows.send_down(&self.bins.matrix, &tree, &out_of_bag);
+        let weights = &self.bins.sample().weights;
+        let covers = self.rows.assign_leaves(builder.leaf_rows(), builder.n_leaves(), weights);
+        let (tree, leaf_sums) = builder.finish(covers);
+        if !out_of_bag.is_empty() {
+            self.rows.route_span(&self.bins.matrix, &tree, &out_of_bag);
         }
         Ok((tree, leaf_sums))
     }
 
-    fn root(&mut self, job: &GrowTask, rows: Span) -> Family {
-        let bounds =
-            (!self.limits.constraints.monotone.is_empty()).then_some(constraints::UNBOUNDED);
-        let entries = self.lists.root(&job.stats, job.bag);
-        let mut root = Bud {
-            place: None,
-            depth: 0,
-            key: job.key,
-            sums: job.total.clone(),
-            n_rows: rows.len(),
-            rows,
-            entries,
-            bounds,
-            path: Vec::new(),
-            open: false,
-            histograms: Vec::new(),
-            choice: None,
-            gain: 0.0,
-        };
-        root.open = self.is_open(job, &root);
-        let known = job.root.unwrap_or_default().iter().zip(&*self.bins.groups);
-        let histograms = parallel::map(known, |(histogram, panel)| {
-            let mut copy = self.pool.zeroed(panel, job.stats.n_planes());
-            copy.add::<1>(histogram, panel, job.stats.n_planes());
-            Some(copy)
+    /// Steps 1 and 2. They share a parallel task, so that a histogram is scanned while it is still
+    /// in the cache of the core that built it.
+    fn build_histograms_and_find_splits(
+        &self,
+        task: &GrowTask,
+        mut new_nodes: Vec<Siblings>,
+        n_waiting: usize,
+    ) -> Vec<OpenNode> {
+        if self.is_too_large_for_one_allreduce(task, &new_nodes) {
+            let n_waiting = n_waiting + new_nodes.len();
+            let second_half = new_nodes.split_off(new_nodes.len() / 2);
+            let mut nodes = self.build_histograms_and_find_splits(task, new_nodes, n_waiting);
+            nodes.extend(self.build_histograms_and_find_splits(task, second_half, n_waiting));
+            return nodes;
+        }
+        let budget = self.search_budget(task, &new_nodes, n_waiting);
+        let units = self.search_units(task, &mut new_nodes, budget);
+        let search = SplitSearch::new(self, task, &new_nodes, budget);
+        let results = parallel::map_if(budget.is_worth_threads, units, |unit| match unit {
+            SearchUnit::Binned { pair, group, source } => {
+                let histograms = search.build_histograms(pair, group, source);
+                search.find_splits(pair, group, histograms)
+            }
+            SearchUnit::Presorted { pair, group } => search.find_presorted_splits(pair, group),
         });
-        Family { buds: smallvec![root], histograms }
+        drop(search);
+        self.keep_best_splits(task, new_nodes, results)
     }
 
-    /// Takes the nodes to split next: a whole level, unless their order decides who gets the last leaves.
-    fn next_batch(&self, waiting: &mut Vec<Bud>, leaves_left: usize) -> Vec<Bud> {
-        if self.limits.policy == Policy::Leafwise && self.limits.max_leaves < usize::MAX {
-            let best = (0..waiting.len())
-                .reduce(|best, at| if waiting[at].gain > waiting[best].gain { at } else { best });
-            return best
-                .filter(|_| leaves_left > 0)
-                .map(|at| waiting.swap_remove(at))
-                .into_iter()
-                .collect();
+    /// Takes the nodes to split next from the frontier.
+    ///
+    /// Leaf-wise growth takes the one node that gains most. Without a limit on the leaves the order
+    /// cannot change the tree, so it then takes a whole level, as the other policies do.
+    fn select_nodes(&self, frontier: &mut Vec<OpenNode>, n_leaves: usize) -> Vec<OpenNode> {
+        let max_splits = self.params.max_leaves - n_leaves;
+        if self.params.policy == Policy::Leafwise && self.params.max_leaves < usize::MAX {
+            if max_splits == 0 || frontier.is_empty() {
+                return Vec::new();
+            }
+            let mut best = 0;
+            for (index, node) in frontier.iter().enumerate() {
+                if node.gain > frontier[best].gain {
+                    best = index;
+                }
+            }
+            return vec![frontier.swap_remove(best)];
         }
-        if waiting.len() > leaves_left {
-            waiting.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+        if frontier.len() > max_splits {
+            frontier.sort_by(|a, b| b.gain.total_cmp(&a.gain));
         }
-        waiting.extract_if(.., |bud| bud.choice.is_some()).take(leaves_left).collect()
+        frontier.extract_if(.., |node| node.split.is_some()).take(max_splits).collect()
     }
 
-    fn close(&self, sapling: &mut Sapling, mut bud: Bud) {
-        bud.histograms.drain(..).flatten().for_each(|histogram| self.pool.give_back(histogram));
-        sapling.add_leaf(bud);
-    }
-
-    /// Adds the nodes' splits to the tree, and gives the children that are not leaves for certain.
-    fn split(&mut self, job: &GrowTask, sapling: &mut Sapling<'a>, batch: Vec<Bud>) -> Vec<Family> {
-        let decision = (self.limits.policy == Policy::Symmetric).then_some(sapling.n_leaves() - 1);
-        let is_last_batch = sapling.n_leaves() + batch.len() == self.limits.max_leaves;
-        let (mut parents, mut tests) = (Vec::new(), Vec::new());
-        for mut bud in batch {
-            let choice = bud.choice.take().expect("only nodes with a choice are split");
-            let at = sapling.add_split(bud.place, &choice, bud.gain, decision);
-            let test = Test::new(&self.bins.matrix, choice.input, &choice.rule);
-            let mut right = bud.sums.clone();
-            stats::add_sums(&mut right, &choice.left, -1);
-            let sides = [(Some((at, 0)), choice.left), (Some((at, 1)), right)];
-            if is_last_batch || bud.depth + 1 == self.limits.max_depth {
-                bud.histograms
-                    .into_iter()
-                    .flatten()
-                    .for_each(|histogram| self.pool.give_back(histogram));
-                sapling.add_leaves(sides, bud.rows, Some(test));
+    /// Step 3: adds the nodes' splits to the tree. Returns the nodes whose children may be split in
+    /// turn. The children of the others become leaves at once, which saves partitioning their rows.
+    fn apply_splits(
+        &self,
+        builder: &mut TreeBuilder<'a>,
+        nodes: Vec<OpenNode>,
+    ) -> Vec<ParentNode<'a>> {
+        // The splits of a symmetric level share one rule, which goes by the number of the first.
+        let shared_rule = self.is_symmetric().then_some(builder.n_splits());
+        let reaches_max_leaves = builder.n_leaves() + nodes.len() == self.params.max_leaves;
+        let mut parents = Vec::new();
+        for mut node in nodes {
+            let split = node.split.take().expect("only nodes with a split are selected");
+            let index = builder.add_split(node.parent, &split, node.gain, shared_rule);
+            let rule = BinnedRule::new(&self.bins.matrix, split.input, &split.rule);
+            let mut right_sums = node.sums.clone();
+            stats::subtract_sums(&mut right_sums, &split.left);
+            let child_sums = [split.left, right_sums];
+            if reaches_max_leaves || node.depth + 1 == self.params.max_depth {
+                self.pool.release_all(node.histograms);
+                builder.add_leaf_pair(index, child_sums, node.rows, rule);
             } else {
-                parents.push((bud, choice.input, sides));
-                tests.push(test);
+                parents.push(ParentNode { node, index, input: split.input, rule, child_sums });
             }
         }
-        let rows = self
-            .rows
-            .split(&parents.iter().map(|parent| &parent.0.rows).zip(tests).collect::<Vec<_>>());
-        let goes_right =
-            if self.bins.presorted.is_empty() { &[][..] } else { self.rows.mark_sides(&rows) };
-        let entries = self
-            .lists
-            .split(&parents.iter().map(|parent| &parent.0.entries).collect::<Vec<_>>(), goes_right);
-        let families = parents.into_iter().zip(rows).zip(entries);
-        families
-            .map(|(((parent, input, sides), rows), entries)| {
-                self.family(job, parent, input, sides, rows, entries)
-            })
+        parents
+    }
+
+    /// Step 4: partitions the parents' rows and presorted entries, and returns their children.
+    fn partition(&mut self, task: &GrowTask, parents: Vec<ParentNode>) -> Vec<Siblings> {
+        let splits: Vec<_> =
+            parents.iter().map(|parent| (&parent.node.rows, &parent.rule)).collect();
+        let rows = self.rows.partition(&splits);
+
+        let has_presorted = !self.bins.presorted.is_empty();
+        let goes_right = if has_presorted { self.rows.mark_sides(&rows) } else { &[] };
+        let spans: Vec<_> = parents.iter().map(|parent| &parent.node.entries).collect();
+        let entries = self.presorted.partition(&spans, goes_right);
+
+        (parents.into_iter().zip(rows).zip(entries))
+            .map(|((parent, rows), entries)| self.children(task, parent, rows, entries))
             .collect()
     }
 
-    fn family(
-        &self,
-        job: &GrowTask,
-        mut parent: Bud,
-        input: usize,
-        sides: [(Place, NodeSums); 2],
-        rows: [Span; 2],
-        entries: [Span; 2],
-    ) -> Family {
-        let (constraints, input) = (&self.limits.constraints, &self.bins.inputs()[input]);
-        let bounds =
-            parent.bounds.zip(self.terms(job, &parent).newton()).map(|(bounds, newton)| {
-                let middle = sides
-                    .iter()
-                    .map(|(_, sums)| newton.value(sums[0] as f64, sums[1] as f64) / 2.0)
-                    .sum();
-                constraints::narrow(bounds, constraints.direction(input), middle)
-            });
-        if !constraints.interactions.is_empty() && !parent.path.contains(&(input.column as usize)) {
-            parent.path.push(input.column as usize);
-        }
-        let children = sides.into_iter().zip(rows).zip(entries).enumerate().map(
-            |(side, (((place, sums), rows), entries))| {
-                // The parent's own draws use the keys below its key, so the children take theirs from far off.
-                let (key, bounds, path) = (
-                    parent.key.at(usize::MAX - 1 - side),
-                    bounds.map(|bounds| bounds[side]),
-                    parent.path.clone(),
-                );
-                let mut bud = Bud {
-                    place,
-                    depth: parent.depth + 1,
-                    key,
-                    sums,
-                    n_rows: rows.len(),
-                    rows,
-                    entries,
-                    bounds,
-                    path,
-                    open: false,
-                    histograms: Vec::new(),
-                    choice: None,
-                    gain: 0.0,
-                };
-                bud.open = self.is_open(job, &bud);
-                bud
-            },
-        );
-        let buds: SmallVec<_> = children.collect();
-        Family { buds, histograms: parent.histograms }
+    fn make_leaf(&self, builder: &mut TreeBuilder, node: OpenNode) {
+        self.pool.release_all(node.histograms);
+        builder.add_leaf(node.parent, node.sums, node.rows);
     }
 
-    /// Adds rows, which come in parts, to a histogram for each panel. An empty list starts from zero.
-    pub fn add_to_histograms(
-        &self,
-        histograms: &mut Vec<Histogram>,
-        stats: &RowStats,
-        parts: &[&[u32]],
-    ) {
-        let n_rows: usize = parts.iter().map(|rows| rows.len()).sum();
-        let n_tasks =
-            (n_rows / 1024).min(2 * parallel::n_threads() / self.bins.groups.len().max(1));
-        let earlier =
-            std::mem::take(histograms).into_iter().map(Some).chain(std::iter::repeat_with(|| None));
-        *histograms = parallel::map(self.bins.groups.iter().zip(earlier), |(panel, earlier)| {
-            let added = self.pool.build(panel, stats, parts, n_tasks);
-            let Some(mut histogram) = earlier else { return added };
-            histogram.add::<1>(&added, panel, stats.n_planes());
-            self.pool.give_back(added);
-            histogram
-        });
+    fn is_symmetric(&self) -> bool {
+        self.params.policy == Policy::Symmetric
     }
 }

@@ -1,38 +1,49 @@
-//! Which inputs a node may split on, and in which direction.
+//! Monotone constraints, interaction constraints, and the columns that each node draws.
 
 use crate::model::{Input, Node, Tree};
 use crate::numeric::rng::RngKey;
 
+/// The bounds of a node's values before any monotone split has narrowed them.
+pub const UNBOUNDED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
+
+/// The index of the key for random thresholds under a node's key. It is far from the draws of
+/// columns, which count up from zero, and from the children's keys at the top.
+const THRESHOLD_KEY: usize = usize::MAX / 2;
+
 /// Constraints on the caller's columns.
 #[derive(Clone, Default)]
 pub struct Constraints {
-    /// For each column 1 (rising), -1 (falling) or 0. Empty if all are free.
+    /// For each column 1 (increasing), -1 (decreasing) or 0 (free). Empty if all are free.
     pub monotone: Vec<i8>,
-    /// Each branch stays within one of these sorted groups of columns. Empty if any may meet.
+    /// Sorted sets of columns. The splits on a path from the root all use columns of one set.
+    /// Empty if any columns may interact.
     pub interactions: Vec<Vec<usize>>,
-    /// How many columns each node draws.
+    /// The number of columns that each node draws, or `None` for all.
     pub max_features: Option<usize>,
-    /// Whether each node draws one threshold for each input, and does not search.
+    /// Whether each node tries only one random threshold for each input, as extra trees do.
     pub random_thresholds: bool,
 }
 
-/// The inputs that one node may split on.
-pub struct Candidates<'a> {
+/// The inputs that one node may split on, and the direction that each must keep.
+pub struct AllowedInputs<'a> {
     inputs: &'a [Input],
     monotone: &'a [i8],
+    /// Whether each column is allowed, or `None` if all are.
     columns: Option<Vec<bool>>,
-    /// The key that thresholds are drawn with, if they are.
+    /// The key that thresholds are drawn with, if they are random.
     pub threshold_key: Option<RngKey>,
 }
 
-impl Candidates<'_> {
+impl AllowedInputs<'_> {
     #[inline]
     pub fn allows(&self, input: usize) -> bool {
-        self.columns
-            .as_ref()
-            .is_none_or(|allowed| allowed.get(self.inputs[input].column as usize) == Some(&true))
+        match &self.columns {
+            Some(allowed) => allowed.get(self.inputs[input].column as usize) == Some(&true),
+            None => true,
+        }
     }
 
+    /// The monotone constraint on an input: 1, -1 or 0.
     #[inline]
     pub fn direction(&self, input: usize) -> f64 {
         if self.monotone.is_empty() {
@@ -44,78 +55,70 @@ impl Candidates<'_> {
 }
 
 impl Constraints {
-    /// Draws from the `usable` columns (sorted) that may join those on the node's `path`.
-    pub fn candidates<'a>(
+    /// The inputs of a node whose ancestors split on the columns in `path`.
+    /// `usable` has the columns that trees can split on at all, sorted.
+    pub fn allowed_inputs<'a>(
         &'a self,
         inputs: &'a [Input],
         usable: &[usize],
         path: &[usize],
         key: RngKey,
-    ) -> Candidates<'a> {
-        let is_free = self.interactions.is_empty()
-            && self.max_features.is_none_or(|count| count >= usable.len());
-        let columns = (!is_free).then(|| {
-            let holds = |group: &[usize], column: &usize| group.binary_search(column).is_ok();
-            let groups: Vec<_> = self
-                .interactions
-                .iter()
-                .filter(|group| path.iter().all(|column| holds(group, column)))
-                .collect();
-            let may_join = |column: &usize| {
-                self.interactions.is_empty() || groups.iter().any(|group| holds(group, column))
-            };
-            let mut pool: Vec<usize> = usable.iter().copied().filter(may_join).collect();
-            let mut allowed = vec![false; usable.last().map_or(0, |last| last + 1)];
-            for draw in 0..self.max_features.unwrap_or(usize::MAX).min(pool.len()) {
-                allowed[pool.swap_remove(key.at(draw).below(pool.len()))] = true;
-            }
-            allowed
-        });
-        Candidates {
+    ) -> AllowedInputs<'a> {
+        let draws_columns = self.max_features.is_some_and(|count| count < usable.len());
+        let is_restricted = draws_columns || !self.interactions.is_empty();
+        AllowedInputs {
             inputs,
             monotone: &self.monotone,
-            columns,
-            threshold_key: self.random_thresholds.then(|| key.at(usize::MAX / 2)),
+            columns: is_restricted.then(|| self.draw_columns(usable, path, key)),
+            threshold_key: self.random_thresholds.then(|| key.at(THRESHOLD_KEY)),
         }
     }
 
+    /// Draws up to `max_features` of the columns that may interact with `path`, without
+    /// replacement.
+    fn draw_columns(&self, usable: &[usize], path: &[usize], key: RngKey) -> Vec<bool> {
+        let mut remaining = usable.to_vec();
+        if !self.interactions.is_empty() {
+            let contains = |set: &[usize], column: &usize| set.binary_search(column).is_ok();
+            let covers_path = |set: &&Vec<usize>| path.iter().all(|column| contains(set, column));
+            let sets: Vec<_> = self.interactions.iter().filter(covers_path).collect();
+            remaining.retain(|column| sets.iter().any(|set| contains(set, column)));
+        }
+        let n_draws = self.max_features.unwrap_or(usize::MAX).min(remaining.len());
+        let mut is_drawn = vec![false; usable.last().map_or(0, |last| last + 1)];
+        for draw in 0..n_draws {
+            let column = remaining.swap_remove(key.at(draw).below(remaining.len()));
+            is_drawn[column] = true;
+        }
+        is_drawn
+    }
+
+    /// The monotone constraint on an input: 1, -1 or 0.
     pub fn direction(&self, input: &Input) -> i8 {
         self.monotone.get(input.column as usize).copied().unwrap_or(0)
     }
 
-    /// Clips a tree's final leaf values so that every constraint holds, however they were fitted.
+    /// Clips a tree's leaf values so that every monotone constraint holds.
+    /// The search respects the constraints, but leaf values are fitted again after it.
     pub fn enforce(&self, inputs: &[Input], tree: &mut Tree) {
         if self.monotone.is_empty() {
             return;
         }
-        // The lowest and highest value below each side of each split, then their weighted sum and weight.
-        let of_leaf = |leaf: usize| {
-            [
-                tree.values[leaf],
-                tree.values[leaf],
-                tree.values[leaf] * tree.covers[leaf],
-                tree.covers[leaf],
-            ]
-        };
-        let below = tree
-            .fold_up(of_leaf, |[a, b]| [a[0].min(b[0]), a[1].max(b[1]), a[2] + b[2], a[3] + b[3]]);
+        let of_leaf = |leaf: usize| SubtreeValues::of_leaf(tree.values[leaf], tree.covers[leaf]);
+        let subtrees = tree.fold_up(of_leaf, SubtreeValues::join);
+        // A split comes before its children, so its bounds are known when it is reached.
         let mut bounds = vec![UNBOUNDED; tree.splits.len()];
-        for (at, split) in tree.splits.iter().enumerate() {
+        for (index, split) in tree.splits.iter().enumerate() {
             let direction = self.direction(&inputs[split.input as usize]);
-            let [lower, upper] =
-                if direction < 0 { [below[at][1], below[at][0]] } else { below[at] };
-            // Where the sides overlap, cut between their means. Otherwise cut in the gap, which clips nothing.
-            let middle = ((lower[2] / lower[3] + upper[2] / upper[3]) / 2.0)
-                .max(lower[1].min(upper[0]))
-                .min(lower[1].max(upper[0]));
-            for (child, range) in
-                split.children.into_iter().zip(narrow(bounds[at], direction, middle))
-            {
+            let [left, right] = subtrees[index];
+            let middle = if direction < 0 { right.border(left) } else { left.border(right) };
+            let narrowed = child_bounds(bounds[index], direction, middle);
+            for (child, [low, high]) in split.children.into_iter().zip(narrowed) {
                 match child {
-                    Node::Split(child) => bounds[child as usize] = range,
+                    Node::Split(child) => bounds[child as usize] = [low, high],
                     Node::Leaf(leaf) => {
-                        tree.values[leaf as usize] =
-                            tree.values[leaf as usize].clamp(range[0], range[1])
+                        let value = &mut tree.values[leaf as usize];
+                        *value = value.clamp(low, high);
                     }
                 }
             }
@@ -123,14 +126,49 @@ impl Constraints {
     }
 }
 
-pub const UNBOUNDED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
+/// A summary of the leaf values in a subtree.
+#[derive(Clone, Copy, Default)]
+struct SubtreeValues {
+    lowest: f64,
+    highest: f64,
+    weighted_sum: f64,
+    weight: f64,
+}
 
-/// The bounds of two children whose values must stay on their own sides of `middle`.
-pub fn narrow([low, high]: [f64; 2], direction: i8, middle: f64) -> [[f64; 2]; 2] {
+impl SubtreeValues {
+    fn of_leaf(value: f64, weight: f64) -> Self {
+        Self { lowest: value, highest: value, weighted_sum: value * weight, weight }
+    }
+
+    fn join([left, right]: [Self; 2]) -> Self {
+        Self {
+            lowest: left.lowest.min(right.lowest),
+            highest: left.highest.max(right.highest),
+            weighted_sum: left.weighted_sum + right.weighted_sum,
+            weight: left.weight + right.weight,
+        }
+    }
+
+    fn mean(self) -> f64 {
+        self.weighted_sum / self.weight
+    }
+
+    /// The value that this subtree is to stay below, and `upper` above. It is as near as it can be
+    /// to midway between their means: within the gap between them if there is one, so that nothing
+    /// is clipped, and otherwise within their overlap.
+    fn border(self, upper: Self) -> f64 {
+        let between_means = (self.mean() + upper.mean()) / 2.0;
+        between_means.max(self.highest.min(upper.lowest)).min(self.highest.max(upper.lowest))
+    }
+}
+
+/// The bounds of the left and the right child, whose values must stay on their own sides of
+/// `middle` if the split has a direction.
+pub fn child_bounds([low, high]: [f64; 2], direction: i8, middle: f64) -> [[f64; 2]; 2] {
     let middle = middle.clamp(low, high);
     match direction {
         0 => [[low, high]; 2],
         1.. => [[low, middle], [middle, high]],
-        _ => [[middle, high], [low, middle]],
+        ..0 => [[middle, high], [low, middle]],
     }
 }

@@ -1,265 +1,261 @@
-//! The best split of each new node: one task for each pair of siblings and each panel or strip.
+//! Divides the search for the new nodes' splits into parallel tasks, and collects their results.
+//!
+//! There is one task for each pair of siblings and each group of inputs. Siblings stay together
+//! because one's histogram is derived from the other's.
 
-use super::constraints::Candidates;
-use super::criterion::{Criterion, Terms};
-use super::histogram::{Histogram, Pool};
-use super::list_scan::BestInStrip;
-use super::split::{Choice, best_in_panel};
-use super::{Bud, GrowTask, Policy, TreeGrower};
+use super::constraints::AllowedInputs;
+use super::histogram::{Histogram, SiblingHistograms};
+use super::node::{OpenNode, Siblings};
+use super::split::{PresortedSearch, SplitCandidate, best_split_in_group};
+use super::{GrowTask, TreeGrower};
 use crate::binning::FeatureGroup;
 use crate::parallel;
 use smallvec::SmallVec;
 
-/// Histograms are kept for subtraction only while those of all waiting nodes fit in this many bytes.
-pub const HISTOGRAM_BUDGET: usize = 1 << 30;
-/// A thread is worth waking for this many updates, or bins to scan.
-const PARALLEL_WORK: usize = 1 << 13;
+/// Histograms are kept for subtraction only while those of all waiting nodes fit in this many
+/// bytes.
+pub const MAX_HISTOGRAM_BYTES: usize = 1 << 30;
+/// An all-reduce holds all its histograms at once, and messages of the same size beside them.
+const MAX_ALLREDUCE_BYTES: usize = MAX_HISTOGRAM_BYTES / 4;
+/// Threads are worth waking for this many updates of a histogram, or bins to scan.
+const MIN_PARALLEL_WORK: usize = 1 << 13;
+/// The bins of one input that are scanned for a pair of siblings, at most.
+const BINS_PER_PAIR: usize = 2 * 256;
 
-/// A root, or two siblings, and whatever histograms of all their rows there are.
-pub struct Family {
-    pub buds: SmallVec<[Bud; 2]>,
-    pub histograms: Vec<Option<Histogram>>,
+/// How one search uses threads and memory.
+#[derive(Clone, Copy)]
+pub struct SearchBudget {
+    pub is_worth_threads: bool,
+    /// A histogram of more rows would hold up the other tasks, so several threads build it.
+    rows_per_task: usize,
+    /// Whether there is memory to keep the nodes' histograms for their children.
+    may_keep_histograms: bool,
 }
 
-/// What a task found for one node.
+/// One parallel task. `pair` is a position in the list of siblings, and `group` one among the
+/// feature groups or the presorted groups.
+pub enum SearchUnit {
+    Binned { pair: usize, group: usize, source: HistogramSource },
+    Presorted { pair: usize, group: usize },
+}
+
+/// Where a task gets its histograms.
+pub enum HistogramSource {
+    /// It builds them from the rows, and from the siblings' combined histogram if that is known.
+    Rows { combined: Option<Histogram> },
+    /// The workers have built them together.
+    AllReduced(SiblingHistograms),
+}
+
+/// What one task found for one node.
 #[derive(Default)]
-struct Finding {
-    choice: Option<Choice>,
+pub struct SearchResult {
+    split: Option<SplitCandidate>,
     histogram: Option<Histogram>,
 }
 
-impl<'a> TreeGrower<'a> {
-    pub(super) fn terms<'b>(&self, job: &GrowTask<'b>, bud: &'b Bud) -> Terms<'b> {
-        let min_count = self.limits.min_samples_leaf as f64;
-        // Rows go uncounted only if a leaf may hold one, or if each weighs exactly 1.
-        let for_count = if job.stats.counted { 1.0 } else { min_count };
-        let min_weight =
-            for_count.max(self.limits.min_weight_fraction * job.stats.weight(&job.total) as f64);
-        Terms {
-            stats: job.stats,
-            criterion: job.criterion,
-            total: &bud.sums,
-            n_rows: bud.n_rows,
-            bounds: bud.bounds,
-            min_weight,
-            min_count,
-        }
+impl TreeGrower<'_> {
+    /// The bytes that all the histograms of one node take.
+    pub(super) fn histogram_bytes_per_node(&self, task: &GrowTask) -> usize {
+        self.bins.groups.len() * Histogram::n_bytes(task.stats.n_planes())
     }
 
-    pub(super) fn candidates(
+    /// Whether the workers must search these nodes in several parts to save memory.
+    pub(super) fn is_too_large_for_one_allreduce(
         &self,
-        path: &[usize],
-        key: crate::numeric::rng::RngKey,
-    ) -> Candidates<'a> {
-        self.limits.constraints.candidates(self.bins.inputs(), &self.usable_columns, path, key)
+        task: &GrowTask,
+        pairs: &[Siblings],
+    ) -> bool {
+        !self.bins.sample().allreduce().is_single_worker()
+            && pairs.len() > 1
+            && 2 * pairs.len() * self.histogram_bytes_per_node(task) > MAX_ALLREDUCE_BYTES
     }
 
-    /// Whether a node has rows enough to split, and is not already pure.
-    pub(super) fn is_open(&self, job: &GrowTask, bud: &Bud) -> bool {
-        let measures = &bud.sums[..bud.sums.len() - usize::from(job.stats.counted)];
-        let is_mixed = matches!(job.criterion, Criterion::Newton { .. })
-            || measures.iter().filter(|&&weight| weight > 0).count() > 1;
-        is_mixed
-            && bud.n_rows >= self.limits.min_samples_split.max(2 * self.limits.min_samples_leaf)
-    }
-
-    /// Gives a node its split if that gains enough. Like CART, classification trees accept a gain of
-    /// zero. Other trees do so at a root with levels below it, where XOR starts.
-    pub(super) fn adopt(&self, job: &GrowTask, bud: &mut Bud, choice: Option<Choice>) {
-        let whole = self.terms(job, bud).whole_score();
-        let rounding = 8.0 * f64::EPSILON * whole.abs();
-        let gain = choice.as_ref().map_or(f64::NEG_INFINITY, |choice| choice.score - whole);
-        let is_worthwhile = match job.criterion {
-            Criterion::Newton { .. } => {
-                gain > rounding || (gain >= 0.0 && bud.place.is_none() && self.limits.max_depth > 1)
-            }
-            _ => gain.is_finite(),
-        };
-        bud.gain = if gain > rounding { gain * job.gain_unit } else { 0.0 };
-        bud.choice = choice.filter(|_| is_worthwhile && bud.gain >= self.limits.min_gain);
-    }
-
-    /// Finds each node's best split. For symmetric trees, it only builds their histograms.
-    pub(super) fn search(
+    pub(super) fn search_budget(
         &self,
-        job: &GrowTask,
-        mut families: Vec<Family>,
+        task: &GrowTask,
+        pairs: &[Siblings],
         n_waiting: usize,
-    ) -> Vec<Bud> {
-        let (n_panels, n_units) =
-            (self.bins.groups.len(), self.bins.groups.len() + self.bins.presorted.len());
-        let node_bytes = n_panels * Pool::bytes(job.stats.n_planes());
-        let is_single_worker = self.bins.sample().allreduce().is_single_worker();
-        // Workers hold the histograms of all families at once while they add them up.
-        if !is_single_worker
-            && families.len() > 1
-            && 2 * families.len() * node_bytes > HISTOGRAM_BUDGET / 4
-        {
-            let (n_waiting, later) =
-                (n_waiting + families.len(), families.split_off(families.len() / 2));
-            return [families, later]
-                .into_iter()
-                .flat_map(|half| self.search(job, half, n_waiting))
-                .collect();
+    ) -> SearchBudget {
+        // With subtraction, only the rows of the smaller sibling are added to a histogram.
+        let smaller_rows = |pair: &Siblings| pair.nodes.iter().map(|node| node.rows.len()).min();
+        let n_rows: usize = pairs.iter().filter_map(smaller_rows).sum();
+        let work = (n_rows + BINS_PER_PAIR * pairs.len()) * self.usable_columns.len();
+        // About two tasks for each thread even out the differences between the tasks.
+        let even_share = n_rows * self.bins.groups.len() / (2 * parallel::n_threads() + 1);
+        let n_nodes = n_waiting + 2 * pairs.len();
+        let n_bytes = n_nodes.saturating_mul(self.histogram_bytes_per_node(task));
+        SearchBudget {
+            is_worth_threads: work >= MIN_PARALLEL_WORK,
+            rows_per_task: even_share.max(Histogram::MIN_ROWS_PER_TASK),
+            may_keep_histograms: n_bytes <= MAX_HISTOGRAM_BYTES,
         }
-        let may_keep =
-            (n_waiting + 2 * families.len()).saturating_mul(node_bytes) <= HISTOGRAM_BUDGET;
-        let rows_to_add =
-            |family: &Family| family.buds.iter().map(|bud| bud.rows.len()).min().unwrap_or(0);
-        let n_rows: usize = families.iter().map(rows_to_add).sum();
-        let work = (n_rows + 512 * families.len()) * self.usable_columns.len();
-        // A task that would hold up the others builds its histogram on several threads.
-        let task_rows = (n_rows * n_panels / (2 * parallel::n_threads() + 1)).max(1024);
+    }
 
-        let mut pooled = (!is_single_worker)
-            .then(|| self.pool_histograms(job, &mut families, task_rows))
-            .into_iter()
-            .flatten();
-        let parents: Vec<_> =
-            families.iter_mut().map(|family| std::mem::take(&mut family.histograms)).collect();
-        let candidates: Vec<SmallVec<[_; 2]>> = families
-            .iter()
-            .map(|family| {
-                family.buds.iter().map(|bud| self.candidates(&bud.path, bud.key)).collect()
-            })
-            .collect();
-        let tasks = parents.into_iter().enumerate().flat_map(|(family, parents)| {
-            let parents = parents.into_iter().chain(std::iter::repeat_with(|| None));
-            parents.take(n_units).enumerate().map(move |(unit, parent)| (family, unit, parent))
-        });
-        let tasks = tasks.map(|task| (task, pooled.next()));
-        let findings =
-            parallel::map_if(work >= PARALLEL_WORK, tasks, |((family, unit, parent), pooled)| {
-                let (buds, candidates) = (&families[family].buds[..], &candidates[family][..]);
-                match unit.checked_sub(n_panels) {
-                    Some(strip) => self.search_strip(job, buds, candidates, strip),
-                    None => {
-                        let histograms = pooled
-                            .unwrap_or_else(|| self.histograms(job, buds, unit, parent, task_rows));
-                        self.search_panel(job, buds, candidates, unit, histograms, may_keep)
+    /// Lists the tasks: for each pair, the feature groups and then the presorted groups.
+    /// With several workers, it first builds the histograms and sums them across the workers.
+    pub(super) fn search_units(
+        &self,
+        task: &GrowTask,
+        pairs: &mut [Siblings],
+        budget: SearchBudget,
+    ) -> Vec<SearchUnit> {
+        let all_reduced = if self.bins.sample().allreduce().is_single_worker() {
+            Vec::new()
+        } else {
+            self.allreduce_histograms(task, pairs, budget.rows_per_task)
+        };
+        let mut all_reduced = all_reduced.into_iter();
+        let n_groups = self.bins.groups.len();
+        let n_presorted = self.bins.presorted.len();
+        let mut units = Vec::with_capacity(pairs.len() * (n_groups + n_presorted));
+        for (pair, siblings) in pairs.iter_mut().enumerate() {
+            for (group, combined) in (0..n_groups).zip(siblings.take_combined()) {
+                let source = match all_reduced.next() {
+                    Some(histograms) => HistogramSource::AllReduced(histograms),
+                    None => HistogramSource::Rows { combined },
+                };
+                units.push(SearchUnit::Binned { pair, group, source });
+            }
+            units.extend((0..n_presorted).map(|group| SearchUnit::Presorted { pair, group }));
+        }
+        units
+    }
+
+    /// Gives each node the best split of all its tasks, and the histograms that those kept.
+    /// `results` is in the order of [`Self::search_units`].
+    pub(super) fn keep_best_splits(
+        &self,
+        task: &GrowTask,
+        pairs: Vec<Siblings>,
+        results: Vec<[SearchResult; 2]>,
+    ) -> Vec<OpenNode> {
+        let n_groups = self.bins.groups.len();
+        let units_per_pair = n_groups + self.bins.presorted.len();
+        let mut results = results.into_iter();
+        let mut nodes = Vec::with_capacity(2 * pairs.len());
+        for mut pair in pairs {
+            let mut best_splits = [None, None];
+            for (unit, results) in results.by_ref().take(units_per_pair).enumerate() {
+                let sides = pair.nodes.iter_mut().zip(&mut best_splits);
+                for ((node, best), result) in sides.zip(results) {
+                    *best = SplitCandidate::better(best.take(), result.split);
+                    if unit < n_groups {
+                        node.histograms.push(result.histogram);
                     }
                 }
-            });
-
-        let (mut findings, mut buds) =
-            (findings.into_iter(), Vec::with_capacity(2 * families.len()));
-        for mut family in families {
-            let mut best = [None, None];
-            for (unit, pair) in findings.by_ref().take(n_units).enumerate() {
-                for ((bud, best), finding) in family.buds.iter_mut().zip(&mut best).zip(pair) {
-                    *best = Choice::better(best.take(), finding.choice);
-                    bud.histograms.extend((unit < n_panels).then_some(finding.histogram));
-                }
             }
-            family.buds.iter_mut().zip(best).for_each(|(bud, choice)| self.adopt(job, bud, choice));
-            buds.extend(family.buds);
+            for (node, best) in pair.nodes.iter_mut().zip(best_splits) {
+                self.offer_split(task, node, best);
+            }
+            nodes.extend(pair.nodes);
         }
-        buds
+        nodes
+    }
+}
+
+/// What the tasks of one search share.
+pub struct SplitSearch<'a> {
+    grower: &'a TreeGrower<'a>,
+    task: &'a GrowTask<'a>,
+    pairs: &'a [Siblings],
+    /// For each node of each pair, the inputs that it may split on.
+    allowed: Vec<SmallVec<[AllowedInputs<'a>; 2]>>,
+    budget: SearchBudget,
+}
+
+impl<'a> SplitSearch<'a> {
+    pub fn new(
+        grower: &'a TreeGrower<'a>,
+        task: &'a GrowTask<'a>,
+        pairs: &'a [Siblings],
+        budget: SearchBudget,
+    ) -> Self {
+        let of_node = |node: &OpenNode| grower.allowed_inputs(&node.path, node.key);
+        let allowed = pairs.iter().map(|pair| pair.nodes.iter().map(of_node).collect()).collect();
+        Self { grower, task, pairs, allowed, budget }
     }
 
-    /// The histogram of this worker's rows of a node.
-    pub(super) fn build(
+    /// The histograms of a pair of siblings for one feature group.
+    pub fn build_histograms(
         &self,
-        job: &GrowTask,
-        panel: &FeatureGroup,
-        bud: &Bud,
-        task_rows: usize,
-    ) -> Histogram {
-        self.pool.build(panel, &job.stats, &self.rows.parts(&bud.rows), bud.rows.len() / task_rows)
-    }
-
-    /// The histograms of a family's open nodes. The largest is what the other leaves of the family's.
-    fn histograms(
-        &self,
-        job: &GrowTask,
-        buds: &[Bud],
-        panel: usize,
-        whole: Option<Histogram>,
-        task_rows: usize,
-    ) -> [Option<Histogram>; 2] {
-        let panel = &self.bins.groups[panel];
-        let build = |bud: &Bud| self.build(job, panel, bud, task_rows);
-        let larger = usize::from(buds.len() == 2 && buds[1].rows.len() > buds[0].rows.len());
-        let mut built = [None, None];
-        match whole {
-            Some(mut rest) if buds[larger].open => {
-                built[1 - larger] = buds.get(1 - larger).map(build);
-                built[1 - larger]
-                    .iter()
-                    .for_each(|smaller| rest.add::<-1>(smaller, panel, job.stats.n_planes()));
-                built[larger] = Some(rest);
-            }
-            unused => {
-                unused.into_iter().for_each(|histogram| self.pool.give_back(histogram));
-                built
-                    .iter_mut()
-                    .zip(buds)
-                    .for_each(|(built, bud)| *built = bud.open.then(|| build(bud)));
+        pair: usize,
+        group: usize,
+        source: HistogramSource,
+    ) -> SiblingHistograms {
+        match source {
+            HistogramSource::AllReduced(histograms) => histograms,
+            HistogramSource::Rows { combined } => {
+                let group = &self.grower.bins.groups[group];
+                let nodes = &self.pairs[pair].nodes;
+                let rows_per_task = self.budget.rows_per_task;
+                self.grower
+                    .build_siblings(self.task, group, nodes, combined, rows_per_task)
+                    .subtract()
             }
         }
-        built
     }
 
-    fn search_panel(
+    /// Each sibling's best split on the inputs of one feature group.
+    /// A symmetric tree only keeps the histograms here, and later searches a whole level at once.
+    pub fn find_splits(
         &self,
-        job: &GrowTask,
-        buds: &[Bud],
-        candidates: &[Candidates],
-        panel: usize,
-        histograms: [Option<Histogram>; 2],
-        may_keep: bool,
-    ) -> [Finding; 2] {
-        let (panel, mut findings) = (&self.bins.groups[panel], <[Finding; 2]>::default());
-        for (((bud, candidates), histogram), finding) in
-            buds.iter().zip(candidates).zip(histograms).zip(&mut findings)
-        {
+        pair: usize,
+        group: usize,
+        histograms: SiblingHistograms,
+    ) -> [SearchResult; 2] {
+        let grower = self.grower;
+        let group = &grower.bins.groups[group];
+        let mut results = <[SearchResult; 2]>::default();
+        for (side, histogram) in histograms.into_iter().enumerate() {
             let Some(histogram) = histogram else { continue };
-            let by_level = self.limits.policy == Policy::Symmetric;
-            if bud.open && !by_level {
-                finding.choice = best_in_panel(
-                    &self.pool,
-                    panel,
-                    self.bins.mappers(),
-                    candidates,
-                    &self.terms(job, bud),
+            let node = &self.pairs[pair].nodes[side];
+            if node.can_split && !grower.is_symmetric() {
+                results[side].split = best_split_in_group(
+                    &grower.pool,
+                    group,
+                    grower.bins.mappers(),
+                    &self.allowed[pair][side],
+                    &grower.context(self.task, node),
                     &histogram,
                 );
             }
-            // The children of a small node are built faster than a histogram comes back from memory.
-            let is_large = 2 * bud.n_rows >= panel.block_bins[0] * job.stats.n_planes();
-            if bud.open
-                && (by_level || (may_keep && is_large && bud.depth + 1 < self.limits.max_depth))
-            {
-                finding.histogram = Some(histogram);
+            if node.can_split && (grower.is_symmetric() || self.is_worth_keeping(node, group)) {
+                results[side].histogram = Some(histogram);
             } else {
-                self.pool.give_back(histogram);
+                grower.pool.release(histogram);
             }
         }
-        findings
+        results
     }
 
-    fn search_strip(
-        &self,
-        job: &GrowTask,
-        buds: &[Bud],
-        candidates: &[Candidates],
-        strip: usize,
-    ) -> [Finding; 2] {
-        let (listings, scales) = (&self.bins.presorted[strip].listings[..], self.bins.mappers());
-        std::array::from_fn(|side| {
-            let choice = buds.get(side).filter(|bud| bud.open).and_then(|bud| {
-                let (terms, entries) =
-                    (&self.terms(job, bud), self.lists.entries(&bud.entries, strip));
-                terms.try_out(BestInStrip {
-                    values: self.lists.values(job.stats),
-                    listings,
-                    entries,
-                    scales,
-                    candidates: &candidates[side],
-                    terms,
-                })
+    /// Whether to keep a node's histogram for the subtraction between its children.
+    fn is_worth_keeping(&self, node: &OpenNode, group: &FeatureGroup) -> bool {
+        // For a node with few rows, building both children's histograms from their rows is faster
+        // than fetching the node's own from memory again.
+        let has_many_rows = 2 * node.n_rows >= group.block_bins[0] * self.task.stats.n_planes();
+        let has_children_to_search = node.depth + 1 < self.grower.params.max_depth;
+        self.budget.may_keep_histograms && has_many_rows && has_children_to_search
+    }
+
+    /// Each sibling's best split on the inputs of one presorted group.
+    pub fn find_presorted_splits(&self, pair: usize, group: usize) -> [SearchResult; 2] {
+        let grower = self.grower;
+        let mut results = <[SearchResult; 2]>::default();
+        for (side, node) in self.pairs[pair].nodes.iter().enumerate() {
+            if !node.can_split {
+                continue;
+            }
+            let context = &grower.context(self.task, node);
+            results[side].split = context.evaluate(PresortedSearch {
+                inputs: &grower.bins.presorted[group].listings,
+                entries: grower.presorted.entries(&node.entries, group),
+                stats: grower.presorted.entry_stats(self.task.stats),
+                mappers: grower.bins.mappers(),
+                allowed: &self.allowed[pair][side],
+                context,
             });
-            Finding { choice, histogram: None }
-        })
+        }
+        results
     }
 }

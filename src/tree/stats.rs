@@ -1,62 +1,29 @@
-//! What each row adds to a histogram: integers, so that sums are exact in any order.
+//! The statistics that each row adds to a histogram.
 //!
-//! A node's *sums* are either a gradient and a hessian, or one weight for each class. If leaves
-//! must hold more than one row, a count of rows follows. Every row weighs at least 1.
+//! They are fixed-point integers, so their sums are exact and do not depend on the order of the
+//! rows. The *sums* of a node are either a gradient and a hessian, or one weight for each class. A
+//! count of rows follows if the weight cannot stand in for it. Every row weighs at least 1, so a
+//! bin without weight has no rows.
 
+use super::histogram::Packing;
 use smallvec::SmallVec;
+use std::ops::Range;
 
 pub type NodeSums = SmallVec<[i64; 4]>;
 
-/// No sum may reach this, so that the scan can turn it into a float without a conversion instruction.
+/// Every sum has fewer bits than this. A scan can then turn it into a float with an addition, which
+/// every CPU level has for vectors, while a conversion of 64-bit integers needs AVX-512.
 pub const SUM_BITS: u32 = 51;
 
-/// The bits of a word that hold a row count (the lowest) and a hessian. The gradient has the rest.
-#[derive(Clone, Copy)]
-pub struct Packing {
-    pub count_bits: u32,
-    pub hessian_bits: u32,
-}
-
-impl Packing {
-    #[inline(always)]
-    pub fn gradient_shift(self) -> u32 {
-        self.count_bits + self.hessian_bits
-    }
-
-    #[inline(always)]
-    pub fn pack(self, gradient: i64, hessian: i64) -> i64 {
-        (gradient << self.gradient_shift())
-            | (hessian << self.count_bits)
-            | i64::from(self.count_bits > 0)
-    }
-
-    /// The gradient, the hessian and the count.
-    #[inline(always)]
-    pub fn unpack(self, word: i64) -> [i64; 3] {
-        let low_bits = |count: u32| (1 << count) - 1;
-        [
-            word >> self.gradient_shift(),
-            (word >> self.count_bits) & low_bits(self.hessian_bits),
-            word & low_bits(self.count_bits),
-        ]
-    }
-
-    /// Whether a gradient, a hessian and a count of these sizes fit their fields.
-    pub fn holds(self, [gradient, hessian, count]: [i64; 3]) -> bool {
-        gradient >> (63 - self.gradient_shift()) == 0
-            && hessian >> self.hessian_bits == 0
-            && count >> self.count_bits == 0
-    }
-}
-
+/// How the rows' statistics are stored.
 #[derive(Clone, Copy)]
 pub enum StatsLayout<'a> {
-    /// One word for each row, and the sum of all of them still fits a word.
+    /// One packed word for each row. The sum of all rows still fits one word.
     Packed { words: &'a [i64], packing: Packing },
-    /// One word for each row, but only runs of rows can be summed in that form.
-    /// No row's fields are larger than `largest`.
+    /// One packed word for each row, but only a batch of rows can be summed without overflow.
+    /// `largest` is at least the magnitude of any row's gradient, hessian and count.
     PackedInBatches { words: &'a [i64], packing: Packing, largest: [i64; 3] },
-    /// Derivatives and hessians too wide to share a word.
+    /// Gradients and hessians that are too wide to share a word.
     Wide { gradients: &'a [i64], hessians: &'a [i64] },
     /// Each row adds its weight to the sum of its class.
     Classes { classes: &'a [u16], weights: &'a [i64], n_classes: usize },
@@ -66,43 +33,62 @@ pub enum StatsLayout<'a> {
 #[derive(Clone, Copy)]
 pub struct RowStats<'a> {
     pub form: StatsLayout<'a>,
-    /// Whether sums end with a count of rows.
+    /// Whether the sums end with a count of rows.
     pub counted: bool,
 }
 
 impl RowStats<'_> {
-    /// How many sums a node has.
+    /// The number of sums that a node has.
     pub fn n_sums(&self) -> usize {
-        usize::from(self.counted)
-            + if let StatsLayout::Classes { n_classes, .. } = self.form { n_classes } else { 2 }
+        let before_count = match self.form {
+            StatsLayout::Classes { n_classes, .. } => n_classes,
+            _ => 2,
+        };
+        before_count + usize::from(self.counted)
     }
 
-    /// How many words a histogram needs for each bin.
+    /// The number of planes in a histogram, which is the number of words for each bin.
     pub fn n_planes(&self) -> usize {
-        if matches!(self.form, StatsLayout::Packed { .. }) { 1 } else { self.n_sums() }
+        match self.form {
+            StatsLayout::Packed { .. } => 1,
+            _ => self.n_sums(),
+        }
     }
 
-    /// The planes of which one at least is not zero in a bin with rows.
+    /// The planes that hold weights. A bin has rows if it is not zero in one of them.
     #[inline(always)]
-    pub fn weight_planes(&self) -> std::ops::Range<usize> {
+    pub fn weight_planes(&self) -> Range<usize> {
         match self.form {
             StatsLayout::Packed { .. } => 0..1,
             StatsLayout::Classes { n_classes, .. } => 0..n_classes,
-            _ => 1..2,
+            StatsLayout::PackedInBatches { .. } | StatsLayout::Wide { .. } => 1..2,
         }
     }
 
-    /// The weight in a node: its hessian, or that of all its classes.
+    /// The weight of a node: its hessian, or the total of its classes.
     pub fn weight(&self, sums: &[i64]) -> i64 {
-        if let StatsLayout::Classes { n_classes, .. } = self.form {
-            sums[..n_classes].iter().sum()
-        } else {
-            sums[1]
+        match self.form {
+            StatsLayout::Classes { n_classes, .. } => sums[..n_classes].iter().sum(),
+            _ => sums[1],
         }
+    }
+
+    /// A node's sums without the count of rows.
+    pub fn without_count<'s>(&self, sums: &'s [i64]) -> &'s [i64] {
+        &sums[..sums.len() - usize::from(self.counted)]
     }
 }
 
-/// Adds `sign` times `other` to `sums`.
-pub fn add_sums(sums: &mut [i64], other: &[i64], sign: i64) {
-    sums.iter_mut().zip(other).for_each(|(sum, other)| *sum += sign * other);
+#[inline]
+pub fn add_sums(sums: &mut [i64], others: &[i64]) {
+    for (sum, other) in sums.iter_mut().zip(others) {
+        *sum += other;
+    }
+}
+
+#[inline]
+pub fn subtract_sums(sums: &mut [i64], others: &[i64]) {
+    for (sum, other) in sums.iter_mut().zip(others) {
+        *sum -= other;
+    }
 }

@@ -1,0 +1,134 @@
+//! Histogram subtraction, on one worker or several.
+//!
+//! Only the smaller child's histogram is built from its rows. Its sibling's is the parent's minus
+//! that one. With several workers, an all-reduce of the built histograms comes between the two
+//! steps.
+
+use super::Histogram;
+use crate::binning::FeatureGroup;
+use crate::parallel;
+use crate::tree::node::{OpenNode, Siblings};
+use crate::tree::{GrowTask, TreeGrower};
+
+/// The histograms of a left and a right sibling for one feature group.
+/// A node that cannot be split may have none, and a root has no sibling.
+pub type SiblingHistograms = [Option<Histogram>; 2];
+
+/// The histograms of two siblings before the subtraction.
+pub struct PendingSubtraction<'a> {
+    group: &'a FeatureGroup,
+    n_planes: usize,
+    /// The histograms of this worker's rows, or of all workers' after the all-reduce.
+    built: SiblingHistograms,
+    /// The parent's histogram over all workers, if the sibling without a histogram is to get it.
+    parent: Option<Histogram>,
+}
+
+impl PendingSubtraction<'_> {
+    /// Turns the parent's histogram into the larger child's.
+    pub fn subtract(self) -> SiblingHistograms {
+        let Some(mut larger) = self.parent else { return self.built };
+        for smaller in self.built.iter().flatten() {
+            larger.subtract(smaller, self.group, self.n_planes);
+        }
+        match self.built {
+            [None, right] => [Some(larger), right],
+            [left, _] => [left, Some(larger)],
+        }
+    }
+}
+
+impl TreeGrower<'_> {
+    /// Builds those histograms of the siblings in `nodes` that subtraction cannot give.
+    /// `combined` is their parent's histogram. For a root, it is that of this worker's rows.
+    pub(in crate::tree) fn build_siblings<'g>(
+        &self,
+        task: &GrowTask,
+        group: &'g FeatureGroup,
+        nodes: &[OpenNode],
+        combined: Option<Histogram>,
+        rows_per_task: usize,
+    ) -> PendingSubtraction<'g> {
+        let n_planes = task.stats.n_planes();
+        let mut pending = PendingSubtraction { group, n_planes, built: [None, None], parent: None };
+        let build = |node: &OpenNode| {
+            let parts = self.rows.parts(&node.rows);
+            Histogram::build(
+                &self.pool,
+                group,
+                &task.stats,
+                &parts,
+                node.rows.len() / rows_per_task,
+            )
+        };
+        // Until the all-reduce, no worker knows whether a node has enough rows to be split.
+        let is_single_worker = self.bins.sample().allreduce().is_single_worker();
+        let is_needed = |node: &OpenNode| node.can_split || !is_single_worker;
+
+        if let Some(combined) = combined {
+            let [left, right] = nodes else {
+                pending.built[0] = Some(combined);
+                return pending;
+            };
+            let larger = usize::from(self.size_of(task, right) > self.size_of(task, left));
+            if is_needed(&nodes[larger]) {
+                let smaller = 1 - larger;
+                pending.built[smaller] = Some(build(&nodes[smaller]));
+                pending.parent = Some(combined);
+                return pending;
+            }
+            self.pool.release(combined);
+        }
+        for (histogram, node) in pending.built.iter_mut().zip(nodes) {
+            *histogram = is_needed(node).then(|| build(node));
+        }
+        pending
+    }
+
+    /// A measure of a node's size that all workers agree on before the all-reduce.
+    fn size_of(&self, task: &GrowTask, node: &OpenNode) -> i64 {
+        if self.bins.sample().allreduce().is_single_worker() {
+            node.n_rows as i64
+        } else if task.stats.counted {
+            node.sums[node.sums.len() - 1]
+        } else {
+            task.stats.weight(&node.sums)
+        }
+    }
+
+    /// The histograms of all workers' rows, for each pair of siblings and then each feature group.
+    /// They are summed in a single all-reduce, which also gives each node its number of rows.
+    pub(in crate::tree) fn allreduce_histograms(
+        &self,
+        task: &GrowTask,
+        pairs: &mut [Siblings],
+        rows_per_task: usize,
+    ) -> Vec<SiblingHistograms> {
+        let mut units = Vec::new();
+        for pair in pairs.iter_mut() {
+            let groups = self.bins.groups.iter().zip(pair.take_combined());
+            let nodes = &pair.nodes[..];
+            units.extend(groups.map(|(group, combined)| (group, nodes, combined)));
+        }
+        let mut pending = parallel::map(units, |(group, nodes, combined)| {
+            self.build_siblings(task, group, nodes, combined, rows_per_task)
+        });
+
+        let nodes = pairs.iter().flat_map(|pair| &pair.nodes);
+        let mut row_counts: Vec<i64> = nodes.map(|node| node.rows.len() as i64).collect();
+        let mut words = Vec::new();
+        for PendingSubtraction { group, n_planes, built, .. } in &mut pending {
+            for histogram in built.iter_mut().flatten() {
+                words.extend(histogram.words_mut(group, *n_planes));
+            }
+        }
+        words.push(&mut row_counts[..]);
+        self.bins.sample().allreduce().add_words(&mut words);
+
+        for (node, n_rows) in pairs.iter_mut().flat_map(|pair| &mut pair.nodes).zip(row_counts) {
+            node.n_rows = n_rows as usize;
+            node.can_split = self.can_split(task, node);
+        }
+        parallel::map(pending, PendingSubtraction::subtract)
+    }
+}

@@ -1,0 +1,141 @@
+//! Histograms against sums taken row by row.
+
+use super::{Histogram, HistogramPool, Packing};
+use crate::binning::{BinnedData, FeatureGroup, LANES, MAX_GROUP_INPUTS};
+use crate::numeric::simd::at_each_level;
+use crate::tree::StatsLayout;
+use crate::tree::testing::{
+    LayoutKind, Storage, TestStats, TestTable, input_values, random_bag, rows_in,
+};
+
+/// Several batches of the kernel, and more than the packed fields of the batched layouts hold.
+const N_ROWS: usize = 7000;
+
+/// Asserts that every bin of a histogram has the sums of those of the rows that fall in it.
+fn assert_sums(
+    histogram: &Histogram,
+    bins: &BinnedData,
+    group: &FeatureGroup,
+    stats: &TestStats,
+    rows: &[u32],
+    level: &str,
+) {
+    let values = input_values(bins);
+    let row_stats = stats.row_stats();
+    for (position, &input) in group.inputs.iter().enumerate() {
+        let block = position / LANES;
+        let mut rows_by_bin = vec![Vec::new(); group.block_bins[block]];
+        for &row in rows {
+            rows_by_bin[bins.mappers()[input].bin(values[input][row as usize])].push(row);
+        }
+        for (bin, rows) in rows_by_bin.iter().enumerate() {
+            let found = histogram.block(block).bin_sums(&row_stats, position % LANES, bin);
+            assert_eq!(
+                found,
+                stats.sums(rows),
+                "{level}, {}, input {input}, bin {bin}",
+                stats.name()
+            );
+        }
+    }
+}
+
+#[test]
+fn every_layout_gives_the_sums_of_the_rows() {
+    let rows = rows_in(&random_bag(N_ROWS, 0.9));
+    let parts = [&rows[..5000], &[], &rows[5000..]];
+    TestTable::numbers(N_ROWS, 9).with_bins(Storage::Histograms, |bins| {
+        let group = &bins.groups[0];
+        assert_eq!(group.block_bins[0], 256);
+        // One pool serves all cases, so most start from a buffer with another's leftovers.
+        let pool = HistogramPool::new();
+        for stats in TestStats::all(N_ROWS) {
+            at_each_level(|level| {
+                for n_tasks in [1, 3] {
+                    let histogram =
+                        Histogram::build(&pool, group, &stats.row_stats(), &parts, n_tasks);
+                    assert_sums(&histogram, bins, group, &stats, &rows, level);
+                    pool.release(histogram);
+                }
+                let empty = Histogram::build(&pool, group, &stats.row_stats(), &[], 1);
+                assert_sums(&empty, bins, group, &stats, &[], level);
+            });
+        }
+    });
+}
+
+#[test]
+fn sums_that_overflow_a_packed_word_are_exact() {
+    // All rows but one share a bin, so that single bin has to hold almost the whole sum.
+    let rows: Vec<u32> = (0..N_ROWS as u32).collect();
+    let mut column = vec![1.0; N_ROWS];
+    column[0] = 0.0;
+    TestTable::of_column(column).with_bins(Storage::Histograms, |bins| {
+        let group = &bins.groups[0];
+        for stats in TestStats::all(N_ROWS) {
+            let StatsLayout::PackedInBatches { packing, .. } = stats.row_stats().form else {
+                continue;
+            };
+            let total = stats.sums(&rows);
+            assert!(!packing.holds([total[0].abs(), 0, 0]) && !packing.holds([0, total[1], 0]));
+            at_each_level(|level| {
+                let pool = HistogramPool::new();
+                let histogram = Histogram::build(&pool, group, &stats.row_stats(), &[&rows], 1);
+                assert_sums(&histogram, bins, group, &stats, &rows, level);
+            });
+        }
+    });
+}
+
+#[test]
+fn groups_of_every_width_give_the_sums_of_the_rows() {
+    let n_rows = 300;
+    let rows = rows_in(&random_bag(n_rows, 0.7));
+    let stats = TestStats::new(LayoutKind::Packed, true, n_rows);
+    for n_inputs in 1..=MAX_GROUP_INPUTS + 1 {
+        TestTable::numbers(n_rows, n_inputs).with_bins(Storage::Histograms, |bins| {
+            assert_eq!(bins.usable_inputs().len(), n_inputs);
+            let pool = HistogramPool::new();
+            for group in bins.groups.iter() {
+                let histogram = Histogram::build(&pool, group, &stats.row_stats(), &[&rows], 1);
+                assert_sums(&histogram, bins, group, &stats, &rows, "any level");
+            }
+        });
+    }
+}
+
+#[test]
+fn subtraction_gives_the_histogram_of_the_sibling() {
+    let n_rows = 2000;
+    let is_left = random_bag(n_rows, 0.3);
+    let (left, right): (Vec<u32>, Vec<u32>) =
+        (0..n_rows as u32).partition(|&row| is_left[row as usize]);
+    TestTable::numbers(n_rows, 9).with_bins(Storage::Histograms, |bins| {
+        let group = &bins.groups[0];
+        let pool = HistogramPool::new();
+        for stats in TestStats::all(n_rows) {
+            let row_stats = stats.row_stats();
+            at_each_level(|level| {
+                let mut histogram = Histogram::build(&pool, group, &row_stats, &[&left, &right], 1);
+                let smaller = Histogram::build(&pool, group, &row_stats, &[&left], 1);
+                histogram.subtract(&smaller, group, row_stats.n_planes());
+                assert_sums(&histogram, bins, group, &stats, &right, level);
+            });
+        }
+    });
+}
+
+#[test]
+fn fields_hold_their_largest_values_and_no_more() {
+    let packing = Packing { count_bits: 10, hessian_bits: 20 };
+    let largest = [(1 << 33) - 1, (1 << 20) - 1, (1 << 10) - 1];
+    for gradient in [largest[0], -largest[0], -1, 0] {
+        assert_eq!(packing.unpack(packing.pack(gradient, largest[1])), [gradient, largest[1], 1]);
+    }
+    assert!(packing.holds(largest));
+    for field in 0..3 {
+        let mut too_large = largest;
+        too_large[field] += 1;
+        assert!(!packing.holds(too_large));
+    }
+}

@@ -1,0 +1,164 @@
+//! Which entries of the presorted inputs are in which node, and what each adds to a node's sums.
+//!
+//! The partition is stable, so the entries of every node stay sorted and are never sorted again.
+
+use super::kernel::partition_stably;
+use super::{NodeSpan, children_of_all};
+use crate::binning::{Entry, PresortedGroup};
+use crate::model::Ensemble;
+use crate::numeric::simd::prefetch;
+use crate::parallel;
+use crate::tree::stats::{RowStats, StatsLayout};
+
+/// The low bits of a word that hold a row's class. Its weight has the others.
+const CLASS_BITS: u32 = 12;
+const _: () = assert!(Ensemble::MAX_OUTPUTS <= 1 << CLASS_BITS);
+
+/// The buffer of a span whose entries are still those of the binned data, which is never changed.
+const ORIGINAL_BUFFER: usize = 2;
+/// Statistics are prefetched this many entries ahead, because entries visit rows in random order.
+const PREFETCH_ENTRIES: usize = 24;
+
+/// The entries of every presorted group, grouped by node.
+pub struct PresortedPartition<'a> {
+    groups: &'a [PresortedGroup],
+    /// Two buffers for each group.
+    buffers: Vec<[Vec<Entry>; 2]>,
+    /// Each row's weight and class in one word, so that an entry costs one cache miss and not two.
+    weights_and_classes: Vec<i64>,
+}
+
+impl<'a> PresortedPartition<'a> {
+    pub fn new(groups: &'a [PresortedGroup]) -> Self {
+        let buffer = |group: &PresortedGroup| bytemuck::zeroed_vec(group.entries.len());
+        let buffers = groups.iter().map(|group| [buffer(group), buffer(group)]).collect();
+        Self { groups, buffers, weights_and_classes: Vec::new() }
+    }
+
+    /// Prepares for a tree on these statistics, and returns the span of the entries in the bag.
+    pub fn start_tree(&mut self, stats: &RowStats, bag: Option<&[bool]>) -> NodeSpan {
+        if let StatsLayout::Classes { classes, weights, .. } = stats.form
+            && !self.groups.is_empty()
+        {
+            let pack = |(weight, &class): (&i64, &u16)| (weight << CLASS_BITS) | i64::from(class);
+            self.weights_and_classes.clear();
+            self.weights_and_classes.extend(weights.iter().zip(classes).map(pack));
+        }
+        let ranges = self.groups.iter().map(|group| 0..group.entries.len()).collect();
+        let all_entries = NodeSpan { buffer: ORIGINAL_BUFFER, ranges };
+        let Some(bag) = bag else { return all_entries };
+        let [_, in_bag] = self.partition(&[&all_entries], bag).remove(0);
+        in_bag
+    }
+
+    /// A node's entries in one group, sorted by key.
+    pub fn entries(&self, span: &NodeSpan, group: usize) -> &[Entry] {
+        let entries = match span.buffer {
+            ORIGINAL_BUFFER => &self.groups[group].entries,
+            buffer => &self.buffers[group][buffer],
+        };
+        &entries[span.ranges[group].clone()]
+    }
+
+    /// The statistics that the tree was started with, in the form that entries read.
+    pub fn entry_stats<'b>(&'b self, stats: RowStats<'b>) -> EntryStats<'b> {
+        EntryStats { stats, weights_and_classes: &self.weights_and_classes }
+    }
+
+    /// Partitions the entries of each node by the sides of their rows, and returns the spans of the
+    /// children.
+    pub fn partition(&mut self, spans: &[&NodeSpan], goes_right: &[bool]) -> Vec<[NodeSpan; 2]> {
+        let groups = self.groups.iter().zip(&mut self.buffers).enumerate();
+        let middles = parallel::map(groups, |(index, (group, [first, second]))| {
+            let partition = |span: &&NodeSpan| {
+                let (from, to) = match span.buffer {
+                    0 => (&*first, &mut *second),
+                    1 => (&*second, &mut *first),
+                    _ => (&group.entries, &mut *first),
+                };
+                let range = &span.ranges[index];
+                let from = &from[range.clone()];
+                let to = &mut to[range.clone()];
+                range.start + partition_stably(from, to, |entry| goes_right[entry.row as usize])
+            };
+            spans.iter().map(partition).collect()
+        });
+        children_of_all(spans.iter().copied(), &middles)
+    }
+}
+
+/// The rows' statistics, laid out to be read in random order.
+#[derive(Clone, Copy)]
+pub struct EntryStats<'a> {
+    stats: RowStats<'a>,
+    weights_and_classes: &'a [i64],
+}
+
+impl EntryStats<'_> {
+    /// Adds the rows of the entries to `sums`. After each one, it calls `record` with the number of
+    /// entries so far and with the sums.
+    #[inline(always)]
+    pub fn accumulate(
+        self,
+        entries: &[Entry],
+        sums: &mut [i64],
+        mut record: impl FnMut(usize, &[i64]),
+    ) {
+        // Where the length of `sums` is a constant, the tests of it remove code at compile time.
+        let count_per_row = i64::from(self.stats.counted && sums.len() > 2);
+        let weights_and_classes = self.weights_and_classes;
+        // Each layout gets a loop of its own, so that no branch delays the next row's loads.
+        macro_rules! for_each_row {
+            ($($value:ident in $values:ident),+ => $add:block) => {
+                for (index, entry) in entries.iter().enumerate() {
+                    if let Some(later) = entries.get(index + PREFETCH_ENTRIES) {
+                        $(prefetch($values, later.row as usize);)+
+                    }
+                    $(let $value = $values[entry.row as usize];)+
+                    $add
+                    sums[sums.len() - 1] += count_per_row;
+                    record(index + 1, sums);
+                }
+            };
+        }
+        match self.stats.form {
+            StatsLayout::Packed { words, packing }
+            | StatsLayout::PackedInBatches { words, packing, .. } => {
+                for_each_row!(word in words => {
+                    let [gradient, hessian, _] = packing.unpack(word);
+                    sums[0] += gradient;
+                    sums[1] += hessian;
+                })
+            }
+            StatsLayout::Wide { gradients, hessians } => {
+                for_each_row!(gradient in gradients, hessian in hessians => {
+                    sums[0] += gradient;
+                    sums[1] += hessian;
+                })
+            }
+            // With few classes no index depends on the row, so the sums can stay in registers.
+            StatsLayout::Classes { n_classes: 2, .. } => {
+                for_each_row!(word in weights_and_classes => {
+                    let weight = word >> CLASS_BITS;
+                    let weight_of_second = weight & -(word & 1);
+                    sums[0] += weight - weight_of_second;
+                    sums[1] += weight_of_second;
+                })
+            }
+            StatsLayout::Classes { .. } if sums.len() > 2 => {
+                for_each_row!(word in weights_and_classes => {
+                    let weight = word >> CLASS_BITS;
+                    let class = word as usize % (1 << CLASS_BITS);
+                    if sums.len() == 3 {
+                        for (index, sum) in sums.iter_mut().enumerate() {
+                            *sum += weight * i64::from(index == class);
+                        }
+                    } else {
+                        sums[class] += weight;
+                    }
+                })
+            }
+            StatsLayout::Classes { .. } => unreachable!("trees need at least two classes"),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Which rows are in which node, and at last in which leaf.
+//!
+//! The rows are divided into *shards* of consecutive rows. Each shard is partitioned on its own, so
+//! threads never write side by side and nothing needs to be merged.
+
+use super::kernel::{SIDES_PER_BATCH, partition_rows, sides_by_row};
+use super::rule::{BinnedRule, as_range};
+use super::{NodeSpan, children_of_all};
+use crate::binning::BinnedMatrix;
+use crate::data::Weights;
+use crate::model::{Node, Split, Tree};
+use crate::numeric::simd::vectorized;
+use crate::parallel;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// Partitioning fewer rows than this is not worth waking a thread for.
+const MIN_PARALLEL_ROWS: usize = 2048;
+/// With at most this many rows, a shard's buffers stay in cache while all its nodes are
+/// partitioned.
+const MAX_SHARD_ROWS: usize = 1 << 16;
+
+/// The rows of one leaf, or of two sibling leaves whose rows have not been partitioned.
+pub struct LeafRows<'a> {
+    pub rows: NodeSpan,
+    pub leaf: u32,
+    /// If there is a rule, the rows that it sends right are in leaf `leaf + 1`.
+    pub rule: Option<BinnedRule<'a>>,
+}
+
+/// The rows of a sample on their way down one tree.
+pub struct RowPartition {
+    shards: Vec<RowShard>,
+    rows_per_shard: usize,
+    /// Each row's side at its latest split. Only presorted inputs need it.
+    goes_right: Vec<bool>,
+    /// Each row's leaf in the latest tree.
+    pub leaves: Vec<u32>,
+}
+
+impl RowPartition {
+    pub fn new(n_rows: usize) -> Self {
+        let rows_per_thread = parallel::row_block_len(n_rows);
+        let shards_per_thread = rows_per_thread.div_ceil(MAX_SHARD_ROWS);
+        let rows_per_shard = rows_per_thread.div_ceil(shards_per_thread);
+        Self {
+            shards: parallel::row_chunks(0..n_rows, rows_per_shard).map(RowShard::new).collect(),
+            rows_per_shard,
+            goes_right: Vec::new(),
+            leaves: vec![0; n_rows],
+        }
+    }
+
+    /// Sends all rows down a finished tree, and returns their leaves.
+    pub fn route(&mut self, matrix: &BinnedMatrix, tree: &Tree) -> &[u32] {
+        let [all_rows, _] = self.start_tree(None);
+        self.route_span(matrix, tree, &all_rows);
+        &self.leaves
+    }
+
+    /// Puts the rows back in order, and returns the spans of those in the bag and of the others.
+    pub(in crate::tree) fn start_tree(&mut self, bag: Option<&[bool]>) -> [NodeSpan; 2] {
+        let n_in_bag = parallel::map(&mut self.shards, |shard| shard.start_tree(bag));
+        // Bagging is like a split of all rows from buffer 1 into buffer 0.
+        let ranges = self.shards.iter().map(|shard| 0..shard.buffers[0].len()).collect();
+        NodeSpan { buffer: 1, ranges }.children(n_in_bag.into_iter())
+    }
+
+    /// A node's rows, shard by shard.
+    pub(in crate::tree) fn parts(&self, span: &NodeSpan) -> SmallVec<[&[u32]; 2]> {
+        self.shards.iter().enumerate().map(|(index, shard)| shard.rows(span, index)).collect()
+    }
+
+    /// Partitions the rows of each node by its rule, and returns the spans of the children.
+    pub(in crate::tree) fn partition(
+        &mut self,
+        splits: &[(&NodeSpan, &BinnedRule)],
+    ) -> Vec<[NodeSpan; 2]> {
+        let n_rows: usize = splits.iter().map(|(span, _)| span.len()).sum();
+        let shards = self.shards.iter_mut().enumerate();
+        let middles = parallel::map_if(n_rows >= MIN_PARALLEL_ROWS, shards, |(index, shard)| {
+            let partition = |&(span, rule): &(&NodeSpan, &BinnedRule)| {
+                shard.partition(span.buffer, span.ranges[index].clone(), rule)
+            };
+            splits.iter().map(partition).collect()
+        });
+        children_of_all(splits.iter().map(|&(span, _)| span), &middles)
+    }
+
+    /// For each row of these pairs of siblings, whether it is in the right one.
+    /// The result is indexed by row, and is arbitrary for all other rows.
+    pub(in crate::tree) fn mark_sides(&mut self, pairs: &[[NodeSpan; 2]]) -> &[bool] {
+        self.goes_right.resize(self.leaves.len(), false);
+        let shards = self.shards.iter().zip(self.goes_right.chunks_mut(self.rows_per_shard));
+        parallel::map(shards.enumerate(), |(index, (shard, goes_right))| {
+            for pair in pairs {
+                for (span, is_right) in pair.iter().zip([false, true]) {
+                    for &row in shard.rows(span, index) {
+                        goes_right[row as usize - shard.first_row] = is_right;
+                    }
+                }
+            }
+        });
+        &self.goes_right
+    }
+
+    /// Records the leaf of each of these rows, and returns the training weight in each leaf over
+    /// all workers. The weights are summed as integers, so the shards cannot change the result.
+    pub(in crate::tree) fn assign_leaves(
+        &mut self,
+        leaf_rows: &[LeafRows],
+        n_leaves: usize,
+        weights: &Weights,
+    ) -> Vec<f64> {
+        let shards = self.shards.iter().zip(self.leaves.chunks_mut(self.rows_per_shard));
+        let covers_by_shard = parallel::map(shards.enumerate(), |(index, (shard, leaves))| {
+            // The last leaf may be a single one, which adds zero to the place after it.
+            let mut covers = vec![0; n_leaves + 1];
+            for LeafRows { rows, leaf, rule } in leaf_rows {
+                let rows = shard.rows(rows, index);
+                let n_right = shard.write_leaves(rows, rule.as_ref(), [*leaf, leaf + 1], leaves);
+                if weights.are_ones {
+                    covers[*leaf as usize] += (rows.len() - n_right) as u64;
+                    covers[*leaf as usize + 1] += n_right as u64;
+                } else {
+                    for row in rows.iter().map(|&row| row as usize) {
+                        covers[leaves[row - shard.first_row] as usize] += weights.count(row);
+                    }
+                }
+            }
+            covers
+        });
+        let cover_of = |leaf: usize| covers_by_shard.iter().map(|covers| covers[leaf]).sum::<u64>();
+        let covers = weights.allreduce.sums((0..n_leaves).map(cover_of).collect());
+        covers.iter().map(|&cover| cover as f64 / weights.unit).collect()
+    }
+
+    /// Sends the rows of a span down a finished tree, and records their leaves.
+    pub(in crate::tree) fn route_span(
+        &mut self,
+        matrix: &BinnedMatrix,
+        tree: &Tree,
+        span: &NodeSpan,
+    ) {
+        let rule_of = |split: &Split| BinnedRule::new(matrix, split.input as usize, &split.rule);
+        let rules: Vec<BinnedRule> = tree.splits.iter().map(rule_of).collect();
+        let shards = self.shards.iter_mut().zip(self.leaves.chunks_mut(self.rows_per_shard));
+        parallel::map(shards.zip(&span.ranges), |((shard, leaves), range)| {
+            shard.route(tree, &rules, span.buffer, range.clone(), leaves)
+        });
+    }
+}
+
+/// Some consecutive rows, grouped by node. Where a method takes `leaves`, that is this shard's
+/// part.
+struct RowShard {
+    first_row: usize,
+    buffers: [Vec<u32>; 2],
+}
+
+impl RowShard {
+    fn new(rows: Range<usize>) -> Self {
+        Self { first_row: rows.start, buffers: [vec![0; rows.len()], vec![0; rows.len()]] }
+    }
+
+    /// A node's rows in this shard, which has position `index` among the shards.
+    fn rows(&self, span: &NodeSpan, index: usize) -> &[u32] {
+        &self.buffers[span.buffer][span.ranges[index].clone()]
+    }
+
+    /// Fills buffer 0 with the rows in the bag and then the others. Returns the number in the bag.
+    fn start_tree(&mut self, bag: Option<&[bool]>) -> usize {
+        let [rows, spare] = &mut self.buffers;
+        let in_order = if bag.is_some() { &mut *spare } else { &mut *rows };
+        for (slot, row) in in_order.iter_mut().zip(self.first_row as u32..) {
+            *slot = row;
+        }
+        match bag {
+            Some(bag) => partition_rows(spare, rows, sides_by_row(move |row| !bag[row])),
+            None => rows.len(),
+        }
+    }
+
+    /// Partitions a range of one buffer into the other buffer. Returns where the right rows start.
+    fn partition(&mut self, buffer: usize, range: Range<usize>, rule: &BinnedRule) -> usize {
+        let [from, to] =
+            self.buffers.get_disjoint_mut([buffer, 1 - buffer]).expect("two different buffers");
+        let n_left = partition_rows(
+            &from[range.clone()],
+            &mut to[range.clone()],
+            #[inline(always)]
+            |rows, sides| rule.find_sides(rows, sides),
+        );
+        range.start + n_left
+    }
+
+    /// Records the `right` leaf for the rows that a rule sends right, and the `left` leaf for the
+    /// others. Returns the number that went right.
+    fn write_leaves(
+        &self,
+        rows: &[u32],
+        rule: Option<&BinnedRule>,
+        [left, right]: [u32; 2],
+        leaves: &mut [u32],
+    ) -> usize {
+        let first_row = self.first_row;
+        let mut sides = [0; SIDES_PER_BATCH];
+        let mut n_right = 0;
+        vectorized!(for rows in rows.chunks(SIDES_PER_BATCH) {
+            let sides = &mut sides[..rows.len()];
+            if let Some(rule) = rule {
+                rule.find_sides(rows, sides);
+                // The count of a batch fits 16 bits, and narrow sums make for fewer vectors.
+                n_right += usize::from(sides.iter().map(|&side| u16::from(side)).sum::<u16>());
+            }
+            let found = sides.iter().map(|&side| if side == 0 { left } else { right });
+            if let Some(rows) = as_range(rows) {
+                for (slot, leaf) in leaves[rows.start - first_row..].iter_mut().zip(found) {
+                    *slot = leaf;
+                }
+            } else {
+                for (&row, leaf) in rows.iter().zip(found) {
+                    leaves[row as usize - first_row] = leaf;
+                }
+            }
+        });
+        n_right
+    }
+
+    /// Sends a range of one buffer down a tree, depth first. `rules` has the rule of each split.
+    fn route(
+        &mut self,
+        tree: &Tree,
+        rules: &[BinnedRule],
+        buffer: usize,
+        range: Range<usize>,
+        leaves: &mut [u32],
+    ) {
+        let mut stack = vec![(tree.root(), buffer, range)];
+        while let Some((node, buffer, range)) = stack.pop() {
+            let rows = &self.buffers[buffer][range.clone()];
+            let split = match node {
+                _ if rows.is_empty() => continue,
+                Node::Leaf(leaf) => {
+                    self.write_leaves(rows, None, [leaf; 2], leaves);
+                    continue;
+                }
+                Node::Split(split) => split as usize,
+            };
+            match tree.splits[split].children {
+                [Node::Leaf(left), Node::Leaf(right)] => {
+                    self.write_leaves(rows, Some(&rules[split]), [left, right], leaves);
+                }
+                [left, right] => {
+                    let middle = self.partition(buffer, range.clone(), &rules[split]);
+                    stack.push((left, 1 - buffer, range.start..middle));
+                    stack.push((right, 1 - buffer, middle..range.end));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Splits of categories into two sets.
+//!
+//! The categories are sorted by their mean gradient, or by their share of the node's heaviest
+//! class, and then scanned like the bins of a number. For regression and for two classes, the best
+//! of all subsets is a prefix of that order.
+
+use super::SplitCandidate;
+use super::criterion::Criterion;
+use super::evaluator::NodeContext;
+use super::numeric::{CutPosition, ScoredCut};
+use crate::binning::LANES;
+use crate::model::{ByteSet, Rule};
+use crate::numeric::math::argmax;
+use crate::tree::histogram::{BlockView, Histogram};
+use crate::tree::stats::NodeSums;
+
+/// The occupied bins of one categorical input, in the order in which they are scanned.
+pub struct CategoryOrder(Vec<u8>);
+
+impl CategoryOrder {
+    pub fn new(context: &NodeContext, view: BlockView, lane: usize, n_bins: usize) -> Self {
+        let stats = &context.stats;
+        // Categories are compared by the ratio of one of their sums to their weight.
+        // The L2 penalty shrinks that ratio towards the node's, most of all for light categories.
+        let (sum_index, smoothing) = match context.criterion {
+            Criterion::Newton { l2, .. } => (0, l2),
+            Criterion::Gini | Criterion::Entropy | Criterion::Error => {
+                (argmax(stats.without_count(context.total)), 0.0)
+            }
+        };
+        let node_ratio = context.total[sum_index] as f64 / stats.weight(context.total) as f64;
+        let mut ratios: Vec<(f64, u8)> = Vec::with_capacity(n_bins);
+        for bin in (0..n_bins).filter(|&bin| view.is_occupied(stats, lane, bin)) {
+            let sums = view.bin_sums(stats, lane, bin);
+            let smoothed_sum = sums[sum_index] as f64 + node_ratio * smoothing;
+            let smoothed_weight = stats.weight(&sums) as f64 + smoothing;
+            ratios.push((smoothed_sum / smoothed_weight, bin as u8));
+        }
+        ratios.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        Self(ratios.into_iter().map(|(_, bin)| bin).collect())
+    }
+
+    /// The bins that a cut in the sorted lane sends left.
+    pub fn left_bins(&self, position: CutPosition) -> impl Iterator<Item = usize> + Clone {
+        self.0.iter().take(position.last_left).map(|&bin| usize::from(bin))
+    }
+
+    /// The split that a cut in the sorted lane stands for.
+    pub fn candidate(&self, input: usize, cut: ScoredCut, left: NodeSums) -> SplitCandidate {
+        let right: ByteSet = self.0.iter().skip(cut.position.last_left).copied().collect();
+        let seen: ByteSet = self.0.iter().copied().collect();
+        let unseen = ByteSet(seen.0.map(|bits| !bits));
+        SplitCandidate {
+            score: cut.score,
+            input,
+            rule: Rule::Groups(Box::new(right)),
+            unseen,
+            left,
+        }
+    }
+}
+
+/// Copies a block into the first block of `sorted`, and reorders the lanes that have an order.
+///
+/// Those lanes start at bin 1, because the scan takes bin 0 for missing values, whereas a missing
+/// category is sorted like any other. So the copy has `n_bins + 1` bins.
+pub fn copy_sorted(
+    view: BlockView,
+    orders: &[Option<CategoryOrder>],
+    n_bins: usize,
+    n_planes: usize,
+    sorted: &mut Histogram,
+) {
+    for plane in 0..n_planes {
+        let from = view.plane(plane);
+        let to = &mut sorted.plane_mut(plane)[0].0[..=n_bins];
+        to[..n_bins].copy_from_slice(&from[..n_bins]);
+        to[n_bins] = [0; LANES];
+        for (lane, order) in (0..LANES).zip(orders) {
+            let Some(CategoryOrder(bins)) = order else { continue };
+            for cell in to.iter_mut() {
+                cell[lane] = 0;
+            }
+            for (cell, &bin) in to[1..].iter_mut().zip(bins) {
+                cell[lane] = from[usize::from(bin)][lane];
+            }
+        }
+    }
+}

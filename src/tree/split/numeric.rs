@@ -1,0 +1,201 @@
+//! Picks cuts along ordered bins: the best, a random one, or the best for a whole level of nodes.
+//!
+//! Missing values are tried on the right and then on the left. Ties go to missing values on the
+//! right, and then to the lowest bin. Categories take the same path once their bins are sorted.
+
+use super::VECTOR_LANES;
+use super::criterion::ScoreFormula;
+use super::evaluator::{Evaluation, ScoreBound, SplitEvaluator, SumsShape};
+use super::scan::{BlockScan, MAX_SCANNED_BINS, ScanPass};
+use crate::binning::LANES;
+use crate::numeric::math::at_least;
+use crate::numeric::rng::RngKey;
+use fearless_simd::{f64x4, i64x4, prelude::*};
+use std::ops::Range;
+
+/// Where to cut a lane: bins 1 to `last_left` go left, and so does bin 0 if `missing_left`.
+#[derive(Clone, Copy)]
+pub struct CutPosition {
+    pub last_left: usize,
+    pub missing_left: bool,
+}
+
+impl CutPosition {
+    pub fn left_bins(self) -> Range<usize> {
+        let first = if self.missing_left { 0 } else { 1 };
+        first..self.last_left + 1
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ScoredCut {
+    pub score: f64,
+    pub position: CutPosition,
+}
+
+impl ScoredCut {
+    /// The result for a lane without an allowed cut.
+    const NONE: Self = Self {
+        score: f64::NEG_INFINITY,
+        position: CutPosition { last_left: 0, missing_left: false },
+    };
+}
+
+/// Finds the best cut in each lane of a block.
+///
+/// Only the winner matters, so a lane's result may be too low if its best score is below
+/// `score_to_beat`, another lane's score, or the score of the unsplit node.
+pub struct BestCuts<'a> {
+    pub scan: BlockScan<'a>,
+    pub score_to_beat: f64,
+}
+
+impl Evaluation for BestCuts<'_> {
+    type Output = [ScoredCut; LANES];
+
+    #[inline(always)]
+    fn run<S: Simd, F: ScoreFormula, H: SumsShape>(
+        self,
+        mut evaluator: SplitEvaluator<S, F, H>,
+    ) -> Self::Output {
+        let scan = self.scan;
+        let simd = evaluator.simd;
+        let mut score_to_beat = self.score_to_beat.max(evaluator.unsplit_score());
+        let mut cuts = [ScoredCut::NONE; LANES];
+        let mut buffer = [0; MAX_SCANNED_BINS];
+        for half in scan.enabled_halves() {
+            let first_lane = VECTOR_LANES * half;
+            let bins = scan.bins_to_visit(simd, half, &mut buffer);
+            let n_passes = if scan.is_occupied(simd, half, 0) { 2 } else { 1 };
+            for missing_left in [false, true].into_iter().take(n_passes) {
+                // A disabled lane starts at infinity, so that it never raises the score to beat.
+                let start = std::array::from_fn(|lane| {
+                    if scan.enabled[first_lane + lane] { f64::NEG_INFINITY } else { f64::INFINITY }
+                });
+                let mut best_scores = f64x4::load_array(simd, start);
+                let mut best_bins = i64x4::splat(simd, 0);
+                let mut bound = ScoreBound::just_below(simd, score_to_beat);
+                scan.for_each_cut(
+                    &mut evaluator,
+                    ScanPass { half, bins, missing_left, skip_mirror: true },
+                    #[inline(always)]
+                    |evaluator, bin, left| {
+                        if let Some(scores) = evaluator.score_if_above(left, bound) {
+                            let is_better = scores.simd_gt(best_scores);
+                            best_scores = scores.max(best_scores);
+                            best_bins = is_better.select(i64x4::splat(simd, bin as i64), best_bins);
+                            let raised =
+                                is_better.select(scores, f64x4::splat(simd, score_to_beat));
+                            score_to_beat = at_least(raised.reduce_max(), score_to_beat);
+                            bound = ScoreBound::just_below(simd, score_to_beat);
+                        }
+                    },
+                );
+                for (lane, cut) in cuts[first_lane..][..VECTOR_LANES].iter_mut().enumerate() {
+                    if best_scores[lane] > cut.score && scan.enabled[first_lane + lane] {
+                        cut.score = best_scores[lane];
+                        cut.position =
+                            CutPosition { last_left: best_bins[lane] as usize, missing_left };
+                    }
+                }
+            }
+        }
+        cuts
+    }
+}
+
+/// Draws one cut in each lane, as extra trees do.
+pub fn random_cuts(scan: BlockScan, key_of_lane: impl Fn(usize) -> RngKey) -> [ScoredCut; LANES] {
+    std::array::from_fn(|lane| {
+        if scan.enabled[lane] {
+            random_cut(&scan, lane, key_of_lane(lane))
+        } else {
+            ScoredCut::NONE
+        }
+    })
+}
+
+/// A cut drawn uniformly between the lowest and the highest occupied bin.
+/// Missing values take the side that scores better.
+fn random_cut(scan: &BlockScan, lane: usize, key: RngKey) -> ScoredCut {
+    let stats = &scan.context.stats;
+    let Some([lowest, highest]) = scan.view.occupied_range(stats, lane, scan.n_bins) else {
+        return ScoredCut::NONE;
+    };
+    let last_left = lowest + key.below(highest - lowest);
+    let score_cut = |missing_left: bool| {
+        let position = CutPosition { last_left, missing_left };
+        let left = scan.view.sum_bins(stats, lane, position.left_bins());
+        ScoredCut { score: scan.context.score_split(&left, scan.directions[lane]), position }
+    };
+    let with_missing_right = score_cut(false);
+    if scan.view.is_occupied(stats, lane, 0) {
+        let with_missing_left = score_cut(true);
+        if with_missing_left.score > with_missing_right.score {
+            return with_missing_left;
+        }
+    }
+    with_missing_right
+}
+
+/// The gain of every cut of a block, summed over the nodes of a level.
+pub struct GainTable {
+    /// Indexed by `missing_left`, then by the last bin on the left, then by the lane.
+    gains: Vec<Vec<[f64; LANES]>>,
+}
+
+impl GainTable {
+    pub fn new(n_bins: usize, has_missing: bool) -> Self {
+        let n_passes = if has_missing { 2 } else { 1 };
+        // Sorted categories are shifted up by one bin.
+        Self { gains: vec![vec![[0.0; LANES]; n_bins + 1]; n_passes] }
+    }
+
+    /// The cut of a lane with the highest gain, as its score. `None` if none gains anything.
+    pub fn best_cut(&self, lane: usize) -> Option<ScoredCut> {
+        let mut best = ScoredCut { score: 0.0, ..ScoredCut::NONE };
+        for (gains, missing_left) in self.gains.iter().zip([false, true]) {
+            for (last_left, gains) in gains.iter().enumerate() {
+                let score = gains[lane % LANES];
+                if score > best.score {
+                    best = ScoredCut { score, position: CutPosition { last_left, missing_left } };
+                }
+            }
+        }
+        (best.score > 0.0).then_some(best)
+    }
+}
+
+/// Adds one node's gain from each cut to a table. A forbidden or harmful cut adds nothing.
+pub struct AddGains<'a> {
+    pub scan: BlockScan<'a>,
+    pub table: &'a mut GainTable,
+}
+
+impl Evaluation for AddGains<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd, F: ScoreFormula, H: SumsShape>(self, mut evaluator: SplitEvaluator<S, F, H>) {
+        let simd = evaluator.simd;
+        let unsplit_score = evaluator.unsplit_score();
+        for half in self.scan.enabled_halves() {
+            for (pass, gains) in self.table.gains.iter_mut().enumerate() {
+                let gains = &mut gains[..];
+                // A cut that is a mirror image in this node need not be one in the other nodes.
+                let bins = self.scan.all_bins();
+                let pass = ScanPass { half, bins, missing_left: pass == 1, skip_mirror: false };
+                self.scan.for_each_cut(
+                    &mut evaluator,
+                    pass,
+                    #[inline(always)]
+                    |evaluator, bin, left| {
+                        let totals = &mut gains[bin].as_chunks_mut::<VECTOR_LANES>().0[half];
+                        let gain = (evaluator.score(left) - unsplit_score).max(0.0);
+                        (f64x4::load_array(simd, *totals) + gain).store_array(totals);
+                    },
+                );
+            }
+        }
+    }
+}
