@@ -12,7 +12,7 @@ mod stop_rules;
 
 pub use derivatives::Derivatives;
 pub use early_stopping::{Evaluate, Patience, Validation};
-pub use gradient::{Blend, GradientBoosting, Portion};
+pub use gradient::{Blend, BlendShare, GradientBoosting};
 pub use settings::{Settings, default_l2};
 pub use stop_rules::{Callback, Progress, StopRules};
 

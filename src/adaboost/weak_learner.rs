@@ -108,12 +108,12 @@ fn class_stats<'a>(
     amounts: &'a [i64],
     counted: bool,
 ) -> RowStats<'a> {
-    let form = StatsLayout::Classes {
+    let layout = StatsLayout::Classes {
         classes: weights.classes(),
         weights: amounts,
         n_classes: weights.n_classes(),
     };
-    RowStats { form, counted }
+    RowStats { layout, counted }
 }
 
 impl WeakLearner<FixedPointWeights<'_>> for ClassificationTrees<'_> {

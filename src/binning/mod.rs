@@ -145,7 +145,7 @@ impl<'a> BinnedData<'a> {
 
     /// The inputs that trees can split on, in order.
     pub fn usable_inputs(&self) -> Vec<usize> {
-        let presorted = self.presorted.iter().flat_map(|group| &group.listings);
+        let presorted = self.presorted.iter().flat_map(|group| &group.inputs);
         let mut inputs: Vec<usize> = presorted.map(|sorted| sorted.input).collect();
         inputs.extend(self.groups.iter().flat_map(|group| &group.inputs));
         inputs.sort_unstable();

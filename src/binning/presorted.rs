@@ -28,13 +28,13 @@ pub struct PresortedInput {
     pub input: usize,
     pub keys: Range<u32>,
     /// The key of the rows that have no entry, if there are any: the bin of zero in a sparse input.
-    pub absent_key: Option<u32>,
+    pub zero_key: Option<u32>,
 }
 
 /// The entries of some inputs, sorted by key.
 #[derive(Default)]
 pub struct PresortedGroup {
-    pub listings: Vec<PresortedInput>,
+    pub inputs: Vec<PresortedInput>,
     pub entries: Vec<Entry>,
 }
 
@@ -54,16 +54,16 @@ impl PresortedGroup {
         let (BinMapper::Cuts(bounds) | BinMapper::Exact(bounds)) = &*mapper else {
             unreachable!("only numbers are presorted")
         };
-        let absent_key = omits_zeros.then(|| mapper.bin(0.0) as u32);
+        let zero_key = omits_zeros.then(|| mapper.bin(0.0) as u32);
         let mut n_below = 0;
         let entries = sorted.into_iter().map(|(value, row)| {
             let unpassed = bounds[n_below..].iter();
             n_below += unpassed.take_while(|&&bound| order_key(bound) < value).count();
             Entry { key: n_below as u32 + u32::from(value != MISSING_ORDER_KEY), row }
         });
-        let entries = entries.filter(|entry| Some(entry.key) != absent_key).collect();
+        let entries = entries.filter(|entry| Some(entry.key) != zero_key).collect();
         let keys = 0..mapper.n_bins() as u32;
-        Self { listings: vec![PresortedInput { input, keys, absent_key }], entries }
+        Self { inputs: vec![PresortedInput { input, keys, zero_key }], entries }
     }
 
     /// Joins groups of one input each into groups that are worth a task. Constant inputs are left out.
@@ -74,7 +74,7 @@ impl PresortedGroup {
         let mut joined: Vec<Self> = Vec::new();
         for single in singles {
             let has_room = |group: &&mut Self| {
-                group.entries.len() + group.listings.len() + single.entries.len() <= limit
+                group.entries.len() + group.inputs.len() + single.entries.len() <= limit
             };
             match joined.last_mut().filter(has_room) {
                 Some(group) => group.append(single),
@@ -87,19 +87,17 @@ impl PresortedGroup {
     /// Whether the rows of a group of one input are in more than one bin.
     fn is_varied(&self) -> bool {
         let ends = self.entries.first().zip(self.entries.last());
-        ends.is_some_and(|(first, last)| {
-            first.key != last.key || self.listings[0].absent_key.is_some()
-        })
+        ends.is_some_and(|(first, last)| first.key != last.key || self.inputs[0].zero_key.is_some())
     }
 
     fn append(&mut self, other: Self) {
-        let shift = self.listings.last().map_or(0, |last| last.keys.end);
+        let shift = self.inputs.last().map_or(0, |last| last.keys.end);
         let shifted = other.entries.iter().map(|entry| Entry { key: entry.key + shift, ..*entry });
         self.entries.extend(shifted);
-        for PresortedInput { input, keys, absent_key } in other.listings {
+        for PresortedInput { input, keys, zero_key } in other.inputs {
             let keys = keys.start + shift..keys.end + shift;
-            let absent_key = absent_key.map(|key| key + shift);
-            self.listings.push(PresortedInput { input, keys, absent_key });
+            let zero_key = zero_key.map(|key| key + shift);
+            self.inputs.push(PresortedInput { input, keys, zero_key });
         }
     }
 }

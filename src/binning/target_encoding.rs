@@ -55,7 +55,7 @@ pub fn encode(
     (0..codes.len()).for_each(|row| folds[key.at(sample.ranks.rank(row)).below(FOLDS)].push(row));
     let mut in_training = vec![0.0; codes.len()];
     for fold in folds {
-        let earlier = allreduce.sums_of(&sums);
+        let earlier = allreduce.sums_borrowed(&sums);
         fold.iter().for_each(|&row| in_training[row] = mean(&earlier, codes[row] as usize));
         for row in fold {
             let (code, count) = (codes[row] as usize, i128::from(weights.count(row)));

@@ -8,7 +8,7 @@
 mod blend;
 mod tree_fitter;
 
-pub use blend::{Blend, Portion};
+pub use blend::{Blend, BlendShare};
 
 use crate::binning::BinnedData;
 use crate::boost::{InitialModel, Settings, Stage, Stagewise};
@@ -49,7 +49,7 @@ impl Stagewise for GradientBoosting<'_> {
 
     fn step(&mut self, round: usize) -> Result<Stage> {
         self.fitter.draw_bag(round);
-        let trees = if self.fitter.settings.shares_trees && self.scores.n_outputs() > 1 {
+        let trees = if self.fitter.settings.multi_output_trees && self.scores.n_outputs() > 1 {
             vec![self.fit_multi_output_tree(round)?]
         } else {
             self.map_outputs(|fitter, workspace, output, scores| {
@@ -201,7 +201,7 @@ impl<'a> GradientBoosting<'a> {
         let constraints = &settings.tree.constraints;
         let n_usable = self.fitter.bins.usable_inputs().len();
         let has_draws = settings.subsample < 1.0
-            || settings.shares_trees
+            || settings.multi_output_trees
             || constraints.random_thresholds
             || constraints.max_features.is_some_and(|count| count < n_usable);
         has_draws && n_usable > 0

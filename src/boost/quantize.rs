@@ -77,7 +77,7 @@ impl Derivatives {
         let Quantization { gradient_scale, hessian_scale, packing, in_batches } = quantization;
 
         let QuantizedRows { words, hessians } = &self.quantized;
-        let form = match packing {
+        let layout = match packing {
             Some(packing) if in_batches => {
                 let largest = [totals.gradient_bound, totals.hessian_bound, counted.into()];
                 StatsLayout::PackedInBatches { words, packing, largest }
@@ -96,7 +96,7 @@ impl Derivatives {
         // A gain is a squared gradient over a hessian.
         let gain_unit = hessian_scale / gradient_scale / gradient_scale;
         GrowTask {
-            stats: RowStats { form, counted },
+            stats: RowStats { layout, counted },
             total,
             criterion,
             gain_unit: gain_unit.clamp(GAIN_UNITS.start, GAIN_UNITS.end),

@@ -29,7 +29,7 @@ pub struct Settings {
     /// Whether splits are exact, and not between bins.
     pub is_exact: bool,
     /// Whether one tree serves all outputs.
-    pub shares_trees: bool,
+    pub multi_output_trees: bool,
     pub seed: u64,
 }
 
@@ -48,7 +48,7 @@ impl Settings {
             penalties: Penalties { l1: params.l1_regularization, l2 },
             tree: tree_params(params, schema, sample.n_global_rows(), n_classes)?,
             is_exact: params.max_bins.is_none(),
-            shares_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
+            multi_output_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
             seed: params.random_state,
         };
         settings.check()?;
@@ -60,17 +60,17 @@ impl Settings {
         if earlier.combine == Combine::Sum && earlier.n_outputs() > 1 {
             let was_shared = earlier.round(0).len() == 1;
             ensure!(
-                was_shared == self.shares_trees || params.multi_strategy == Auto::Auto,
+                was_shared == self.multi_output_trees || params.multi_strategy == Auto::Auto,
                 "warm_start needs the same multi_strategy as before"
             );
-            self.shares_trees = was_shared;
+            self.multi_output_trees = was_shared;
         }
         self.check()
     }
 
     fn check(&self) -> Result<()> {
         ensure!(
-            !self.shares_trees || self.tree.constraints.monotone.is_empty(),
+            !self.multi_output_trees || self.tree.constraints.monotone.is_empty(),
             "monotonic_cst cannot be combined with multi_strategy=\"multi_output_tree\""
         );
         Ok(())
@@ -87,7 +87,7 @@ impl Settings {
         let if_limited = |limit: usize| (limit < usize::MAX).then_some(limit);
         let splitter =
             if tree.constraints.random_thresholds { Splitter::Random } else { Splitter::Best };
-        let multi_strategy = if self.shares_trees {
+        let multi_strategy = if self.multi_output_trees {
             MultiStrategy::MultiOutputTree
         } else {
             MultiStrategy::OneOutputPerTree

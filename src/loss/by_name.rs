@@ -3,14 +3,14 @@
 use super::classification::{Exponential, Logistic, Softmax};
 use super::custom::CustomObjective;
 use super::ranking::LambdaMart;
-use super::regression::{Gamma, Huber, Pinball, Poisson, Squared, Tweedie};
+use super::regression::{Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie};
 use super::{CustomLoss, Loss, Pointwise};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::params::{LossName, Params};
 
 /// The loss that the parameters name, or the caller's own, on a sample.
-pub fn loss_on<'a>(
+pub fn make_loss<'a>(
     sample: &'a Sample<'a>,
     params: &Params,
     n_classes: usize,
@@ -27,7 +27,7 @@ pub fn loss_on<'a>(
         }
         // AdaBoost.R2's losses shape its weights, while its trees fit the squared error.
         LossName::SquaredError | LossName::Linear | LossName::Square => {
-            Box::new(Pointwise::new(Squared, sample)?)
+            Box::new(Pointwise::new(SquaredError, sample)?)
         }
         LossName::AbsoluteError => Box::new(Pinball::absolute_error(sample)),
         LossName::Quantile => Box::new(Pinball::new(sample, params.quantile.as_slice())?),

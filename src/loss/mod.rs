@@ -15,12 +15,12 @@ mod regression;
 mod tests;
 mod weighted_quantile;
 
-pub use by_name::loss_on;
+pub use by_name::make_loss;
 pub use custom::CustomLoss;
 pub use metric::{Metric, error_rate};
 pub use pointwise::Pointwise;
 pub use ranking::Queries;
-pub use regression::Squared;
+pub use regression::SquaredError;
 pub use weighted_quantile::WeightedValues;
 
 use crate::error::Result;

@@ -20,9 +20,9 @@ const MEDIAN: f64 = 0.5;
 
 /// The squared error.
 #[derive(Clone, Copy)]
-pub struct Squared;
+pub struct SquaredError;
 
-impl PointwiseFormula for Squared {
+impl PointwiseFormula for SquaredError {
     const LINK: Link = Link::Identity;
     const HAS_HESSIANS: bool = false;
 

@@ -3,7 +3,7 @@
 use super::classification::{Exponential, Logistic, Softmax};
 use super::pointwise::PointwiseFormula;
 use super::ranking::LambdaMart;
-use super::regression::{Gamma, Huber, Pinball, Poisson, Squared, Tweedie};
+use super::regression::{Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie};
 use super::{Loss, Pointwise};
 use crate::data::{Dataset, Sample, Table};
 use crate::error::Result;
@@ -60,7 +60,7 @@ fn cases() -> Vec<LossCase> {
     let count = |draw: f64| (3.0 * draw).floor();
     let case = LossCase::new;
     vec![
-        case("squared", |s| pointwise(Squared, s), real, 2.0),
+        case("squared", |s| pointwise(SquaredError, s), real, 2.0),
         case("logistic", |s| pointwise(Logistic, s), binary, 1.0),
         case("exponential", |s| pointwise(Exponential, s), binary, 1.0),
         case("poisson", |s| pointwise(Poisson, s), count, 2.0).refusing(-1.0),

@@ -64,7 +64,7 @@ impl Scores {
     }
 
     /// Replaces the scores by a weighted sum of other scores of the same rows.
-    pub fn mix<'a>(&mut self, parts: impl Iterator<Item = (f64, &'a [f64])>) {
+    pub fn set_weighted_sum<'a>(&mut self, parts: impl Iterator<Item = (f64, &'a [f64])>) {
         self.values.fill(0.0);
         for (weight, values) in parts {
             vectorized!(

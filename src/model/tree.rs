@@ -128,7 +128,7 @@ impl Tree {
 
     /// Computes a quantity for every subtree, bottom up. For each split, it returns the quantities
     /// of the left and the right child.
-    pub(crate) fn fold_up<T: Copy + Default>(
+    pub(crate) fn fold_subtrees<T: Copy + Default>(
         &self,
         of_leaf: impl Fn(usize) -> T,
         join: impl Fn([T; 2]) -> T,
@@ -146,6 +146,6 @@ impl Tree {
 
     /// The covers of each split's left and right child.
     pub fn side_covers(&self) -> Vec<[f64; 2]> {
-        self.fold_up(|leaf| self.covers[leaf], |[left, right]| left + right)
+        self.fold_subtrees(|leaf| self.covers[leaf], |[left, right]| left + right)
     }
 }

@@ -108,7 +108,7 @@ impl<'a> AllReduce<'a> {
     }
 
     /// Like [`AllReduce::sums`] for borrowed values, which a single worker does not copy.
-    pub fn sums_of<T>(self, values: &[T]) -> Cow<'_, [T]>
+    pub fn sums_borrowed<T>(self, values: &[T]) -> Cow<'_, [T]>
     where
         T: Serialize + DeserializeOwned + Copy + Add<Output = T>,
     {
@@ -131,7 +131,7 @@ impl<'a> AllReduce<'a> {
 
     /// Replaces each word by its wrapping sum over all workers. This is the fast path for
     /// histograms.
-    pub fn add_words(self, slices: &mut [&mut [i64]]) {
+    pub fn sum_words_in_place(self, slices: &mut [&mut [i64]]) {
         self.exchange(slices, encode_words, merge_words);
     }
 

@@ -12,7 +12,7 @@ use super::folds::{Fold, Holdout};
 use super::run::{Run, bin_validation, describe_recipe};
 use super::single::Stopping;
 use crate::binning::{BinnedData, BinnedMatrix};
-use crate::boost::{Patience, Portion};
+use crate::boost::{BlendShare, Patience};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::model::{Ensemble, StopReason};
@@ -147,10 +147,10 @@ impl Trainer<'_> {
                 curve.clear();
             }
             if weight > 0.0 {
-                blend.push((tried.recipe.clone(), Portion { weight, n_rounds, curve }));
+                blend.push((tried.recipe.clone(), BlendShare { weight, n_rounds, curve }));
             }
         }
-        let n_rounds = blend.iter().map(|(_, portion)| portion.n_rounds).sum();
+        let n_rounds = blend.iter().map(|(_, share)| share.n_rounds).sum();
         let rules = self.stop_rules(bins.sample(), n_rounds);
         let patience = Some(Patience::ENDLESS);
         let mut ensemble =

@@ -4,12 +4,12 @@ use super::{Trainer, checks};
 use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
 use crate::boost::{
-    Blend, Evaluate, GradientBoosting, Patience, Portion, Settings, Stagewise, StopRules,
+    Blend, BlendShare, Evaluate, GradientBoosting, Patience, Settings, Stagewise, StopRules,
     VALIDATION_LOSS, Validation, boost,
 };
 use crate::data::{Sample, Schema};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::loss::{Loss, Pointwise, Squared, loss_on};
+use crate::loss::{Loss, Pointwise, SquaredError, make_loss};
 use crate::model::{Ensemble, Record, StopReason};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::catch_worker_loss;
@@ -28,7 +28,7 @@ pub struct Run<'a> {
     pub patience: Option<Patience>,
     pub rules: StopRules<'a>,
     /// Gradient boosters to blend. If there are none, the trainer's parameters make one booster.
-    pub blend: &'a [(Params, Portion)],
+    pub blend: &'a [(Params, BlendShare)],
 }
 
 /// What a run gives.
@@ -155,12 +155,12 @@ impl<'a> Trainer<'a> {
     fn booster<'b>(
         &'b self,
         settings: &'b [Settings],
-        blend: &[(Params, Portion)],
+        blend: &[(Params, BlendShare)],
         bins: &'b BinnedData<'b>,
     ) -> Result<Box<dyn Stagewise + 'b>> {
         let params = self.params;
         let n_classes = self.classes.len();
-        let loss = || loss_on(bins.sample(), params, n_classes, self.options.loss);
+        let loss = || make_loss(bins.sample(), params, n_classes, self.options.loss);
         let gradient_booster =
             |settings| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
         Ok(match params.booster {
@@ -176,8 +176,8 @@ impl<'a> Trainer<'a> {
             _ if blend.is_empty() => Box::new(gradient_booster(&settings[0])?),
             _ => {
                 let mut members = Vec::new();
-                for (settings, (_, portion)) in settings.iter().zip(blend) {
-                    members.push((gradient_booster(settings)?, portion.clone()));
+                for (settings, (_, share)) in settings.iter().zip(blend) {
+                    members.push((gradient_booster(settings)?, share.clone()));
                 }
                 Box::new(Blend::new(members, loss()?)?)
             }
@@ -193,8 +193,8 @@ impl<'a> Trainer<'a> {
                 let mut calibrator = Calibrator::new(sample);
                 return Ok(Box::new(move |scores| Ok(calibrator.fit(&scores.values).1)));
             }
-            Booster::AdaBoostRegressor => Box::new(Pointwise::new(Squared, sample)?),
-            _ => loss_on(sample, self.params, self.classes.len(), self.options.loss)?,
+            Booster::AdaBoostRegressor => Box::new(Pointwise::new(SquaredError, sample)?),
+            _ => make_loss(sample, self.params, self.classes.len(), self.options.loss)?,
         };
         Ok(Box::new(move |scores| loss.evaluate(scores)))
     }

@@ -105,7 +105,7 @@ impl Constraints {
             return;
         }
         let of_leaf = |leaf: usize| SubtreeValues::of_leaf(tree.values[leaf], tree.covers[leaf]);
-        let subtrees = tree.fold_up(of_leaf, SubtreeValues::join);
+        let subtrees = tree.fold_subtrees(of_leaf, SubtreeValues::join);
         // A split comes before its children, so its bounds are known when it is reached.
         let mut bounds = vec![UNBOUNDED; tree.splits.len()];
         for (index, split) in tree.splits.iter().enumerate() {

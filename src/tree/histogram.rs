@@ -131,7 +131,7 @@ impl<'a> BlockView<'a> {
             let cells = self.plane(plane);
             bins.clone().fold(0i64, |sum, bin| sum.wrapping_add(cells[bin][lane % LANES]))
         };
-        match stats.form {
+        match stats.layout {
             StatsLayout::Packed { packing, .. } => {
                 NodeSums::from_slice(&packing.unpack(sum_plane(0))[..stats.n_sums()])
             }

@@ -248,7 +248,7 @@ impl<'a> SplitSearch<'a> {
             }
             let context = &grower.context(self.task, node);
             results[side].split = context.evaluate(PresortedSearch {
-                inputs: &grower.bins.presorted[group].listings,
+                inputs: &grower.bins.presorted[group].inputs,
                 entries: grower.presorted.entries(&node.entries, group),
                 stats: grower.presorted.entry_stats(self.task.stats),
                 mappers: grower.bins.mappers(),

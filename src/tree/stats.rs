@@ -32,7 +32,7 @@ pub enum StatsLayout<'a> {
 /// The statistics of every row of a sample.
 #[derive(Clone, Copy)]
 pub struct RowStats<'a> {
-    pub form: StatsLayout<'a>,
+    pub layout: StatsLayout<'a>,
     /// Whether the sums end with a count of rows.
     pub counted: bool,
 }
@@ -40,7 +40,7 @@ pub struct RowStats<'a> {
 impl RowStats<'_> {
     /// The number of sums that a node has.
     pub fn n_sums(&self) -> usize {
-        let before_count = match self.form {
+        let before_count = match self.layout {
             StatsLayout::Classes { n_classes, .. } => n_classes,
             _ => 2,
         };
@@ -49,7 +49,7 @@ impl RowStats<'_> {
 
     /// The number of planes in a histogram, which is the number of words for each bin.
     pub fn n_planes(&self) -> usize {
-        match self.form {
+        match self.layout {
             StatsLayout::Packed { .. } => 1,
             _ => self.n_sums(),
         }
@@ -58,7 +58,7 @@ impl RowStats<'_> {
     /// The planes that hold weights. A bin has rows if it is not zero in one of them.
     #[inline(always)]
     pub fn weight_planes(&self) -> Range<usize> {
-        match self.form {
+        match self.layout {
             StatsLayout::Packed { .. } => 0..1,
             StatsLayout::Classes { n_classes, .. } => 0..n_classes,
             StatsLayout::PackedInBatches { .. } | StatsLayout::Wide { .. } => 1..2,
@@ -67,7 +67,7 @@ impl RowStats<'_> {
 
     /// The weight of a node: its hessian, or the total of its classes.
     pub fn weight(&self, sums: &[i64]) -> i64 {
-        match self.form {
+        match self.layout {
             StatsLayout::Classes { n_classes, .. } => sums[..n_classes].iter().sum(),
             _ => sums[1],
         }

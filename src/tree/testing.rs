@@ -201,7 +201,7 @@ impl TestStats {
     pub fn row_stats(&self) -> RowStats<'_> {
         let words = &self.words[..];
         let packing = self.packing;
-        let form = match self.kind {
+        let layout = match self.kind {
             LayoutKind::Packed => StatsLayout::Packed { words, packing },
             LayoutKind::PackedInBatches | LayoutKind::HeavyTailed => {
                 let largest = [0, 1, 2].map(|field| {
@@ -217,7 +217,7 @@ impl TestStats {
                 StatsLayout::Classes { classes: &self.classes, weights: words, n_classes }
             }
         };
-        RowStats { form, counted: self.counted }
+        RowStats { layout, counted: self.counted }
     }
 
     pub fn sums(&self, rows: &[u32]) -> NodeSums {

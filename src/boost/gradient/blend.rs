@@ -10,7 +10,7 @@ use crate::model::{Scores, StopReason};
 
 /// One booster's part in a blend.
 #[derive(Clone)]
-pub struct Portion {
+pub struct BlendShare {
     /// The weights of all portions sum to 1.
     pub weight: f64,
     pub n_rounds: usize,
@@ -21,19 +21,19 @@ pub struct Portion {
 
 struct BlendMember<'a> {
     booster: GradientBoosting<'a>,
-    portion: Portion,
+    share: BlendShare,
     n_rounds_done: usize,
 }
 
 impl BlendMember<'_> {
     /// The share of its rounds that it will have done in the middle of its next one.
     fn progress(&self) -> f64 {
-        (self.n_rounds_done as f64 + 0.5) / self.portion.n_rounds as f64
+        (self.n_rounds_done as f64 + 0.5) / self.share.n_rounds as f64
     }
 
     /// Its learning curve's value at its current round, times its weight.
     fn weighted_held_out_loss(&self) -> Option<f64> {
-        let Portion { weight, n_rounds, curve } = &self.portion;
+        let BlendShare { weight, n_rounds, curve } = &self.share;
         let n_points_done = (self.n_rounds_done * curve.len()).div_ceil(*n_rounds);
         let loss = curve.get(n_points_done.saturating_sub(1))?;
         Some(weight * loss)
@@ -52,12 +52,12 @@ pub struct Blend<'a> {
 
 impl<'a> Blend<'a> {
     pub fn new(
-        members: Vec<(GradientBoosting<'a>, Portion)>,
+        members: Vec<(GradientBoosting<'a>, BlendShare)>,
         mut loss: Box<dyn Loss + 'a>,
     ) -> Result<Self> {
         let members: Vec<BlendMember> = members
             .into_iter()
-            .map(|(booster, portion)| BlendMember { booster, portion, n_rounds_done: 0 })
+            .map(|(booster, share)| BlendMember { booster, share, n_rounds_done: 0 })
             .collect();
         let scores = members[0].booster.scores.clone();
         let train_loss = loss.evaluate(&scores)?;
@@ -76,13 +76,13 @@ impl<'a> Blend<'a> {
             let mut stage = member.booster.step(member.n_rounds_done)?;
             if stage.trees.is_empty() {
                 // This member has nothing to learn.
-                member.n_rounds_done = member.portion.n_rounds;
+                member.n_rounds_done = member.share.n_rounds;
                 continue;
             }
             member.n_rounds_done += 1;
             for tree in &mut stage.trees {
-                tree.values.iter_mut().for_each(|value| *value *= member.portion.weight);
-                tree.splits.iter_mut().for_each(|split| split.gain *= member.portion.weight);
+                tree.values.iter_mut().for_each(|value| *value *= member.share.weight);
+                tree.splits.iter_mut().for_each(|split| split.gain *= member.share.weight);
             }
             return Ok(Some(stage));
         }
@@ -93,9 +93,8 @@ impl<'a> Blend<'a> {
             return Ok(only.booster.train_loss);
         }
         let members = self.members.iter();
-        let parts =
-            members.map(|member| (member.portion.weight, &member.booster.scores.values[..]));
-        self.scores.mix(parts);
+        let parts = members.map(|member| (member.share.weight, &member.booster.scores.values[..]));
+        self.scores.set_weighted_sum(parts);
         self.loss.evaluate(&self.scores)
     }
 }

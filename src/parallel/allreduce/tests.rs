@@ -82,7 +82,7 @@ fn every_worker_gets_the_sums_of_all() {
         let total: u64 = (0..n_workers).map(digit).sum();
         assert_eq!(allreduce.sum(digit(rank)), total);
         assert_eq!(allreduce.sums(vec![digit(rank), 1]), [total, n_workers as u64]);
-        assert_eq!(*allreduce.sums_of(&[0, digit(rank)]), [0, total]);
+        assert_eq!(*allreduce.sums_borrowed(&[0, digit(rank)]), [0, total]);
     });
 }
 
@@ -139,7 +139,8 @@ fn words_of_any_size_match_a_wrapping_sum() {
             }
         }
         let mut slices = slices_of(rank);
-        allreduce.add_words(&mut slices.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>());
+        allreduce
+            .sum_words_in_place(&mut slices.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>());
         assert_eq!(slices.concat(), expected);
     });
 }
@@ -170,7 +171,7 @@ fn a_lost_worker_is_an_error_on_all_others() {
 #[test]
 fn a_short_message_is_an_error() {
     let results = run_workers(2, |rank, allreduce| {
-        allreduce.add_words(&mut [&mut vec![0; 1 + rank]]);
+        allreduce.sum_words_in_place(&mut [&mut vec![0; 1 + rank]]);
     });
     assert!(matches!(results[1], Err(Error::WorkerLost { .. })));
 }

@@ -93,7 +93,7 @@ fn choose_covered_splits(tree: &Tree) -> Vec<bool> {
     if tree.splits.len() <= MAX_PROGRAM_SPLITS {
         return vec![true; tree.splits.len()];
     }
-    let heights = tree.fold_up(|_| 0, |[left, right]| 1 + left.max(right));
+    let heights = tree.fold_subtrees(|_| 0, |[left, right]| 1 + left.max(right));
     let covers = tree.side_covers();
     let mut is_covered = vec![false; tree.splits.len()];
     // Each candidate is a height, a weight and the index of a split. The root is the first.

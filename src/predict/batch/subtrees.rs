@@ -18,7 +18,7 @@ pub fn cut_into_subtrees(tree: &Tree) -> Option<Vec<Tree>> {
     if n_splits <= MAX_PROGRAM_SPLITS || n_splits >= TOO_MANY_SPLITS {
         return None;
     }
-    let splits_below = tree.fold_up(|_| 0, |[left, right]| 1 + left + right);
+    let splits_below = tree.fold_subtrees(|_| 0, |[left, right]| 1 + left + right);
     // Each entry is a node, the number of splits in its subtree, and the sides that lead to it.
     let mut pending = vec![(tree.root(), n_splits, Vec::new())];
     let mut paths = Vec::new();

@@ -29,7 +29,7 @@ impl Trainer<'_> {
             loss(&scores)?;
             for (weights, total) in candidates.iter().zip(&mut losses) {
                 let members = tried.iter().map(|tried| &tried.trials[fold].validation_scores[..]);
-                scores.mix(weights.iter().copied().zip(members));
+                scores.set_weighted_sum(weights.iter().copied().zip(members));
                 *total += loss(&scores)?;
             }
         }

@@ -52,9 +52,9 @@ pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params>
     }
     // Few rows of many classes are soon separated, and large steps would then make the model too
     // sure. So the rate of shared trees keeps falling with the number of rows.
-    let shares_trees =
+    let multi_output_trees =
         n_classes > 2 && common.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
-    let rate_factor = if shares_trees { SHARED_TREE_RATE * size } else { growth };
+    let rate_factor = if multi_output_trees { SHARED_TREE_RATE * size } else { growth };
     common.learning_rate = given.learning_rate.or(LEARNING_RATE * rate_factor);
     let is_shape_free = given.grow_policy == Auto::Auto
         && given.max_depth == Auto::Auto

@@ -72,7 +72,7 @@ impl Histogram {
         parts: &[&[u32]],
     ) -> Self {
         let n_planes = stats.n_planes();
-        let mut histogram = match stats.form {
+        let mut histogram = match stats.layout {
             // Packed words carry their own count, so these two layouts are done in one pass.
             StatsLayout::Packed { words, .. } => {
                 let mut histogram = pool.take_zeroed(group, n_planes);

@@ -123,7 +123,7 @@ impl TreeGrower<'_> {
             }
         }
         words.push(&mut row_counts[..]);
-        self.bins.sample().allreduce().add_words(&mut words);
+        self.bins.sample().allreduce().sum_words_in_place(&mut words);
 
         for (node, n_rows) in pairs.iter_mut().flat_map(|pair| &mut pair.nodes).zip(row_counts) {
             node.n_rows = n_rows as usize;

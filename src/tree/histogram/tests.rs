@@ -73,7 +73,7 @@ fn sums_that_overflow_a_packed_word_are_exact() {
     TestTable::of_column(column).with_bins(Storage::Histograms, |bins| {
         let group = &bins.groups[0];
         for stats in TestStats::all(N_ROWS) {
-            let StatsLayout::PackedInBatches { packing, .. } = stats.row_stats().form else {
+            let StatsLayout::PackedInBatches { packing, .. } = stats.row_stats().layout else {
                 continue;
             };
             let total = stats.sums(&rows);

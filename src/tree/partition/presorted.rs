@@ -37,7 +37,7 @@ impl<'a> PresortedPartition<'a> {
 
     /// Prepares for a tree on these statistics, and returns the span of the entries in the bag.
     pub fn start_tree(&mut self, stats: &RowStats, bag: Option<&[bool]>) -> NodeSpan {
-        if let StatsLayout::Classes { classes, weights, .. } = stats.form
+        if let StatsLayout::Classes { classes, weights, .. } = stats.layout
             && !self.groups.is_empty()
         {
             let pack = |(weight, &class): (&i64, &u16)| (weight << CLASS_BITS) | i64::from(class);
@@ -121,7 +121,7 @@ impl EntryStats<'_> {
                 }
             };
         }
-        match self.stats.form {
+        match self.stats.layout {
             StatsLayout::Packed { words, packing }
             | StatsLayout::PackedInBatches { words, packing, .. } => {
                 for_each_row!(word in words => {

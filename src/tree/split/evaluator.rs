@@ -59,7 +59,7 @@ impl NodeContext<'_> {
             return self.evaluate_with(ClassPurity::<false>(self.criterion), self.stats, work);
         }
         let gini = ClassPurity::<true>(self.criterion);
-        let is_binary = matches!(self.stats.form, StatsLayout::Classes { n_classes: 2, .. });
+        let is_binary = matches!(self.stats.layout, StatsLayout::Classes { n_classes: 2, .. });
         if is_binary && !self.stats.counted {
             self.evaluate_with(gini, FixedSums::<2>, work)
         } else {

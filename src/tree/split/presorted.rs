@@ -113,7 +113,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
         let n_missing = count_leading(entries, |entry| entry.key == input.keys.start);
         let (missing, present) = entries.split_at(n_missing);
         // The zeros of a sparse input have no entries.
-        let zero_key = input.absent_key.filter(|_| entries.len() < self.context.n_rows);
+        let zero_key = input.zero_key.filter(|_| entries.len() < self.context.n_rows);
         let sides: &[_] = if missing.is_empty() { &[None] } else { &[Some(false), Some(true)] };
         for &missing_left in sides {
             let mut left = self.sum_of(if missing_left == Some(true) { missing } else { &[] });

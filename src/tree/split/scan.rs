@@ -19,7 +19,7 @@ pub const MAX_SCANNED_BINS: usize = 256;
 /// With at least this many bins for each row of a node, it pays to list the occupied bins first.
 const SPARSE_BINS_PER_ROW: usize = 4;
 
-/// All the bins that a scan can visit, in the form of [`ScanPass::bins`].
+/// All the bins that a scan can visit, in the layout of [`ScanPass::bins`].
 static ALL_BINS: [u8; MAX_SCANNED_BINS] = {
     let mut bins = [0; MAX_SCANNED_BINS];
     let mut index = 0;
@@ -127,7 +127,7 @@ impl BlockScan<'_> {
         let simd = evaluator.simd;
         let directions = &self.directions[VECTOR_LANES * pass.half..][..VECTOR_LANES];
         evaluator.direction = f64x4::from_slice(simd, directions);
-        if let StatsLayout::Packed { packing, .. } = self.context.stats.form {
+        if let StatsLayout::Packed { packing, .. } = self.context.stats.layout {
             let decoder = PackedDecoder::new(simd, packing);
             let decode = inlined(
                 #[inline(always)]

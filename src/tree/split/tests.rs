@@ -51,7 +51,7 @@ fn search(
     let span = partition.start_tree(&stats, Some(bag));
     for (index, group) in bins.presorted.iter().enumerate() {
         let split = context.evaluate(PresortedSearch {
-            inputs: &group.listings,
+            inputs: &group.inputs,
             entries: partition.entries(&span, index),
             stats: partition.entry_stats(stats),
             mappers,
