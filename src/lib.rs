@@ -66,4 +66,4 @@ pub use params::{
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use shap::Explainer;
-pub use train::{Cluster, FitOptions, fit, ndcg, sample_weights};
+pub use train::{Cluster, FitOptions, RowSplit, fit, ndcg, sample_weights};

@@ -21,6 +21,9 @@ use serde_json::json;
 /// The deepest symmetric tree. Other trees have no limit.
 pub const MAX_SYMMETRIC_DEPTH: u64 = 16;
 
+/// The most folds or splits. Each costs a whole fit, so more are likely to be a mistake.
+pub const MAX_FOLDS: u64 = 100;
+
 /// Declares each parameter once, as `name: Type = default, "range in words" if test;`.
 ///
 /// A default can use the booster. A test sees the value by reference, under the parameter's name.
@@ -163,6 +166,10 @@ params! {
     validation_fraction: Auto<f64> = auto_if_gradient(booster, 0.1),
         "\"auto\" or a number in (0, 1)"
         if validation_fraction.given().is_none_or(is_proper_fraction);
+    /// The number of folds that are held out in turn.
+    cv: Auto<u64> = Auto::Auto,
+        "\"auto\" or an integer from 2 to 100"
+        if cv.given().is_none_or(|n_folds| (2..=MAX_FOLDS).contains(&n_folds));
     /// How many rounds without improvement end the fit.
     n_iter_no_change: u64 = 40,
         "an integer >= 1" if *n_iter_no_change > 0;

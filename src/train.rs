@@ -34,6 +34,8 @@ const MIN_PARALLEL_VALUES: usize = 1 << 12;
 pub struct FitOptions<'a> {
     /// Rows for early stopping and calibration. Their targets refer to the training rows' classes.
     pub validation: Option<&'a Dataset<'a>>,
+    /// The caller's own folds, which take the place of random ones.
+    pub splits: &'a [RowSplit<'a>],
     /// A model to continue from, for a warm start.
     pub earlier: Option<&'a Model>,
     /// Replaces the loss of a gradient booster.
@@ -47,6 +49,15 @@ pub struct FitOptions<'a> {
     pub cluster: Option<Cluster<'a>>,
     /// Called on the calling thread now and then. An error ends the fit.
     pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+}
+
+/// One fold, as row numbers of the training table. A row may be on neither side.
+#[derive(Clone, Copy)]
+pub struct RowSplit<'a> {
+    /// The rows to learn from.
+    pub train: &'a [u32],
+    /// The rows to hold out.
+    pub validation: &'a [u32],
 }
 
 /// One worker's view of a fit on several.
@@ -69,6 +80,7 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
         options.cluster.is_none() || params.max_bins.is_some(),
         "max_bins=None needs every value in one place, so it cannot be used on a cluster"
     );
+    checks::folds(params, &options, data.table.n_rows())?;
     let start = Instant::now();
     let interrupt = Interrupt::new(options.poll.unwrap_or(&|| Ok(())));
     let n_outputs = data.classes.len().max(2) - 1;

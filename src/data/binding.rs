@@ -157,7 +157,9 @@ impl Feature {
             | (Kind::Instant, Meaning::Instant)
             | (Kind::Duration, Meaning::Duration)
             | (_, Meaning::Encoded) => Some(Decoder::Identity),
-            (Kind::Number, Meaning::Categories(given)) if !has_text(given) => {
+            (Kind::Number, Meaning::Categories(given) | Meaning::OrderedCategories(given))
+                if !has_text(given) =>
+            {
                 let values = given.iter().filter_map(Label::number).collect();
                 Some(Decoder::Lookup { values, missing: f64::NAN })
             }
@@ -174,7 +176,7 @@ impl Feature {
             Meaning::Number if has_numbers(known) && !self.has_huge_integers() => {
                 Some(Decoder::Search(known))
             }
-            Meaning::Categories(given) => {
+            Meaning::Categories(given) | Meaning::OrderedCategories(given) => {
                 let are_comparable = known.is_empty()
                     || (has_text(known) && has_text(given))
                     || (has_numbers(known) && has_numbers(given));
@@ -203,7 +205,7 @@ impl Feature {
             Kind::Number | Kind::Empty => "numbers",
         };
         let holds = match meaning {
-            Meaning::Categories(given) => content(given),
+            Meaning::Categories(given) | Meaning::OrderedCategories(given) => content(given),
             Meaning::Instant => "dates",
             Meaning::Duration => "durations",
             Meaning::Number | Meaning::Encoded => "numbers",
@@ -221,7 +223,7 @@ fn has_text(labels: &[Label]) -> bool {
 }
 
 /// The code of a label, given the sorted categories that training saw.
-fn code_of(known: &[Label], label: &Label) -> f64 {
+pub(super) fn code_of(known: &[Label], label: &Label) -> f64 {
     let label = label.canonical();
     match known.binary_search_by(|category| category.order(&label)) {
         Ok(position) => (FIRST_CATEGORY + position) as f64,

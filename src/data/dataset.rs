@@ -24,12 +24,23 @@ pub struct Dataset<'a> {
     pub offset: Option<&'a [f64]>,
     /// The query that each row belongs to, for a ranker.
     pub queries: Option<&'a [i64]>,
+    /// The group that each row belongs to. A group's rows are held out together. Equal numbers mean
+    /// the same group, on any worker.
+    pub groups: Option<&'a [i64]>,
 }
 
 impl<'a> Dataset<'a> {
     /// Rows of equal weight.
     pub fn new(table: Table<'a>, targets: &'a [f64]) -> Self {
-        Self { table, targets, classes: Vec::new(), weights: None, offset: None, queries: None }
+        Self {
+            table,
+            targets,
+            classes: Vec::new(),
+            weights: None,
+            offset: None,
+            queries: None,
+            groups: None,
+        }
     }
 
     /// Checks the rows, and leaves out those of no weight.
@@ -61,6 +72,7 @@ impl<'a> Dataset<'a> {
             offset: self.offset.map(Cow::from),
             n_offsets: self.offset.map_or(0, <[_]>::len) / n_rows,
             queries: self.queries.map(Cow::from),
+            groups: self.groups.map(Cow::from),
             ranks: RowRanks::new(partitions.iter().copied(), allreduce),
         };
         if allreduce.any(self.weights.unwrap_or_default().contains(&0.0)) {
@@ -93,6 +105,7 @@ impl<'a> Dataset<'a> {
         check("y", Some(self.targets.len()), true)?;
         check("offset", self.offset.map(<[_]>::len), true)?;
         check("sample_weight", self.weights.map(<[_]>::len), false)?;
+        check("groups", self.groups.map(<[_]>::len), false)?;
         check("qid", self.queries.map(<[_]>::len), false)
     }
 

@@ -1,6 +1,7 @@
 //! The input layer: borrowed views of the caller's data, and what their values mean.
 
 mod binding;
+mod category_order;
 mod column;
 mod dataset;
 mod label;

@@ -25,6 +25,7 @@ pub struct Sample<'a> {
     pub offset: Option<Cow<'a, [f64]>>,
     pub n_offsets: usize,
     pub queries: Option<Cow<'a, [i64]>>,
+    pub groups: Option<Cow<'a, [i64]>>,
     pub ranks: RowRanks,
 }
 
@@ -122,6 +123,7 @@ impl<'a> Sample<'a> {
             weights: Weights::new(weights, kept.len(), allreduce),
             offset: self.offset.as_ref().map(|values| pick(values, n_rows, &kept)),
             queries: self.queries.as_ref().map(|values| pick(values, n_rows, &kept)),
+            groups: self.groups.as_ref().map(|values| pick(values, n_rows, &kept)),
             ranks: self.ranks.subset(&kept, allreduce),
             rows: Some(match &self.rows {
                 Some(rows) => pick(rows, n_rows, &kept).into_owned(),

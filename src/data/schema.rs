@@ -57,7 +57,14 @@ impl Schema {
             let so_far = std::mem::replace(all, Ok(Vec::new()));
             *all = so_far.and_then(|features| merge_features(features, other?));
         };
-        let features = sample.allreduce().reduce(Ok(local), merge).map_err(Error::Invalid)?;
+        let mut features = sample.allreduce().reduce(Ok(local), merge).map_err(Error::Invalid)?;
+
+        // An ordered category without training rows still has its place between its neighbours.
+        for (feature, declared) in features.iter_mut().zip(sample.declared_orders(0..n_columns)) {
+            if let Some(declared) = declared {
+                feature.kind = Kind::Categories(sorted_distinct(declared));
+            }
+        }
 
         for (index, feature) in features.iter().enumerate() {
             let count = feature.categories().len();
@@ -83,7 +90,7 @@ impl Feature {
         let categories = || Kind::Categories(distinct_categories(sample, values, meaning));
         let kind = match meaning {
             _ if is_all_missing(sample.table, index) => Kind::Empty,
-            Meaning::Categories(_) => categories(),
+            Meaning::Categories(_) | Meaning::OrderedCategories(_) => categories(),
             Meaning::Number if is_categorical => categories(),
             Meaning::Number | Meaning::Encoded => Kind::Number,
             Meaning::Instant => Kind::Instant,
@@ -167,7 +174,9 @@ pub(super) fn is_all_missing(table: &Table, column: usize) -> bool {
         let mut value = [0.0];
         values.read(RowSelection::Range(row..row + 1), &mut value);
         match meaning {
-            Meaning::Categories(given) => item_at(given, value[0]).is_none(),
+            Meaning::Categories(given) | Meaning::OrderedCategories(given) => {
+                item_at(given, value[0]).is_none()
+            }
             _ => value[0].is_nan(),
         }
     })
@@ -177,25 +186,34 @@ pub(super) fn is_all_missing(table: &Table, column: usize) -> bool {
 fn distinct_categories(sample: &Sample, values: Values, meaning: &Meaning) -> Vec<Label> {
     let mut numbers = vec![0.0; sample.n_local_rows()];
     values.read(sample.table_rows(0..sample.n_local_rows()), &mut numbers);
-    let found: Vec<Label> = if let Meaning::Categories(given) = meaning {
-        let mut is_present = vec![false; given.len()];
-        for position in numbers {
-            if item_at(given, position).is_some() {
-                is_present[position as usize] = true;
+    let found: Vec<Label> =
+        if let Meaning::Categories(given) | Meaning::OrderedCategories(given) = meaning {
+            let mut is_present = vec![false; given.len()];
+            for position in numbers {
+                if item_at(given, position).is_some() {
+                    is_present[position as usize] = true;
+                }
             }
-        }
-        let present = given.iter().zip(is_present).filter(|&(_, is_present)| is_present);
-        present.map(|(label, _)| label.clone()).collect()
-    } else {
-        numbers.sort_unstable_by(f64::total_cmp);
-        numbers.dedup();
-        numbers.into_iter().map(Label::Float).collect()
-    };
-    let mut categories: Vec<Label> = found
+            let present = given.iter().zip(is_present).filter(|&(_, is_present)| is_present);
+            present.map(|(label, _)| label.clone()).collect()
+        } else {
+            numbers.sort_unstable_by(f64::total_cmp);
+            numbers.dedup();
+            numbers.into_iter().map(Label::Float).collect()
+        };
+    sorted_distinct(comparable_labels(&found))
+}
+
+/// Labels in the form in which they are compared, without NaN, which is a missing value.
+pub(super) fn comparable_labels(labels: &[Label]) -> Vec<Label> {
+    labels
         .iter()
         .filter(|label| !label.number().is_some_and(f64::is_nan))
         .map(|label| label.canonical().into_owned())
-        .collect();
+        .collect()
+}
+
+fn sorted_distinct(mut categories: Vec<Label>) -> Vec<Label> {
     categories.sort_unstable_by(Label::order);
     categories.dedup();
     categories

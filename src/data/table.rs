@@ -19,6 +19,8 @@ pub enum Meaning {
     Duration,
     /// Positions in this list of categories. Any other number is missing.
     Categories(Vec<Label>),
+    /// The same, for categories that are listed from the lowest to the highest.
+    OrderedCategories(Vec<Label>),
     /// Whatever the model's column held, as numbers: times as seconds, and text as
     /// [`Feature::position_of`](super::Feature::position_of) gives it.
     Encoded,

@@ -22,7 +22,7 @@ pub enum ParamChange {
 ///
 /// This is the only such table. Python reads it too, for `rboost.load` and for pickles, so it also
 /// lists parameters that only the Python estimators have. A removed parameter needs no entry.
-pub const PARAM_CHANGES: &[ParamChange] = &[];
+pub const PARAM_CHANGES: &[ParamChange] = &[ParamChange::Added { name: "cv", before: "\"auto\"" }];
 
 impl Params {
     /// The parameters as a model records them: without the thread count, which changes no result.

@@ -39,6 +39,7 @@ pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> 
 
     let options = FitOptions {
         validation: validation.as_ref(),
+        splits: &[],
         earlier: options.earlier.as_ref().map(|earlier| &earlier.get().0),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
         callback: callback.as_ref().map(|callback| callback as Callback),

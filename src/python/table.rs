@@ -133,6 +133,7 @@ impl PyDataset<'_> {
             weights: self.weights.as_ref().map(slice).transpose()?,
             offset: self.offset.as_ref().map(slice).transpose()?,
             queries: self.queries.as_ref().map(slice).transpose()?,
+            groups: None,
         })
     }
 }

@@ -1,12 +1,12 @@
 //! What a booster needs of its rows, and of a model that it is to continue from.
 
-use super::Cluster;
+use super::{Cluster, FitOptions, RowSplit};
 use crate::boost::InitialModel;
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Result, ensure};
 use crate::model::Ensemble;
 use crate::parallel::AllReduce;
-use crate::params::{Booster, Params};
+use crate::params::{Auto, Booster, MAX_FOLDS, Params};
 
 /// Each row has a score for each class, and this many scores take 16 GB.
 const MAX_SCORES: usize = 1 << 31;
@@ -71,6 +71,44 @@ pub fn same_form(train: &Sample, validation: &Sample) -> Result<()> {
         train.n_offsets == validation.n_offsets,
         "offset and offset_val must both be given, with the same columns"
     );
+    Ok(())
+}
+
+/// Checks the folds that the caller asks for, of a table of `n_rows` rows.
+pub fn folds(params: &Params, options: &FitOptions, n_rows: usize) -> Result<()> {
+    let splits = options.splits;
+    ensure!(
+        options.validation.is_none() || (params.cv == Auto::Auto && splits.is_empty()),
+        "cv and X_val both say which rows to validate on; leave out X_val, or set cv=\"auto\""
+    );
+    ensure!(
+        options.cluster.is_none() || splits.is_empty(),
+        "on a cluster, cv must be \"auto\" or a number of folds, and cannot list rows"
+    );
+    ensure!(splits.len() as u64 <= MAX_FOLDS, "cv gives more than {MAX_FOLDS} splits");
+    splits.iter().enumerate().try_for_each(|(number, split)| row_split(split, number, n_rows))
+}
+
+fn row_split(split: &RowSplit, number: usize, n_rows: usize) -> Result<()> {
+    for (side, rows) in [("training", split.train), ("validation", split.validation)] {
+        ensure!(!rows.is_empty(), "split {number} of cv has no {side} rows");
+        for &row in rows {
+            ensure!(
+                (row as usize) < n_rows,
+                "split {number} of cv names row {row}, but X has {n_rows} rows"
+            );
+        }
+    }
+    let mut is_training = vec![false; n_rows];
+    for &row in split.train {
+        is_training[row as usize] = true;
+    }
+    for &row in split.validation {
+        ensure!(
+            !is_training[row as usize],
+            "split {number} of cv has row {row} among both its training and its validation rows"
+        );
+    }
     Ok(())
 }
 

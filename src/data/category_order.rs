@@ -1,0 +1,70 @@
+//! The order of a column's categories, where the caller has declared one.
+
+use super::binding::code_of;
+use super::schema::{comparable_labels, is_all_missing};
+use super::{FIRST_CATEGORY, Label, Meaning, Sample, Schema, Table};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// What some workers know about the order of one column.
+#[derive(PartialEq, Serialize, Deserialize)]
+enum Order {
+    /// They hold nothing but missing values, whose type says nothing.
+    Unknown,
+    /// They all declare these categories, in this order.
+    Declared(Vec<Label>),
+    /// One of them declares no order, or two declare different ones.
+    Unordered,
+}
+
+impl Order {
+    fn of(table: &Table, column: usize) -> Self {
+        match table.column(column).1 {
+            _ if is_all_missing(table, column) => Self::Unknown,
+            Meaning::OrderedCategories(given) => Self::Declared(comparable_labels(given)),
+            _ => Self::Unordered,
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        if *self == Self::Unknown {
+            *self = other;
+        } else if other != Self::Unknown && other != *self {
+            *self = Self::Unordered;
+        }
+    }
+}
+
+impl Sample<'_> {
+    /// For an ordered column, the rank of each category code, counted from 0. Missing, unseen and
+    /// undeclared categories have NaN. `None` unless all workers declare the same order.
+    ///
+    /// This is an all-reduce.
+    #[allow(dead_code)]
+    pub fn category_order(&self, schema: &Schema, column: usize) -> Option<Vec<f64>> {
+        let declared = self.declared_orders(column..column + 1).pop()??;
+        let known = schema.features[column].categories();
+        let mut ranks = vec![f64::NAN; FIRST_CATEGORY + known.len()];
+        for (rank, label) in declared.iter().enumerate() {
+            ranks[code_of(known, label) as usize] = rank as f64;
+        }
+        // Categories that the schema lacks have written to the code for unseen ones.
+        ranks[..FIRST_CATEGORY].fill(f64::NAN);
+        (!known.is_empty()).then_some(ranks)
+    }
+
+    /// Each of these columns' categories in their order, if all workers declare the same.
+    pub(super) fn declared_orders(&self, columns: Range<usize>) -> Vec<Option<Vec<Label>>> {
+        let local: Vec<Order> = columns.map(|column| Order::of(self.table, column)).collect();
+        let orders = self.allreduce().reduce(local, |orders, others| {
+            for (order, other) in orders.iter_mut().zip(others) {
+                order.merge(other);
+            }
+        });
+        let declared = |order| match order {
+            Order::Declared(labels) => Some(labels),
+            Order::Unknown | Order::Unordered => None,
+        };
+        orders.into_iter().map(declared).collect()
+    }
+}
