@@ -168,7 +168,7 @@ params! {
         if validation_fraction.given().is_none_or(is_proper_fraction);
     /// The number of folds that are held out in turn.
     cv: Auto<u64> = Auto::Auto,
-        "\"auto\" or an integer from 2 to 100"
+        "\"auto\", an integer from 2 to 100, or splits"
         if cv.given().is_none_or(|n_folds| (2..=MAX_FOLDS).contains(&n_folds));
     /// How many rounds without improvement end the fit.
     n_iter_no_change: u64 = 40,

@@ -16,6 +16,7 @@ import rboost.dask
 from distributed import Client, LocalCluster
 from helpers import mixed_frame, output, table
 from scipy import sparse
+from sklearn.model_selection import KFold
 
 #: The length and the worker of each partition of 1,500 rows.
 LAYOUTS = {
@@ -90,6 +91,72 @@ def test_every_estimator_gives_one_machines_model(client, make, layout):
     assert (
         np.asarray(output(remote, spread(client, frame, layout)).compute()) == output(local, frame)
     ).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_groups_and_a_number_of_folds_give_one_machines_model(client, layout):
+    frame, y = mixed_frame(1500)
+    local = rboost.GradientBoostingRegressor(n_estimators=9, early_stopping=True, max_depth=3, cv=3)
+    local, remote = both(client, local, layout, frame, y, groups=frame["shop"])
+    assert_same(local, remote)
+    X = spread(client, frame, layout)
+    for groups in (frame["shop"].tolist(), X["shop"].astype("category")):
+        assert_same(local, remote.fit(X, y, groups=groups))
+
+
+def test_a_worker_with_only_validation_rows_joins_a_fit_with_groups(client):
+    X, y = table(600)
+    groups = np.arange(400) // 7
+    local = rboost.AdaBoostClassifier(n_estimators=9)
+    local.fit(X[:400], y[:400], groups=groups, X_val=X[400:], y_val=y[400:])
+    X_val = spread(client, X[400:], [(200, 2)])
+    remote = rboost.dask.AdaBoostClassifier(n_estimators=9).fit(
+        spread(client, X[:400], [(150, 0), (250, 1)]),
+        y[:400],
+        groups=groups,
+        X_val=X_val,
+        y_val=y[400:],
+    )
+    assert_same(local, remote)
+
+
+def test_splitters_and_bad_groups_are_refused(client):
+    X, y = table(1500)
+    lazy = spread(client, X, LAYOUTS["three"])
+    model = rboost.dask.AdaBoostClassifier(n_estimators=3)
+    with_gap = np.append(np.arange(1499), np.nan)
+    for groups in (with_gap, spread(client, with_gap, LAYOUTS["three"]), "shop", [1, 2]):
+        with pytest.raises(ValueError, match="groups"):
+            model.fit(lazy, y, groups=groups)
+    with pytest.raises(ValueError, match='cv must be "auto" or a number of folds'):
+        model.set_params(cv=KFold(3)).fit(lazy, y)
+    assert model.fit(X, y).n_estimators_ == 3
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_ordered_categories_give_one_machines_model(client, layout):
+    X, y = table(1500)
+    X[:300, 0] = np.nan
+    frame = pd.DataFrame({"band": pd.cut(X[:, 0], [-99, -50, -1, 0, 1, 50]), "x": X[:, -1]})
+    local = rboost.GradientBoostingClassifier(n_estimators=5, max_depth=3)
+    local, remote = both(client, local, layout, frame, y)
+    assert_same(local, remote)
+    assert len(remote.model_.categories[0]) == 5
+
+
+@pytest.mark.parametrize("workers", [(0, 0), (0, 1)], ids=["one worker", "two workers"])
+def test_partitions_that_disagree_on_an_order_have_none(client, workers):
+    sizes = np.tile(["S", "M", "L"], 50)
+    orders = (["S", "M", "L", "XL"], ["XL", "L", "M", "S"])
+    parts = [pd.DataFrame({"size": pd.Categorical(sizes, order, ordered=True)}) for order in orders]
+    addresses = sorted(client.nthreads())
+    futures = [
+        client.scatter([part], workers=[addresses[at]], hash=False)[0]
+        for part, at in zip(parts, workers, strict=True)
+    ]
+    X = dd.from_delayed(futures, meta=parts[0].iloc[:0], verify_meta=False)
+    model = rboost.dask.BoostingTreeRegressor(n_estimators=3).fit(X, np.tile([1, 2, 4], 100))
+    assert model.model_.categories == [["L", "M", "S"]]
 
 
 R, C = rboost.GradientBoostingRegressor, rboost.GradientBoostingClassifier

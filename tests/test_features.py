@@ -161,15 +161,16 @@ def test_pandas_polars_and_arrow_give_the_same_model(make):
             ]
         ),
         polars,
-        polars.cast(
-            {"colour": pl.Enum(["unused", "red", "blue", "green"]), "shop": pl.Categorical}
-        ),
+        polars.cast({"colour": pl.Categorical, "shop": pl.Categorical}),
         polars.to_dicts(),
     ]
     expected = fit(make(), frame, y)
     for form in forms:
         assert fit(make(), form, y).model_.to_bytes() == expected.model_.to_bytes()
         assert_array_equal(output(expected, form), output(expected, frame))
+    # An enum declares an order, which matters only in training.
+    with_enum = polars.cast({"colour": pl.Enum(["unused", "red", "blue", "green"])})
+    assert_array_equal(output(expected, with_enum), output(expected, frame))
     assert_array_equal(output(expected, frame.to_numpy(object)), output(expected, frame))
     assert list(expected.feature_names_in_) == list(frame)
 

@@ -35,14 +35,18 @@ class _AdaBoost(Estimator):
         y: Vector,
         sample_weight: Vector = None,
         *,
+        groups: Vector = None,
         X_val: Features = None,
         y_val: Vector = None,
         sample_weight_val: Vector = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit the model. Validation rows turn early stopping on, unless it is set to False."""
+        """Fit the model. Validation rows turn early stopping on, unless it is set to False.
+
+        `groups` labels the rows that belong together. They are never on both sides of a holdout.
+        """
         validation = Rows(X_val, y_val, sample_weight_val)
-        return self._fit(Rows(X, y, sample_weight), validation, callbacks)
+        return self._fit(Rows(X, y, sample_weight, groups=groups), validation, callbacks)
 
     def predict(self, X: Features) -> Array:
         """The class with the most votes, or the trees' weighted median."""
@@ -118,6 +122,8 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
         What to do when a tree is no better than chance.
     class_weight : dict, "balanced" or None
         A factor on the initial weight of each class's rows.
+    cv : "auto", int, splitter or iterable of (train, test)
+        The folds in which rows are held out: a number of random ones, or your own.
 
     `docs/parameters.md` describes the parameters that all estimators share.
     """
@@ -186,6 +192,8 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
         How a row's error, relative to the largest, becomes its loss.
     on_chance : "stop" or "restart"
         What to do when a tree's mean loss reaches one half.
+    cv : "auto", int, splitter or iterable of (train, test)
+        The folds in which rows are held out: a number of random ones, or your own.
 
     `docs/parameters.md` describes the parameters that all estimators share.
     """

@@ -19,7 +19,8 @@ class Column(NamedTuple):
     """A column as Rust takes it. Dates and durations are in seconds."""
 
     values: Array
-    #: "number", "instant", "duration", or "categories", where values are positions in the list.
+    #: "number", "instant", "duration", "categories" or "ordered_categories". For the last two, the
+    #: values are positions in the list.
     meaning: str = "number"
     categories: Sequence[Any] = ()
 
@@ -43,13 +44,16 @@ def from_array(values: Array, title: str) -> Column:
     return from_objects(values.tolist(), title)
 
 
-def _seconds(times: Array) -> Array:
-    # Whole seconds and their fraction do not depend on the array's unit, so a time gets the same
-    # bits whether it comes in seconds or in nanoseconds.
+def seconds_and_nanoseconds(times: Array) -> tuple[Array, Array]:
+    """Whole seconds and the rest, as integers that do not depend on the array's unit."""
     whole = times.astype(f"{times.dtype.kind}8[s]")
     nanoseconds = (times - whole).astype("m8[ns]")
-    seconds = whole.astype(np.int64) + nanoseconds.astype(np.int64) / 1e9
-    return np.where(np.isnat(times), np.nan, seconds)
+    return whole.astype(np.int64), nanoseconds.astype(np.int64)
+
+
+def _seconds(times: Array) -> Array:
+    seconds, nanoseconds = seconds_and_nanoseconds(times)
+    return np.where(np.isnat(times), np.nan, seconds + nanoseconds / 1e9)
 
 
 def is_missing(value: Any) -> bool:
@@ -57,7 +61,7 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def _meaning(kind: type) -> str | None:
+def meaning_of(kind: type) -> str | None:
     """What values of this type stand for, or None if they stand for a missing value.
 
     An unsupported type gives its own name. Types are told by name where that saves an import.
@@ -85,8 +89,14 @@ def _as_numpy_time(value: Any) -> Any:
     return value
 
 
+def time_array(values: list[Any], meaning: str) -> Array:
+    """Objects that all mean an "instant", or all a "duration", as NumPy's times."""
+    times = [_as_numpy_time(value) for value in values]
+    return np.array(times, dtype="M8" if meaning == "instant" else "m8")
+
+
 def _meanings(kinds: Iterable[type]) -> set[str]:
-    return {meaning for meaning in map(_meaning, kinds) if meaning}
+    return {meaning for meaning in map(meaning_of, kinds) if meaning}
 
 
 def _common_meaning(values: list[Any], kinds: set[type], title: str) -> str:
@@ -119,11 +129,10 @@ def from_objects(values: list[Any], title: str) -> Column:
     values = [None if is_missing(value) else value for value in values]
     if meaning == "number":
         return Column(np.array(values, dtype=np.float64))
-    times = [_as_numpy_time(value) for value in values]
-    return from_array(np.array(times, dtype="M8" if meaning == "instant" else "m8"), title)
+    return from_array(time_array(values, meaning), title)
 
 
-def from_codes(codes: Array, categories: list[Any]) -> Column:
+def from_codes(codes: Array, categories: list[Any], *, is_ordered: bool = False) -> Column:
     """A column from positions among categories, where a negative or NaN position is missing.
 
     Categories that are times become a column of times. Others, such as intervals, go by their text.
@@ -136,7 +145,7 @@ def from_codes(codes: Array, categories: list[Any]) -> Column:
             positions = np.nan_to_num(codes, nan=-1).astype(np.intp)
             return Column(times.values[positions], times.meaning)
         categories = [_as_category(value) for value in categories]
-    return Column(codes, "categories", categories)
+    return Column(codes, "ordered_categories" if is_ordered else "categories", categories)
 
 
 def _as_category(value: Any) -> Any:

@@ -7,6 +7,7 @@ from rboost._targets import Dataset
 from rboost._typing import Array
 
 __version__: str
+MAX_FOLDS: int
 
 class WorkerLost(ConnectionError): ...
 

@@ -12,10 +12,12 @@ import numpy as np
 from rboost import _core, _stored
 from rboost._explain import Explainable
 from rboost._features import as_table
+from rboost._groups import group_numbers
 from rboost._model import Model
 from rboost._params import defaults, for_rust
 from rboost._progress import Callback, Reporter, reporting
 from rboost._sklearn import BaseEstimator, NotFittedError
+from rboost._splits import chooses_rows, row_splits
 from rboost._targets import Dataset, as_numbers, as_weights, broadcast_scalar, factorize
 from rboost._typing import Array, Features, Path, Vector
 
@@ -39,6 +41,7 @@ class Rows(NamedTuple):
     sample_weight: Vector = None
     offset: Vector = None
     qid: Vector = None
+    groups: Vector = None
 
 
 class Request(NamedTuple):
@@ -63,6 +66,9 @@ class Estimator(Explainable, BaseEstimator):
     #: The booster's name in Rust. A user's subclass inherits it.
     _booster: ClassVar[str]
     _multi_output: ClassVar[bool] = False
+    #: With scikit-learn's metadata routing, `fit` asks for `groups` unless it is told not to, as
+    #: splitters do. Otherwise, groups that are meant for a splitter would be an error here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
     min_samples_leaf: int | float | Literal["auto"] = _DEFAULT["min_samples_leaf"]
@@ -71,6 +77,7 @@ class Estimator(Explainable, BaseEstimator):
     early_stopping: bool | Literal["auto"] = _DEFAULT["early_stopping"]
     scoring: str = _DEFAULT["scoring"]
     validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
+    cv: Any = _DEFAULT["cv"]
     n_iter_no_change: int = _DEFAULT["n_iter_no_change"]
     max_time: float | None = _DEFAULT["max_time"]
     warm_start: bool = False
@@ -117,8 +124,14 @@ class Estimator(Explainable, BaseEstimator):
         """Fit in Rust. `rboost.dask` overrides this to run it on each worker."""
         train, validation, annotations = self._datasets(request)
         params, loss = self._rust_params(dict(request.params))
+        splits = []
+        if chooses_rows(params["cv"]):
+            rows = request.train
+            n_rows, _ = _core.shape_of(train.table)
+            splits = row_splits(params.pop("cv"), rows.X, rows.y, rows.groups, n_rows)
         options = SimpleNamespace(
             validation=validation,
+            splits=splits,
             earlier=request.earlier._core if request.earlier else None,
             loss=loss,
             callback=request.reporter.callback,
@@ -169,7 +182,10 @@ class Estimator(Explainable, BaseEstimator):
             targets = encode(rows.y, f"y{suffix}", n_rows, weights).astype(np.float64)
         else:
             targets = as_numbers(rows.y, f"y{suffix}", n_rows, "F" if self._multi_output else None)
-        return Dataset(table, targets, weights=weights, offset=offset, queries=queries)
+        groups = group_numbers(rows.groups, n_rows)
+        return Dataset(
+            table, targets, weights=weights, offset=offset, queries=queries, groups=groups
+        )
 
     def _fitted_dataset(self, rows: Rows) -> Dataset:
         """Rows as the fitted model would have been trained on them."""
@@ -261,7 +277,13 @@ class Estimator(Explainable, BaseEstimator):
         return self._model.to_onnx()
 
     def _stored_params(self) -> dict[str, Any]:
-        return {name: _stored.encode(value) for name, value in self._params().items()}
+        params = self._params()
+        if chooses_rows(self.cv):
+            # Listed splits are left out too, since they can be far larger than the model.
+            is_splitter = hasattr(self.cv, "split")
+            kind = type(self.cv).__name__ if is_splitter else "a list of splits"
+            params["cv"] = _stored.Unsaved(kind)
+        return {name: _stored.encode(value) for name, value in params.items()}
 
 
 def _column_labels(X: Features) -> Iterable[Any]:

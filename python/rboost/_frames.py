@@ -33,7 +33,10 @@ def _column(series: "nw.Series[Any]") -> Column:
     if dtype.is_nested():
         raise TypeError(f"{title} holds {dtype}, which is not a number, text or a date")
     is_text = dtype == nw.String and not _holds_objects(series)
-    if is_text or dtype in (nw.Categorical, nw.Enum):
+    is_categorical = dtype in (nw.Categorical, nw.Enum)
+    if is_categorical and (ordered := _ordered_codes(series)):
+        return from_codes(*ordered, is_ordered=True)
+    if is_text or is_categorical:
         return from_codes(*_factorize(series))
     if dtype == nw.Boolean and series.null_count():
         series = series.cast(nw.Float32)
@@ -43,6 +46,33 @@ def _column(series: "nw.Series[Any]") -> Column:
 def _holds_objects(series: "nw.Series[Any]") -> bool:
     """Whether this is a pandas object column. Narwhals calls one text from its first few values."""
     return series.implementation.is_pandas_like() and bool(series.to_native().dtype == object)
+
+
+def _ordered_codes(series: "nw.Series[Any]") -> tuple[Array, list[Any]] | None:
+    """Each row's position among all the declared categories, and those, if they have an order."""
+    native = series.to_native()
+    if series.implementation.is_polars():
+        if series.dtype != nw.Enum:
+            return None
+        return native.to_physical().to_numpy(), native.dtype.categories.to_list()
+    if series.implementation.is_pyarrow():
+        return _ordered_arrow_codes(native)
+    if hasattr(native.dtype, "pyarrow_dtype"):
+        return _ordered_arrow_codes(native.array.__arrow_array__())
+    if not native.cat.ordered:
+        return None
+    return native.cat.codes.to_numpy(), native.cat.categories.tolist()
+
+
+def _ordered_arrow_codes(chunked: Any) -> tuple[Array, list[Any]] | None:
+    """Each chunk has its own dictionary, so there is an order only if those with values agree."""
+    dictionaries = [chunk.dictionary for chunk in chunked.chunks if chunk.null_count < len(chunk)]
+    if not (chunked.type.ordered and dictionaries):
+        return None
+    if not all(dictionary.equals(dictionaries[0]) for dictionary in dictionaries):
+        return None
+    codes = [chunk.indices.to_numpy(zero_copy_only=False) for chunk in chunked.chunks]
+    return np.concatenate(codes), dictionaries[0].to_pylist()
 
 
 def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Any]]:

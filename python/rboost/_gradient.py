@@ -33,6 +33,7 @@ class _Additive(Estimator):
         sample_weight: Vector = None,
         *,
         offset: Vector = None,
+        groups: Vector = None,
         X_val: Features = None,
         y_val: Vector = None,
         sample_weight_val: Vector = None,
@@ -42,9 +43,10 @@ class _Additive(Estimator):
         """Fit the model. Validation rows turn early stopping on, unless it is set to False.
 
         `offset` is added to each row's raw score, such as the logarithm of its exposure.
+        `groups` labels the rows that belong together. They are never on both sides of a holdout.
         """
         validation = Rows(X_val, y_val, sample_weight_val, offset_val)
-        return self._fit(Rows(X, y, sample_weight, offset), validation, callbacks)
+        return self._fit(Rows(X, y, sample_weight, offset, groups=groups), validation, callbacks)
 
     def predict(self, X: Features, *, offset: Vector = None) -> Array:
         """The most probable class, the predicted target, or the score to rank by."""
@@ -78,6 +80,8 @@ class BoostingTreeRegressor(_Additive, Regressor):
         The depth of the trees; 1 gives stumps.
     learning_rate : float
         The factor on each tree.
+    cv : "auto", int, splitter or iterable of (train, test)
+        The folds in which rows are held out: a number of random ones, or your own.
 
     `docs/parameters.md` describes the parameters that all estimators share.
     """
@@ -177,6 +181,8 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
         The number of rounds. "auto" tries three recipes on held-out rows and fits their best blend.
     class_weight : dict, "balanced" or None
         A factor on the weight of each class's rows.
+    cv : "auto", int, splitter or iterable of (train, test)
+        The folds in which rows are held out: a number of random ones, or your own.
 
     `docs/parameters.md` describes the others.
     """
@@ -224,6 +230,8 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         The share of the residuals that the Huber loss squares.
     power : float
         The variance power of the Tweedie loss, between 1 and 2.
+    cv : "auto", int, splitter or iterable of (train, test)
+        The folds in which rows are held out: a number of random ones, or your own.
 
     `docs/parameters.md` describes the others.
     """
@@ -257,6 +265,7 @@ class GradientBoostingRanker(_GradientBoosting):
         *,
         qid: Vector = None,
         offset: Vector = None,
+        groups: Vector = None,
         X_val: Features = None,
         y_val: Vector = None,
         sample_weight_val: Vector = None,
@@ -264,9 +273,12 @@ class GradientBoostingRanker(_GradientBoosting):
         offset_val: Vector = None,
         callbacks: Iterable[Callback] | None = None,
     ) -> Self:
-        """Fit the model. `qid` names each row's query; a query's rows need not be adjacent."""
+        """Fit the model. `qid` names each row's query; a query's rows need not be adjacent.
+
+        `groups` labels the rows that belong together. They are never on both sides of a holdout.
+        """
         validation = Rows(X_val, y_val, sample_weight_val, offset_val, qid_val)
-        return self._fit(Rows(X, y, sample_weight, offset, qid), validation, callbacks)
+        return self._fit(Rows(X, y, sample_weight, offset, qid, groups), validation, callbacks)
 
     def score(
         self,

@@ -26,7 +26,7 @@ _COLLECTIONS: dict[str, Callable[[Any], Any]] = {
 @public
 @dataclass(frozen=True)
 class Unsaved:
-    """Stands in a loaded estimator for a function or a random generator, which no file stores."""
+    """Stands in a loaded estimator for what no file stores, such as a function or a splitter."""
 
     name: str
 

@@ -21,9 +21,10 @@ class Dataset(NamedTuple):
     weights: Array | None = None
     offset: Array | None = None
     queries: Array | None = None
+    groups: Array | None = None
 
 
-def _read(values: Vector, name: str, n_rows: int, max_dimensions: int) -> Array:
+def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int) -> Array:
     """An array with an entry for each row. scikit-learn's checks expect some of these messages."""
     if values is None:
         raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
@@ -49,7 +50,7 @@ def _read(values: Vector, name: str, n_rows: int, max_dimensions: int) -> Array:
         array = array[:, 0]
     if not 1 <= array.ndim <= max_dimensions:
         raise ValueError(f"{name} should be a 1d array, but has shape {array.shape}")
-    if len(array) != n_rows:
+    if n_rows is not None and len(array) != n_rows:
         raise ValueError(f"{name} has {len(array)} rows, but X has {n_rows}")
     return array
 
@@ -58,7 +59,7 @@ def as_numbers(
     values: Vector, name: str, n_rows: int, order: Literal["C", "F"] | None = None
 ) -> Array:
     """A flat float64 array. Several columns are allowed if `order` says how to flatten them."""
-    array = _read(values, name, n_rows, max_dimensions=2 if order else 1)
+    array = read_rows(values, name, n_rows, max_dimensions=2 if order else 1)
     column = from_array(array.ravel(order or "C"), name)
     if column.meaning != "number":
         raise TypeError(f"{name} must hold numbers, not text or dates")
@@ -78,7 +79,7 @@ def as_weights(values: Vector, name: str, n_rows: int) -> Array | None:
 
 def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
     """The sorted distinct values, and each row's position among them."""
-    array = _read(values, name, n_rows, max_dimensions=1)
+    array = read_rows(values, name, n_rows, max_dimensions=1)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}")
     if array.dtype.kind in "OT":

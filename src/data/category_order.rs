@@ -68,3 +68,38 @@ impl Sample<'_> {
         orders.into_iter().map(declared).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Column, Dataset};
+    use crate::parallel::AllReduce;
+
+    fn sizes(names: &[&str]) -> Vec<Label> {
+        names.iter().map(|&name| name.into()).collect()
+    }
+
+    /// Calls `read` on a sample whose one column holds the first and the third category.
+    fn with_sample<R>(meaning: Meaning, read: impl Fn(&Sample) -> R) -> R {
+        let positions: &[i8] = &[0, 2, -1];
+        let table = Table::from_columns(vec![Column { values: positions.into(), meaning }]);
+        let data = Dataset::new(table.unwrap(), &[0.0; 3]);
+        read(&data.sample("", AllReduce::default(), &[]).unwrap())
+    }
+
+    #[test]
+    fn codes_get_the_ranks_that_the_column_declares() {
+        let learn = |sample: &Sample| Schema::learn(sample, &[]).unwrap();
+        let schema = with_sample(Meaning::OrderedCategories(sizes(&["S", "M", "L"])), learn);
+        assert_eq!(schema.features[0].categories(), sizes(&["L", "M", "S"]));
+
+        let ranks = |meaning| {
+            format!("{:?}", with_sample(meaning, |sample| sample.category_order(&schema, 0)))
+        };
+        let same = Meaning::OrderedCategories(sizes(&["S", "M", "L"]));
+        assert_eq!(ranks(same), "Some([NaN, NaN, 2.0, 1.0, 0.0])");
+        let other = Meaning::OrderedCategories(sizes(&["XS", "S", "L"]));
+        assert_eq!(ranks(other), "Some([NaN, NaN, 2.0, NaN, 1.0])");
+        assert_eq!(ranks(Meaning::Categories(sizes(&["S", "M", "L"]))), "None");
+    }
+}

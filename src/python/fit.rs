@@ -5,7 +5,7 @@ use super::cluster::PyCluster;
 use super::model::PyModel;
 use super::table::PyDataset;
 use super::{call_python, check_signals};
-use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result};
+use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result, RowSplit};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use std::time::Duration;
 #[derive(FromPyObject)]
 pub struct PyFitOptions<'py> {
     validation: Option<PyDataset<'py>>,
+    splits: Vec<PyRowSplit<'py>>,
     earlier: Option<Py<PyModel>>,
     loss: Option<Py<PyAny>>,
     callback: Option<Py<PyAny>>,
@@ -22,12 +23,26 @@ pub struct PyFitOptions<'py> {
     cluster: Option<PyCluster>,
 }
 
+/// `RowSplit` in `_splits.py`.
+#[derive(FromPyObject)]
+struct PyRowSplit<'py> {
+    train: Array<'py>,
+    validation: Array<'py>,
+}
+
+impl PyRowSplit<'_> {
+    fn view(&self) -> PyResult<RowSplit<'_>> {
+        Ok(RowSplit { train: slice(&self.train)?, validation: slice(&self.validation)? })
+    }
+}
+
 /// Fits a model without the GIL, which is taken back only to call Python.
 #[pyfunction]
 pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> PyResult<PyModel> {
     let params = Params::from_json(params)?;
     let data = data.view()?;
     let validation = options.validation.as_ref().map(PyDataset::view).transpose()?;
+    let splits: Vec<_> = options.splits.iter().map(PyRowSplit::view).collect::<PyResult<_>>()?;
     let loss = options.loss.as_ref().map(|function| {
         move |targets: &[f64], scores: &[f64], n_rows| call_loss(function, targets, scores, n_rows)
     });
@@ -39,7 +54,7 @@ pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> 
 
     let options = FitOptions {
         validation: validation.as_ref(),
-        splits: &[],
+        splits: &splits,
         earlier: options.earlier.as_ref().map(|earlier| &earlier.get().0),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
         callback: callback.as_ref().map(|callback| callback as Callback),

@@ -63,6 +63,9 @@ mod _core {
     #[allow(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 
+    #[pymodule_export]
+    const MAX_FOLDS: u64 = crate::params::MAX_FOLDS;
+
     /// The CPU levels that `RBOOST_SIMD` can name on this machine.
     #[pyo3::pyfunction]
     fn simd_levels() -> Vec<&'static str> {

@@ -49,6 +49,7 @@ impl PyColumn<'_> {
             "instant" => Meaning::Instant,
             "duration" => Meaning::Duration,
             "categories" => Meaning::Categories(categories.clone()),
+            "ordered_categories" => Meaning::OrderedCategories(categories.clone()),
             other => return Err(PyValueError::new_err(format!("a column cannot hold {other:?}"))),
         };
         Ok(Column { values: strided(values, 1)?, meaning })
@@ -122,6 +123,7 @@ pub struct PyDataset<'py> {
     weights: Option<Array<'py>>,
     offset: Option<Array<'py>>,
     queries: Option<Array<'py>>,
+    groups: Option<Array<'py>>,
 }
 
 impl PyDataset<'_> {
@@ -133,7 +135,7 @@ impl PyDataset<'_> {
             weights: self.weights.as_ref().map(slice).transpose()?,
             offset: self.offset.as_ref().map(slice).transpose()?,
             queries: self.queries.as_ref().map(slice).transpose()?,
-            groups: None,
+            groups: self.groups.as_ref().map(slice).transpose()?,
         })
     }
 }

@@ -12,6 +12,7 @@ from distributed import Client, Future, KilledWorker, get_client, wait
 from rboost._estimator import Estimator, Request
 from rboost._features import Columns
 from rboost._params import seed
+from rboost._splits import chooses_rows
 from rboost._tasks import Classifier
 from rboost.dask import _link, _parts, _worker
 from rboost.dask._parts import Summary
@@ -24,6 +25,11 @@ _RESULT_TIMEOUT_SECONDS = 60
 
 
 def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
+    if chooses_rows(request.params["cv"]):
+        raise ValueError(
+            'for a Dask collection, cv must be "auto" or a number of folds, since a splitter needs '
+            "all rows in one place; pass groups to keep rows together, or X_val to choose them"
+        )
     client = get_client()
     if request.validation and not _parts.is_lazy(request.validation.X):
         raise TypeError("X_val must be a Dask collection, as X is")
@@ -103,6 +109,7 @@ def _job(
         earlier=request.earlier,
         labels=_parts.all_labels(summaries),
         has_validation=request.validation is not None,
+        has_groups=request.train.groups is not None,
         pause=request.reporter.pause if request.reporter.callback else None,
         missing_row=Columns(names, np.full((1, X.shape[1]), np.nan)),
     )

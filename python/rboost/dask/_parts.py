@@ -12,6 +12,7 @@ from dask.dataframe.dispatch import concat
 from scipy import sparse
 
 from rboost._estimator import Rows
+from rboost._groups import group_numbers
 from rboost._targets import as_weights, broadcast_scalar, class_totals, factorize
 from rboost._typing import Array
 
@@ -74,6 +75,8 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
     """A delayed `Rows` for each partition."""
     if rows.y is None:
         raise ValueError(f"this requires y{suffix} to be passed")
+    if not is_lazy(rows.groups):
+        rows = rows._replace(groups=group_numbers(rows.groups))
     X = whole_rows(rows.X)
     fields = [X]
     for name, values in zip(Rows._fields[1:], rows[1:], strict=True):
@@ -97,7 +100,8 @@ def checked(suffix: str, X: Any, *others: Any) -> Rows:
         both_indexed = hasattr(X, "iloc") and hasattr(values, "iloc")
         if len(values) != n_rows or (both_indexed and not X.index.equals(values.index)):
             raise ValueError(f"a partition of {name}{suffix} does not have the rows of X{suffix}'s")
-    return Rows(X, *others)
+    rows = Rows(X, *others)
+    return rows._replace(groups=group_numbers(rows.groups))
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
@@ -109,11 +113,31 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
         if sparse.issparse(pieces[0]):
             return sparse.vstack(pieces)
         if hasattr(pieces[0], "iloc"):
-            return concat(list(pieces), ignore_index=True, ignore_order=True)
+            joined = concat(list(pieces), ignore_index=True, ignore_order=True)
+            return _with_common_orders(joined, pieces) if joined.ndim == 2 else joined
         module = np.ma if any(map(np.ma.isMaskedArray, pieces)) else np
         return module.concatenate(pieces)
 
     return Rows(*map(join, zip(*parts, strict=True)))
+
+
+def _with_common_orders(joined: pd.DataFrame, pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Give back to each column the order of its categories, if its pieces agree on one.
+
+    Rust applies the same rule between workers: a piece of only missing values has no say.
+    """
+    for position, dtypes in enumerate(zip(*(piece.dtypes for piece in pieces), strict=False)):
+        if not any(map(_is_ordered, dtypes)):
+            continue
+        columns = [piece.iloc[:, position] for piece in pieces]
+        declared = [column.dtype for column in columns if column.notna().any()]
+        if declared and all(_is_ordered(dtype) and dtype == declared[0] for dtype in declared):
+            joined.isetitem(position, joined.iloc[:, position].astype(declared[0]))
+    return joined
+
+
+def _is_ordered(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
 
 
 class Summary(NamedTuple):

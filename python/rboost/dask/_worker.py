@@ -37,6 +37,7 @@ class Job(SimpleNamespace):
     earlier: Model | None
     labels: tuple[Array, Array] | None
     has_validation: bool
+    has_groups: bool
     #: The pause between reports to the client, or None if it wants none.
     pause: float | None
     #: A row of missing values in the columns of X.
@@ -63,6 +64,9 @@ def train(
     try:
         placeholder = _weightless_row((train_parts or validation_parts)[0], job.missing_row)
         validation = concatenate(validation_parts) if validation_parts else placeholder
+        if job.has_groups:
+            # All workers must take the same steps, so the placeholder needs a group as well.
+            placeholder = placeholder._replace(groups=np.zeros(1, np.int64))
         params = job.params | {"n_jobs": job.params["n_jobs"] or worker.state.nthreads}
         request = Request(
             params=params,
