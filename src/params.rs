@@ -97,10 +97,10 @@ params! {
     /// The fewest rows in a leaf.
     min_samples_leaf: Auto<Amount> = auto_if_gradient(booster, Amount::Count(1)),
         "\"auto\", an integer >= 1 or a share in (0, 1]"
-        if min_samples_leaf.given().is_none_or(Amount::is_valid);
+        if min_samples_leaf.given().is_none_or(|rows| rows.is_share_or_at_least(1));
     /// The fewest rows in a node that is split.
     min_samples_split: Amount = Amount::Count(2),
-        "an integer >= 2 or a share in (0, 1]" if min_samples_split.is_valid();
+        "an integer >= 2 or a share in (0, 1]" if min_samples_split.is_share_or_at_least(2);
     /// The least share of a tree's weight in a leaf.
     min_weight_fraction_leaf: f64 = 0.0,
         "a number in [0, 0.5]" if (0.0..=0.5).contains(min_weight_fraction_leaf);

@@ -221,6 +221,21 @@ fn every_predictor_agrees_with_a_naive_traversal() {
 }
 
 #[test]
+fn leaves_of_trees_that_the_model_lacks_are_an_error() {
+    let mut random = Random(3);
+    let case = cases(4, &[3])[0];
+    let model = random.model(case, 5);
+    let values = random.rows(case, 2);
+    let table = Table::from_rows(&values, case.n_columns).unwrap();
+    let leaves = |start, end| model.leaves(&table, start..end, PredictOptions::default());
+    assert_eq!(leaves(4, 5).unwrap().len(), 2);
+    assert!(leaves(5, 5).unwrap().is_empty());
+    for (start, end) in [(0, 6), (6, 6), (3, 2)] {
+        assert!(leaves(start, end).unwrap_err().to_string().contains("5 trees"));
+    }
+}
+
+#[test]
 fn threads_and_offsets_keep_each_rows_own_result() {
     const N_ROWS: usize = 10_001;
     let mut random = Random(2);

@@ -283,3 +283,22 @@ def test_early_stopping_on_unbalanced_classes_outlasts_a_flat_error_rate():
         y = X.sum(axis=1) + 2 * rng.normal(size=3000) > 4
         model = AdaBoostClassifier().fit(X[:500], y[:500], X_val=X[500:700], y_val=y[500:700])
         assert roc_auc_score(y[700:], model.decision_function(X[700:])) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "accepted", "refused"),
+    [
+        ("min_samples_leaf", [1, 1.0], [0, "sqrt", "log2"]),
+        ("min_samples_split", [2, 1.0], [1, "sqrt", "log2"]),
+    ],
+)
+def test_a_number_of_rows_is_a_count_or_a_share(name, accepted, refused):
+    def fit_with(value):
+        tree = DecisionTreeRegressor(**{name: value})
+        AdaBoostRegressor(estimator=tree, n_estimators=1).fit(*table())
+
+    for value in accepted:
+        fit_with(value)
+    for value in refused:
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            fit_with(value)

@@ -37,6 +37,12 @@ def with_replaced(data, old, new):
     return with_checksum(data[:-CHECKSUM_LEN].replace(old, new))
 
 
+def load_replaced(estimator, old, new, directory):
+    """The estimator, read back from a file in which some bytes were replaced."""
+    (directory / "model").write_bytes(with_replaced(estimator.model_.to_bytes(), old, new))
+    return rboost.load(directory / "model")
+
+
 def old_pickle(name):
     """A dict of objects that the first release pickled, and of the results that they gave then."""
     return pickle.loads((SAVED / f"v1-{name}.pickle").read_bytes())
@@ -241,9 +247,7 @@ def reopen_with_old_name(request, tmp_path):
     """Reopens an estimator as if it had been stored when `random_state` had another name."""
 
     def through_a_file(estimator):
-        data = with_replaced(estimator.model_.to_bytes(), b"random_state", b"initial_seed")
-        (tmp_path / "model").write_bytes(data)
-        return rboost.load(tmp_path / "model")
+        return load_replaced(estimator, b"random_state", b"initial_seed", tmp_path)
 
     def through_a_pickle(estimator):
         older = copy.copy(estimator)
@@ -280,10 +284,33 @@ def test_stored_parameters_follow_the_table_of_changes(
 def test_a_model_with_an_unknown_parameter_can_be_inspected_and_continued(tmp_path):
     X, y = table()
     model = rboost.AdaBoostClassifier(n_estimators=3).fit(X, y)
-    (tmp_path / "model").write_bytes(with_replaced(model.model_.to_bytes(), b'"power"', b'"later"'))
-    loaded = rboost.load(tmp_path / "model")
+    loaded = load_replaced(model, b'"power"', b'"later"', tmp_path)
     assert_array_equal(loaded.sample_weights(X, y), model.sample_weights(X, y))
     assert loaded.set_params(warm_start=True, n_estimators=5).fit(X, y).n_estimators_ == 5
+
+
+def test_a_model_with_an_unknown_value_can_be_inspected_and_continued(tmp_path):
+    X, y = table()
+    model = rboost.AdaBoostClassifier(n_estimators=3).fit(X, y)
+    loaded = load_replaced(model, b'"scoring":"loss"', b'"scoring":"lift"', tmp_path)
+    assert_array_equal(loaded.sample_weights(X, y), model.sample_weights(X, y))
+    loaded.set_params(warm_start=True, n_estimators=5).fit(X, y)
+    model.set_params(n_estimators=5).fit(X, y)
+    assert_array_equal(loaded.predict_raw(X), model.predict_raw(X))
+
+
+def test_a_file_may_lack_its_optional_parts(tmp_path):
+    X, y = table()
+    model = rboost.GradientBoostingRegressor(n_estimators=3).fit(X, y)
+    # A part is skipped once its tag, which follows its length, is an unknown one.
+    loaded = load_replaced(model, b"\x07recipes", b"\x07unknown", tmp_path)
+    assert loaded.recipes_ == []
+    assert not hasattr(loaded, "learning_rate_")
+    loaded = load_replaced(model, b"\x0bstop_reason", b"\x0bunknown_tag", tmp_path)
+    assert loaded.stop_reason_ == "unknown"
+    with pytest.raises(ValueError, match=r"holds no parameters.*rboost\.Model\.load"):
+        load_replaced(model, b"\x06params", b"\x06absent", tmp_path)
+    assert_array_equal(rboost.Model.load(tmp_path / "model").predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize(("field", "value"), [("link", ("probit", 1.0)), ("combine", "product")])

@@ -373,3 +373,12 @@ def test_many_categories_are_learned_without_leaking_the_target():
     for y, least in ((effects[codes] + noise, 0.35), (noise, -0.02)):
         model = Regressor(categorical_features=[0]).fit(X[:20_000], y[:20_000])
         assert model.score(X[20_000:], y[20_000:]) > least
+
+
+def test_warm_start_allows_another_loss_with_the_same_link():
+    X, y = table()
+    y = np.abs(y)
+    model = rboost.GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X, y)
+    assert model.set_params(n_estimators=3, loss="huber").fit(X, y).n_estimators_ == 3
+    with pytest.raises(ValueError, match="change of link function"):
+        model.set_params(n_estimators=4, loss="poisson").fit(X, y)

@@ -242,7 +242,7 @@ class Estimator(Explainable, BaseEstimator):
         """Why boosting ended.
 
         One of "n_estimators", "early_stopping", "perfect_fit", "no_weak_learner", "max_time",
-        "callback" and "worker_lost".
+        "callback" and "worker_lost", or "unknown" for a later release's reason.
         """
         return str(self._model._description["stop_reason"])
 

@@ -116,15 +116,18 @@ class _GradientBoosting(_Additive):
     @property
     def learning_rate_(self) -> float:
         """The learning rate that was used."""
-        return float(self.recipes_[0]["params"]["learning_rate"])
+        if not (recipes := self.recipes_):
+            raise AttributeError("the model's file does not say which learning rate was used")
+        return float(recipes[0]["params"]["learning_rate"])
 
     @property
     def recipes_(self) -> list[dict[str, Any]]:
         """What automatic settings came to: each recipe's `weight`, `validation_loss` and `params`.
 
         The raw score is the recipes' weighted mean. With an integer `n_estimators` there is one.
+        The list is empty if the model's file leaves the recipes out.
         """
-        recipes = json.loads(self._model._description["recipes"])
+        recipes = json.loads(self._model._description["recipes"] or "[]")
         return [
             recipe | {"params": _stored.upgrade(recipe["params"], add_missing=False)}
             for recipe in recipes

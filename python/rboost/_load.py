@@ -32,9 +32,13 @@ _ESTIMATORS: tuple[type[Estimator], ...] = (
 def load(path: Path) -> Any:
     """Read an estimator that `save` wrote.
 
-    A file that is damaged, or that needs a newer rboost, raises `ValueError`.
+    A file that is damaged, holds no parameters or needs a newer rboost raises `ValueError`.
     """
     model = Model.load(path)
+    if not model._description["params"]:
+        raise ValueError(
+            "the file holds no parameters to make an estimator from; predict with rboost.Model.load"
+        )
     try:
         params = _stored_params(model)
         booster = params["booster"]

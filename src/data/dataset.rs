@@ -20,7 +20,8 @@ pub struct Dataset<'a> {
     pub classes: Vec<Label>,
     /// How many times each row counts.
     pub weights: Option<&'a [f64]>,
-    /// Added to each row's raw score. Several outputs lie one after another.
+    /// Added to each row's raw score. Several lie output after output, and not row after row as
+    /// in [`PredictOptions::offset`](crate::PredictOptions::offset).
     pub offset: Option<&'a [f64]>,
     /// The query that each row belongs to, for a ranker.
     pub queries: Option<&'a [i64]>,

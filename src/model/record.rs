@@ -39,4 +39,6 @@ pub enum StopReason {
     Callback,
     /// Another worker of the fit was lost.
     WorkerLost,
+    /// The model's file gives no reason, or one that only a later release knows.
+    Unknown,
 }

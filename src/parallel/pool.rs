@@ -49,10 +49,17 @@ pub fn n_threads() -> usize {
 /// Runs a task with its parallel maps kept on this thread, for when the other threads are busy
 /// with tasks of their own.
 pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
-    let pool_size = POOL_SIZE.replace(1);
-    let result = task();
-    POOL_SIZE.set(pool_size);
-    result
+    let _restore = RestorePoolSize(POOL_SIZE.replace(1));
+    task()
+}
+
+/// Gives this thread its pool's size back on leaving a scope, even by a panic.
+struct RestorePoolSize(usize);
+
+impl Drop for RestorePoolSize {
+    fn drop(&mut self) {
+        POOL_SIZE.set(self.0);
+    }
 }
 
 /// Runs the pool's pending tasks until `is_done`, or until there have been none for [`AWAKE_TIME`].

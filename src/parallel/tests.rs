@@ -75,6 +75,14 @@ fn serial_work_stays_on_its_thread() {
 }
 
 #[test]
+fn a_panic_in_a_serial_task_leaves_the_pool_its_size() {
+    on_every_pool(|size| {
+        assert!(catch_unwind(|| run_serially(|| resume_unwind(Box::new(())))).is_err());
+        assert_eq!(n_threads(), size);
+    });
+}
+
+#[test]
 fn try_map_returns_all_results_or_the_error() {
     on_every_pool(|_| {
         let n_calls = AtomicUsize::new(0);

@@ -1,10 +1,10 @@
 //! Parameters as saved models and pickles hold them, which any release may have written.
 
-use super::Params;
-use super::json::{booster_in, parse_object};
-use crate::error::Result;
+use super::json::{JsonObject, booster_in, parse_object};
+use super::{Booster, Params};
+use crate::error::{Result, ensure};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// A way in which the parameters have changed since the first release.
 #[derive(Serialize)]
@@ -33,8 +33,10 @@ impl Params {
     /// Reads the parameters in a model's [`Record`](crate::model::Record).
     ///
     /// Old names are translated, a parameter that is newer than the model gets the value that the
-    /// model was in effect fitted with, and unknown names are ignored.
+    /// model was in effect fitted with, and unknown names are ignored. A value that this release
+    /// does not accept gives way to the default, except for AdaBoost's `algorithm` and `loss`.
     pub fn from_stored(text: &str) -> Result<Self> {
+        ensure!(!text.is_empty(), "the model holds no parameters");
         read(text, PARAM_CHANGES)
     }
 }
@@ -54,15 +56,28 @@ fn read(text: &str, changes: &[ParamChange]) -> Result<Params> {
             }
         }
     }
-    let known = json!(Params::new(booster_in(&stored)?));
-    stored.retain(|name, _| known.get(name).is_some());
+    let booster = booster_in(&stored)?;
+    stored.retain(|name, value| is_accepted(booster, name, value) || is_essential(booster, name));
     Params::from_object(stored)
+}
+
+/// Whether this release has the parameter, and takes this value for it.
+fn is_accepted(booster: Booster, name: &str, value: &Value) -> bool {
+    let mut alone = JsonObject::new();
+    alone.insert("booster".into(), json!(booster));
+    alone.insert(name.into(), value.clone());
+    Params::from_object(alone).is_ok_and(|params| params.check().is_ok())
+}
+
+/// Whether a default in a parameter's place would give wrong results. AdaBoost's sample weights are
+/// found by replaying its rounds, with the formulas that these parameters choose.
+fn is_essential(booster: Booster, name: &str) -> bool {
+    booster.is_adaboost() && matches!(name, "algorithm" | "loss")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::params::Booster;
 
     const CHANGES: &[ParamChange] = &[
         ParamChange::Added { name: "wait", before: "7" },
@@ -92,6 +107,32 @@ mod tests {
         let text = r#"{"booster": "AdaBoostRegressor", "unknown": 1}"#;
         assert_eq!(Params::from_stored(text).unwrap().booster, Booster::AdaBoostRegressor);
         assert!(Params::from_json(text).is_err());
+    }
+
+    #[test]
+    fn a_value_of_a_later_release_gives_way_to_the_default() {
+        let booster = Booster::GradientBoostingRegressor;
+        let expected = Params { random_state: 5, ..Params::new(booster) };
+        let later = [
+            ("scoring", json!("f1")),
+            ("loss", json!("cox")),
+            ("max_bins", json!(1000)),
+            ("max_depth", json!([1, 2])),
+        ];
+        for (name, value) in later {
+            let text = json!({ "booster": booster, "random_state": 5, name: value }).to_string();
+            assert_eq!(Params::from_stored(&text).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn adaboost_is_never_replayed_with_other_formulas() {
+        for text in [
+            r#"{"booster": "AdaBoostClassifier", "algorithm": "gentle"}"#,
+            r#"{"booster": "AdaBoostRegressor", "loss": "cubic"}"#,
+        ] {
+            assert!(Params::from_stored(text).is_err());
+        }
     }
 
     #[test]

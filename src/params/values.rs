@@ -129,9 +129,14 @@ impl Amount {
     }
 
     pub(super) fn is_valid(self) -> bool {
+        matches!(self, Self::Sqrt | Self::Log2) || self.is_share_or_at_least(1)
+    }
+
+    /// Whether it is a share in (0, 1], or a count of at least `min_count`.
+    pub(super) fn is_share_or_at_least(self, min_count: u64) -> bool {
         match self {
-            Self::Sqrt | Self::Log2 => true,
-            Self::Count(count) => count > 0,
+            Self::Sqrt | Self::Log2 => false,
+            Self::Count(count) => count >= min_count,
             Self::Share(share) => share > 0.0 && share <= 1.0,
         }
     }

@@ -18,7 +18,7 @@ pub(crate) use schedule::{RowSchedule, split_rows};
 pub use staged::Stages;
 
 use crate::data::{Kind, RowSelection, Table};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::model::{Combine, Ensemble, Input};
 use engine::{Engine, MAX_SINGLE_ROWS};
 use output::{take_weighted_medians, write_output};
@@ -30,6 +30,8 @@ use std::sync::{Arc, OnceLock};
 #[derive(Clone, Copy, Default)]
 pub struct PredictOptions<'a> {
     /// Added to the raw scores: either one value for each row, or one for each output of each row.
+    /// Those lie row after row, and not output after output as in
+    /// [`Dataset::offset`](crate::Dataset::offset).
     pub offset: Option<&'a [f64]>,
     /// The number of threads, with the meaning that it has in training.
     pub n_jobs: Option<i64>,
@@ -134,7 +136,10 @@ impl Model {
         trees: Range<usize>,
         options: PredictOptions,
     ) -> Result<Vec<u32>> {
-        let trees = &self.ensemble.trees[trees];
+        let Some(trees) = self.ensemble.trees.get(trees.clone()) else {
+            let n_trees = self.ensemble.trees.len();
+            return Err(invalid!("{trees:?} is not a range of the model's {n_trees} trees"));
+        };
         let inputs = BoundInputs::new(&self.ensemble, table)?;
         if trees.is_empty() {
             return Ok(Vec::new());

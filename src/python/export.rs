@@ -106,5 +106,6 @@ fn stop_reason_name(reason: StopReason) -> &'static str {
         StopReason::MaxTime => "max_time",
         StopReason::Callback => "callback",
         StopReason::WorkerLost => "worker_lost",
+        StopReason::Unknown => "unknown",
     }
 }

@@ -135,7 +135,7 @@ pub fn warm_start(
     let same_outputs = earlier.n_outputs() == initial.base.len();
     ensure!(
         same_link && same_outputs && earlier.combine == initial.combine,
-        "warm_start cannot go on after a change of loss, algorithm or the number of outputs"
+        "warm_start cannot go on after a change of link function, algorithm or number of outputs"
     );
     Ok(())
 }

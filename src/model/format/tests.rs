@@ -9,6 +9,9 @@ use crate::model::{
 /// A tag, whether the part is required, and its content.
 type RawPart = (&'static str, bool, Vec<u8>);
 
+/// A variant past the end of every stored enum.
+const UNKNOWN: u8 = 99;
+
 /// A model with every kind of column, label, input and rule.
 fn example() -> Ensemble {
     let categories = vec![
@@ -162,7 +165,8 @@ fn parts_come_in_any_order_and_unknown_optional_ones_are_skipped() {
 fn optional_parts_may_be_absent() {
     let mut parts = example_parts();
     parts.retain(|part| part.1);
-    let expected = Ensemble { record: Record::default(), ..example() };
+    let record = Record { stop_reason: StopReason::Unknown, ..Record::default() };
+    let expected = Ensemble { record, ..example() };
     assert_eq!(Ensemble::from_bytes(&file_of(&parts)).unwrap(), expected);
 }
 
@@ -173,14 +177,33 @@ fn what_a_later_release_may_add_is_called_newer() {
     assert_refused_as("newer", &file_of(&parts));
     assert_refused_as("newer", &framed(3, b"any body"));
 
-    const UNKNOWN: u8 = 99;
     assert_refused_as("newer", &file_with("link", &[UNKNOWN, 1, 2, 3]));
     assert_refused_as("newer", &file_with("combine", &[UNKNOWN]));
     assert_refused_as("newer", &file_with("features", &[1, 0, UNKNOWN]));
     assert_refused_as("newer", &file_with("classes", &[1, UNKNOWN]));
     assert_refused_as("newer", &file_with("inputs", &[1, UNKNOWN]));
     assert_refused_as("newer", &file_with("trees", &[1, 1, 0, UNKNOWN]));
-    assert_refused_as("newer", &file_with("stop_reason", &[UNKNOWN]));
+}
+
+#[test]
+fn an_unknown_variant_refuses_a_file_only_in_a_required_part() {
+    let mut expected = example();
+    expected.record.stop_reason = StopReason::Unknown;
+    assert_eq!(Ensemble::from_bytes(&file_with("stop_reason", &[UNKNOWN, 1])).unwrap(), expected);
+    assert_eq!(Ensemble::from_bytes(&expected.to_bytes()).unwrap(), expected);
+
+    let mut parts = example_parts();
+    *parts.last_mut().unwrap() = ("stop_reason", true, vec![UNKNOWN]);
+    assert_refused_as("newer", &file_of(&parts));
+}
+
+#[test]
+fn a_required_part_that_replaces_a_known_one_is_called_newer() {
+    for replaced in 0..example_parts().len() {
+        let mut parts = example_parts();
+        parts[replaced] = ("successor", true, vec![]);
+        assert_refused_as("newer", &file_of(&parts));
+    }
 }
 
 #[test]

@@ -48,26 +48,35 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
 /// Decodes a body.
 pub fn read(body: &[u8]) -> Result<Ensemble> {
     let mut parts = PartReader::new(body)?;
-    let ensemble = Ensemble {
-        schema: Schema { features: convert_all::<FeatureV2, _>(parts.take("features")?) },
-        classes: convert_all::<LabelV2, _>(parts.take("classes")?),
-        inputs: convert_all::<InputV2, _>(parts.take("inputs")?),
-        base: parts.take::<Vec<f64>>("base")?,
-        trees: convert_all::<TreeV2, _>(parts.take("trees")?),
-        round_weights: parts.take::<Vec<f64>>("round_weights")?,
-        combine: parts.take::<CombineV2>("combine")?.into(),
-        link: parts.take::<LinkV2>("link")?.into(),
-        record: Record {
-            params: parts.take_or_default::<String>("params")?,
-            annotations: parts.take_or_default::<String>("annotations")?,
-            recipes: parts.take_or_default::<String>("recipes")?,
-            history: parts.take_or_default::<HistoryV2>("history")?,
-            restarts: parts.take_or_default::<Vec<u32>>("restarts")?,
-            stop_reason: parts.take_or_default::<StopReasonV2>("stop_reason")?.into(),
-        },
+    let features = parts.take::<Vec<FeatureV2>>("features");
+    let classes = parts.take::<Vec<LabelV2>>("classes");
+    let inputs = parts.take::<Vec<InputV2>>("inputs");
+    let base = parts.take::<Vec<f64>>("base");
+    let trees = parts.take::<Vec<TreeV2>>("trees");
+    let round_weights = parts.take::<Vec<f64>>("round_weights");
+    let combine = parts.take::<CombineV2>("combine");
+    let link = parts.take::<LinkV2>("link");
+    let record = Record {
+        params: parts.take_or_default::<String>("params")?,
+        annotations: parts.take_or_default::<String>("annotations")?,
+        recipes: parts.take_or_default::<String>("recipes")?,
+        history: parts.take_or_default::<HistoryV2>("history")?,
+        restarts: parts.take_or_default::<Vec<u32>>("restarts")?,
+        stop_reason: parts.take_or_default::<StopReasonV2>("stop_reason")?.into(),
     };
+    // An unknown required part is reported before a missing one, which it may have replaced.
     parts.finish()?;
-    Ok(ensemble)
+    Ok(Ensemble {
+        schema: Schema { features: convert_all(features?) },
+        classes: convert_all(classes?),
+        inputs: convert_all(inputs?),
+        base: base?,
+        trees: convert_all(trees?),
+        round_weights: round_weights?,
+        combine: combine?.into(),
+        link: link?.into(),
+        record,
+    })
 }
 
 /// The stored form of each item, which borrows the item's text and numbers.

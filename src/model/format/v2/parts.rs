@@ -1,6 +1,6 @@
 //! The tagged parts of a format 2 body, and the rules for those that a reader does not know.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::format::{damaged, newer};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
@@ -71,15 +71,17 @@ impl<'a> PartReader<'a> {
     /// Decodes a part that every file has.
     pub fn take<T: DeserializeOwned>(&mut self, tag: &str) -> Result<T> {
         match self.parts.remove(tag) {
-            Some(part) => part.decode(),
+            Some(part) => part.decode()?.ok_or_else(|| unknown_variant(tag)),
             None => Err(damaged(format_args!("it lacks the part {tag:?}"))),
         }
     }
 
-    /// Decodes a part that a file may lack.
+    /// Decodes a part that a file may lack. An optional part with an unknown variant is skipped.
     pub fn take_or_default<T: DeserializeOwned + Default>(&mut self, tag: &str) -> Result<T> {
-        match self.parts.remove(tag) {
-            Some(part) => part.decode(),
+        let Some(part) = self.parts.remove(tag) else { return Ok(T::default()) };
+        match part.decode()? {
+            Some(value) => Ok(value),
+            None if part.is_required => Err(unknown_variant(tag)),
             None => Ok(T::default()),
         }
     }
@@ -94,17 +96,20 @@ impl<'a> PartReader<'a> {
 }
 
 impl TaggedPart<'_> {
-    fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+    /// The content, or `None` if it holds a variant that this release does not know.
+    fn decode<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let tag = self.tag;
         match postcard::take_from_bytes(self.content) {
-            Ok((value, [])) => Ok(value),
+            Ok((value, [])) => Ok(Some(value)),
             Ok(_) => Err(damaged(format_args!("bytes follow the end of its part {tag:?}"))),
             // Postcard has errors of its own for malformed bytes. The only one that serde's derived
             // code adds is for a variant past the end of an enum, and the checksum rules out chance.
-            Err(postcard::Error::SerdeDeCustom) => {
-                Err(newer(format_args!("its part {tag:?} holds an unknown variant")))
-            }
+            Err(postcard::Error::SerdeDeCustom) => Ok(None),
             Err(error) => Err(damaged(format_args!("its part {tag:?} is unreadable: {error}"))),
         }
     }
+}
+
+fn unknown_variant(tag: &str) -> Error {
+    newer(format_args!("its part {tag:?} holds an unknown variant"))
 }

@@ -94,7 +94,6 @@ pub type HistoryV2 = BTreeMap<String, Vec<f64>>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub enum StopReasonV2 {
-    #[default]
     NEstimators,
     EarlyStopping,
     PerfectFit,
@@ -102,6 +101,8 @@ pub enum StopReasonV2 {
     MaxTime,
     Callback,
     WorkerLost,
+    #[default]
+    Unknown,
 }
 
 impl<'a> From<&'a Feature> for FeatureV2<'a> {
@@ -283,6 +284,7 @@ impl From<StopReason> for StopReasonV2 {
             StopReason::MaxTime => Self::MaxTime,
             StopReason::Callback => Self::Callback,
             StopReason::WorkerLost => Self::WorkerLost,
+            StopReason::Unknown => Self::Unknown,
         }
     }
 }
@@ -297,6 +299,7 @@ impl From<StopReasonV2> for StopReason {
             StopReasonV2::MaxTime => Self::MaxTime,
             StopReasonV2::Callback => Self::Callback,
             StopReasonV2::WorkerLost => Self::WorkerLost,
+            StopReasonV2::Unknown => Self::Unknown,
         }
     }
 }
