@@ -4,7 +4,7 @@
 //!
 //! 1. Fit a weak learner to the weighted rows.
 //! 2. Measure its weighted error.
-//! 3. Turn the error into alpha, the learner's estimator weight.
+//! 3. Turn the error into the learner's estimator weight.
 //! 4. Reweight the rows, so that the next learner attends to this one's mistakes.
 //!
 //! Step 1 belongs to a [`WeakLearner`]. Steps 2 to 4 belong to a [`Variant`], which sees the
@@ -42,7 +42,7 @@ pub struct AdaBoost<'a, W> {
     weights: W,
     training_loss: TrainingLoss<'a>,
     /// The sum of the estimator weights so far.
-    total_alpha: f64,
+    total_estimator_weight: f64,
     on_chance: OnChance,
     seed: u64,
 }
@@ -68,15 +68,15 @@ impl<W: RowWeights> AdaBoost<'_, W> {
         }
 
         // 3. Give it an estimator weight.
-        let alpha = self.variant.estimator_weight(error, self.total_alpha);
-        tree.values = self.variant.leaf_values(&self.weights, &predictions, alpha);
+        let estimator_weight = self.variant.estimator_weight(error, self.total_estimator_weight);
+        tree.values = self.variant.leaf_values(&self.weights, &predictions, estimator_weight);
 
         // 4. Move weight to the rows that it got wrong.
         let normalizer =
-            self.variant.reweight(&mut self.weights, &predictions, &tree.values, alpha);
+            self.variant.reweight(&mut self.weights, &predictions, &tree.values, estimator_weight);
 
-        self.training_loss.add(&tree, alpha, predictions.leaves);
-        Ok(self.finish_round(tree, error, alpha, normalizer, restarted))
+        self.training_loss.add(&tree, estimator_weight, predictions.leaves);
+        Ok(self.finish_round(tree, error, estimator_weight, normalizer, restarted))
     }
 
     /// Replaces the weights by a bootstrap of the sample's own (after Breiman, 1998).
@@ -88,18 +88,18 @@ impl<W: RowWeights> AdaBoost<'_, W> {
         &mut self,
         tree: Tree,
         error: f64,
-        alpha: f64,
+        estimator_weight: f64,
         normalizer: f64,
         restarted: bool,
     ) -> Stage {
-        self.total_alpha += alpha;
+        self.total_estimator_weight += estimator_weight;
         let metrics = vec![
             ("error", error),
-            ("alpha", self.variant.reported_alpha(alpha)),
+            ("alpha", self.variant.textbook_alpha(estimator_weight)),
             ("normalizer", normalizer),
         ];
         let end = self.variant.stop_reason(error, &self.training_loss);
-        Stage { trees: vec![tree], weight: alpha, restarted, metrics, end }
+        Stage { trees: vec![tree], weight: estimator_weight, restarted, metrics, end }
     }
 
     /// Each row's share of the weight.
@@ -123,13 +123,13 @@ impl<W: RowWeights> Stagewise for AdaBoost<'_, W> {
             self.restart(round);
         }
         let tree = stage.trees.remove(0);
-        let alpha = stage.weight;
+        let estimator_weight = stage.weight;
         let predictions = self.learner.predict(&tree, &self.weights);
         let error = self.variant.weighted_error(&self.weights, &predictions);
         let normalizer =
-            self.variant.reweight(&mut self.weights, &predictions, &tree.values, alpha);
-        self.training_loss.add(&tree, alpha, predictions.leaves);
-        Ok(self.finish_round(tree, error, alpha, normalizer, stage.restarted))
+            self.variant.reweight(&mut self.weights, &predictions, &tree.values, estimator_weight);
+        self.training_loss.add(&tree, estimator_weight, predictions.leaves);
+        Ok(self.finish_round(tree, error, estimator_weight, normalizer, stage.restarted))
     }
 
     fn train_loss(&self) -> f64 {
@@ -152,11 +152,16 @@ trait Variant<W> {
         false
     }
 
-    /// Alpha, for a learner with this error. `total_alpha` is the sum over the earlier learners.
-    fn estimator_weight(&self, error: f64, total_alpha: f64) -> f64;
+    /// The weight of a learner with this error, given the total of the earlier learners' weights.
+    fn estimator_weight(&self, error: f64, total_estimator_weight: f64) -> f64;
 
     /// What each leaf contributes to the ensemble, one leaf after another.
-    fn leaf_values(&self, weights: &W, predictions: &Predictions, alpha: f64) -> Vec<f64>;
+    fn leaf_values(
+        &self,
+        weights: &W,
+        predictions: &Predictions,
+        estimator_weight: f64,
+    ) -> Vec<f64>;
 
     /// Updates the weights, after [`Variant::weighted_error`] has seen the same predictions.
     /// Gives the normalizer: the factor by which the update alone changes their total.
@@ -165,12 +170,12 @@ trait Variant<W> {
         weights: &mut W,
         predictions: &Predictions,
         leaf_values: &[f64],
-        alpha: f64,
+        estimator_weight: f64,
     ) -> f64;
 
-    /// The estimator weight as the history shows it.
-    fn reported_alpha(&self, alpha: f64) -> f64 {
-        alpha
+    /// The textbook's alpha, which the history shows. In SAMME it is not the estimator weight.
+    fn textbook_alpha(&self, estimator_weight: f64) -> f64 {
+        estimator_weight
     }
 
     /// Why no round can follow one with this error, if none can.
@@ -181,8 +186,8 @@ trait Variant<W> {
 
 /// The estimator weight of a learner without error. The formulas give infinity, and this finite
 /// weight outvotes all earlier learners just the same.
-fn alpha_of_perfect_learner(total_alpha: f64) -> f64 {
-    total_alpha + 1.0
+fn weight_of_perfect_learner(total_estimator_weight: f64) -> f64 {
+    total_estimator_weight + 1.0
 }
 
 /// AdaBoost for classes: SAMME or SAMME.R on classification trees.
@@ -205,7 +210,7 @@ impl<'a> Classifier<'a> {
             },
             weights: FixedPointWeights::new(sample, n_classes),
             training_loss: TrainingLoss::error_rate(sample, n_classes),
-            total_alpha: 0.0,
+            total_estimator_weight: 0.0,
             on_chance: params.on_chance,
             seed: settings.seed,
         }
@@ -224,7 +229,7 @@ impl<'a> Regressor<'a> {
             variant: Box::new(R2::new(sample, params.loss, settings.learning_rate, mean_target)),
             weights: FloatWeights::new(sample),
             training_loss: TrainingLoss::squared_error(sample, settings.seed),
-            total_alpha: 0.0,
+            total_estimator_weight: 0.0,
             on_chance: params.on_chance,
             seed: settings.seed,
         }

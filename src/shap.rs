@@ -1,5 +1,8 @@
 //! TreeSHAP: exact path-dependent SHAP and interaction values, in time linear in a tree's size.
 //!
+//! The values are those of Lundberg's TreeSHAP, but this is not its recursion over subset sizes. It
+//! is the integral form of the Shapley weights, as in Linear TreeSHAP (Yu, Xu, Bifet and Read, 2022).
+//!
 //! Take a leaf and a column on its path. Let `z` be the share of the training weight that the
 //! column's splits let through (TreeSHAP's "zero fraction"). Let `o` be 1 if they let the row
 //! through, and otherwise 0 (its "one fraction"). For `t` between 0 and 1, define:
@@ -9,9 +12,9 @@
 //! - the leaf's *product*, which is that of the factors of all columns on its path.
 //!
 //! The leaf gives a column its value times the integral over `t` of product times quotient. It
-//! gives a pair of columns half of the same with both their quotients. These integrands are
-//! polynomials, so Gauss-Legendre [`quadrature`] is exact. The [`kernel`] evaluates them for all
-//! leaves in one depth-first [`traversal`].
+//! gives a pair of columns the same with both their quotients, which the pair's two orders share
+//! equally. These integrands are polynomials, so Gauss-Legendre [`quadrature`] is exact. The
+//! [`kernel`] evaluates them for all leaves in one depth-first [`traversal`].
 
 mod kernel;
 mod quadrature;
@@ -41,6 +44,9 @@ const POINTS_PER_PASS: usize = 6;
 const SHALLOW_POINTS: usize = POINTS_PER_PASS / 2;
 /// A rule of `n` points is exact for a path with up to `2 n` distinct columns.
 const COLUMNS_PER_POINT: usize = 2;
+/// About this many quadrature points at one leaf make a [`RowSchedule`]'s unit of work. The estimate
+/// only decides when to use threads and to poll for an interrupt.
+const POINTS_PER_WORK_UNIT: usize = 2;
 
 /// Divides a model's [`Output::Decision`](crate::Output::Decision) among the caller's columns.
 pub struct Explainer {
@@ -105,8 +111,8 @@ impl Explainer {
         let per_output = if interactions { n_columns * n_columns } else { n_columns };
         let width = per_output * self.ensemble.n_outputs();
         let trees = self.ensemble.trees.iter().zip(&self.traversals);
-        let tree_work: usize =
-            trees.map(|(tree, traversal)| tree.values.len() * n_points(traversal) / 2).sum();
+        let points_by_tree = trees.map(|(tree, traversal)| tree.values.len() * n_points(traversal));
+        let tree_work: usize = points_by_tree.map(|points| points / POINTS_PER_WORK_UNIT).sum();
         let schedule = RowSchedule {
             n_rows: inputs.n_rows(),
             width,

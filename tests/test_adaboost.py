@@ -288,7 +288,7 @@ def test_early_stopping_on_unbalanced_classes_outlasts_a_flat_error_rate():
 @pytest.mark.parametrize(
     ("name", "accepted", "refused"),
     [
-        ("min_samples_leaf", [1, 1.0], [0, "sqrt", "log2"]),
+        ("min_samples_leaf", [1, 0.1], [0, "sqrt", "log2"]),
         ("min_samples_split", [2, 1.0], [1, "sqrt", "log2"]),
     ],
 )

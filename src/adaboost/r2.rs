@@ -6,7 +6,7 @@
 use super::training_loss::TrainingLoss;
 use super::weak_learner::Predictions;
 use super::weights::FloatWeights;
-use super::{Variant, alpha_of_perfect_learner};
+use super::{Variant, weight_of_perfect_learner};
 use crate::boost::InitialModel;
 use crate::data::Sample;
 use crate::model::{Combine, Link, StopReason};
@@ -15,7 +15,7 @@ use crate::numeric::simd::vectorized;
 use crate::parallel;
 use crate::params::LossName;
 
-/// From this weighted loss on, the formula for alpha gives nothing positive.
+/// From this weighted loss on, the estimator weight's formula gives nothing positive.
 const CHANCE_ERROR: f64 = 0.5;
 /// An error up to this share of the largest target is taken for rounding.
 const NEGLIGIBLE_SHARE: f64 = 8.0 * f64::EPSILON;
@@ -102,9 +102,9 @@ impl Variant<FloatWeights<'_>> for R2<'_> {
         true
     }
 
-    fn estimator_weight(&self, error: f64, total_alpha: f64) -> f64 {
+    fn estimator_weight(&self, error: f64, total_estimator_weight: f64) -> f64 {
         if error == 0.0 {
-            alpha_of_perfect_learner(total_alpha)
+            weight_of_perfect_learner(total_estimator_weight)
         } else if error < CHANCE_ERROR {
             self.learning_rate * ln((1.0 - error) / error)
         } else {
@@ -117,12 +117,20 @@ impl Variant<FloatWeights<'_>> for R2<'_> {
         predictions.values.clone()
     }
 
-    /// Multiplies each weight by `exp(-alpha (1 - loss))`, so well predicted rows get lighter.
-    fn reweight(&self, weights: &mut FloatWeights, _: &Predictions, _: &[f64], alpha: f64) -> f64 {
+    /// Multiplies each weight by `exp(-estimator_weight (1 - loss))`, so well predicted rows get
+    /// lighter.
+    fn reweight(
+        &self,
+        weights: &mut FloatWeights,
+        _: &Predictions,
+        _: &[f64],
+        estimator_weight: f64,
+    ) -> f64 {
         weights.update(|rows, weights| {
             vectorized!(weights.iter_mut().zip(&self.row_losses[rows]).for_each(
                 #[inline(always)]
-                |(weight, loss)| *weight *= exp((alpha * (*loss - 1.0)).max(MIN_EXPONENT))
+                |(weight, loss)| *weight *=
+                    exp((estimator_weight * (*loss - 1.0)).max(MIN_EXPONENT))
             ))
         })
     }

@@ -6,6 +6,7 @@
 use super::Variant;
 use super::samme::{
     as_outputs, initial_classifier, is_guessing, misclassified_share, reweight_by_score,
+    reweight_two_classes,
 };
 use super::weak_learner::Predictions;
 use super::weights::FixedPointWeights;
@@ -79,6 +80,9 @@ impl Variant<FixedPointWeights<'_>> for SammeR<'_> {
         leaf_values: &[f64],
         _: f64,
     ) -> f64 {
+        if self.n_classes == 2 {
+            return reweight_two_classes(weights, predictions, leaf_values);
+        }
         let exponent = |score: f64| -score / self.n_other_classes();
         reweight_by_score(weights, predictions, leaf_values, exponent)
     }

@@ -1,11 +1,11 @@
 //! SAMME (Zhu, Zou, Rosset and Hastie, 2009): discrete AdaBoost for any number of classes.
 //!
-//! Each learner votes for one class, and its vote counts `alpha`. With two classes this is the
+//! Each learner votes for one class, with its estimator weight. With two classes this is the
 //! AdaBoost of Freund and Schapire. The functions at the end serve SAMME.R too.
 
 use super::weak_learner::Predictions;
 use super::weights::FixedPointWeights;
-use super::{Variant, alpha_of_perfect_learner};
+use super::{Variant, weight_of_perfect_learner};
 use crate::boost::InitialModel;
 use crate::data::Sample;
 use crate::model::{Combine, Link};
@@ -35,43 +35,46 @@ impl Variant<FixedPointWeights<'_>> for Samme<'_> {
         is_guessing(weights, predictions, error)
     }
 
-    fn estimator_weight(&self, error: f64, total_alpha: f64) -> f64 {
+    fn estimator_weight(&self, error: f64, total_estimator_weight: f64) -> f64 {
         if error == 0.0 {
-            return alpha_of_perfect_learner(total_alpha);
+            return weight_of_perfect_learner(total_estimator_weight);
         }
         self.learning_rate * (ln((1.0 - error) / error) + ln((self.n_classes - 1) as f64))
     }
 
-    /// A vote of `alpha` for the predicted class.
+    /// A vote of the estimator weight for the predicted class.
     fn leaf_values(
         &self,
         _: &FixedPointWeights,
         predictions: &Predictions,
-        alpha: f64,
+        estimator_weight: f64,
     ) -> Vec<f64> {
         let votes = |&predicted: &f64| {
             let mut votes = vec![0.0; self.n_classes];
-            votes[predicted as usize] = alpha;
+            votes[predicted as usize] = estimator_weight;
             as_outputs(votes)
         };
         predictions.values.iter().flat_map(votes).collect()
     }
 
-    /// Multiplies the weight of a wrong row by `exp(alpha / 2)`, and that of a right row by
-    /// `exp(-alpha / 2)`.
+    /// Multiplies the weight of a wrong row by `exp(estimator_weight / 2)`, and divides that of a
+    /// right row by the same.
     fn reweight(
         &self,
         weights: &mut FixedPointWeights,
         predictions: &Predictions,
         leaf_values: &[f64],
-        alpha: f64,
+        estimator_weight: f64,
     ) -> f64 {
-        reweight_by_score(weights, predictions, leaf_values, |vote| alpha / 2.0 - vote)
+        if self.n_classes == 2 {
+            return reweight_two_classes(weights, predictions, leaf_values);
+        }
+        reweight_by_score(weights, predictions, leaf_values, |vote| estimator_weight / 2.0 - vote)
     }
 
-    /// Textbooks write two classes as -1 and +1, and their alpha is half of SAMME's.
-    fn reported_alpha(&self, alpha: f64) -> f64 {
-        alpha / 2.0
+    /// Textbooks write two classes as -1 and +1, and their alpha is half of the estimator weight.
+    fn textbook_alpha(&self, estimator_weight: f64) -> f64 {
+        estimator_weight / 2.0
     }
 }
 
@@ -113,25 +116,26 @@ pub fn is_guessing(weights: &FixedPointWeights, predictions: &Predictions, error
     predictions.n_leaves() == 1 || error >= error_of_guess - weights.rounding_tolerance()
 }
 
-/// Multiplies each row's weight by `exp(exponent(score))`, where `score` is what the row's leaf
-/// gives to the row's own class. Gives the normalizer.
-///
-/// With two classes, a leaf holds only the difference `f` of their scores. The factor is then the
-/// textbook's `exp(-y f / 2)`, for `y` of -1 or +1.
+/// Multiplies each row's weight by the textbook's `exp(-y f / 2)`, where `y` is -1 or +1, and `f` is
+/// its leaf's value: the second class's score less the first's. Gives the normalizer.
+pub fn reweight_two_classes(
+    weights: &mut FixedPointWeights,
+    predictions: &Predictions,
+    leaf_values: &[f64],
+) -> f64 {
+    let of_both_classes = |&difference: &f64| [difference / 2.0, difference / -2.0];
+    let exponents: Vec<f64> = leaf_values.iter().flat_map(of_both_classes).collect();
+    weights.multiply(predictions.leaves, &predictions.class_weights, &exponents)
+}
+
+/// For three or more classes, multiplies each row's weight by `exp(exponent(score))`, where `score`
+/// is what the row's leaf gives to the row's own class. Gives the normalizer.
 pub fn reweight_by_score(
     weights: &mut FixedPointWeights,
     predictions: &Predictions,
     leaf_values: &[f64],
     exponent: impl Fn(f64) -> f64,
 ) -> f64 {
-    let n_outputs = leaf_values.len() / predictions.n_leaves();
-    let mut exponents = Vec::with_capacity(predictions.n_leaves() * weights.n_classes());
-    for outputs in leaf_values.chunks(n_outputs) {
-        exponents.extend((0..weights.n_classes()).map(|class| match outputs {
-            [difference] if class == 0 => difference / 2.0,
-            [difference] => difference / -2.0,
-            scores => exponent(scores[class]),
-        }));
-    }
+    let exponents: Vec<f64> = leaf_values.iter().copied().map(exponent).collect();
     weights.multiply(predictions.leaves, &predictions.class_weights, &exponents)
 }

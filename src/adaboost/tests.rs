@@ -81,7 +81,8 @@ impl NaiveWeights {
     }
 }
 
-/// One round of a classifier on these leaves. Gives the error, alpha and the normalizer.
+/// One round of a classifier on these leaves. Gives the error, the estimator weight and the
+/// normalizer.
 fn classifier_round<'a>(
     variant: &mut dyn Variant<FixedPointWeights<'a>>,
     weights: &mut FixedPointWeights<'a>,
@@ -90,9 +91,13 @@ fn classifier_round<'a>(
     let class_weights = weights.sum_by_leaf(leaves, weights.n_classes());
     let predictions = Predictions::of_heaviest_classes(leaves, class_weights);
     let error = variant.weighted_error(weights, &predictions);
-    let alpha = variant.estimator_weight(error, 0.0);
-    let leaf_values = variant.leaf_values(weights, &predictions, alpha);
-    [error, alpha, variant.reweight(weights, &predictions, &leaf_values, alpha)]
+    let estimator_weight = variant.estimator_weight(error, 0.0);
+    let leaf_values = variant.leaf_values(weights, &predictions, estimator_weight);
+    [
+        error,
+        estimator_weight,
+        variant.reweight(weights, &predictions, &leaf_values, estimator_weight),
+    ]
 }
 
 /// For each of `n_classes` leaves, each class's share of all weight.
@@ -124,12 +129,12 @@ fn samme_follows_the_textbook() {
                     let shares = &shares[leaves[row] as usize];
                     f64::from(shares.iter().any(|&share| share > shares[targets[row] as usize]))
                 };
-                let [error, alpha, normalizer] =
+                let [error, estimator_weight, normalizer] =
                     classifier_round(&mut variant, &mut weights, &leaves);
                 assert_close(error, naive.sum(is_wrong), "the error");
                 let odds = (1.0 - error) / error * (n_classes - 1) as f64;
-                assert_close(alpha, LEARNING_RATE * odds.ln(), "alpha");
-                let factor = |row: usize| (alpha * (is_wrong(row) - 0.5)).exp();
+                assert_close(estimator_weight, LEARNING_RATE * odds.ln(), "estimator weight");
+                let factor = |row: usize| (estimator_weight * (is_wrong(row) - 0.5)).exp();
                 naive.check_update(factor, normalizer, weights.shares());
             }
             weights.shares()
@@ -160,8 +165,9 @@ fn samme_r_follows_the_textbook() {
                     let sum: f64 = (0..n_classes).map(|class| y(class) * log_p(class)).sum();
                     (-LEARNING_RATE * (k - 1.0) / k * sum).exp()
                 };
-                let [_, alpha, normalizer] = classifier_round(&mut variant, &mut weights, &leaves);
-                assert_eq!(alpha, 1.0);
+                let [_, estimator_weight, normalizer] =
+                    classifier_round(&mut variant, &mut weights, &leaves);
+                assert_eq!(estimator_weight, 1.0);
                 naive.check_update(factor, normalizer, weights.shares());
             }
             weights.shares()
@@ -192,9 +198,10 @@ fn r2_follows_the_textbook() {
                 let error = variant.weighted_error(&weights, &predictions);
                 assert_close(error, naive.sum(loss), "the error");
                 let beta = error / (1.0 - error);
-                let alpha = variant.estimator_weight(error, 0.0);
-                assert_close(alpha, -LEARNING_RATE * beta.ln(), "alpha");
-                let normalizer = variant.reweight(&mut weights, &predictions, &values, alpha);
+                let estimator_weight = variant.estimator_weight(error, 0.0);
+                assert_close(estimator_weight, -LEARNING_RATE * beta.ln(), "estimator weight");
+                let normalizer =
+                    variant.reweight(&mut weights, &predictions, &values, estimator_weight);
                 let factor = |row: usize| beta.powf((1.0 - loss(row)) * LEARNING_RATE);
                 naive.check_update(factor, normalizer, weights.shares());
             }

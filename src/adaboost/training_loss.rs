@@ -37,12 +37,12 @@ impl<'a> TrainingLoss<'a> {
     }
 
     /// Adds a tree to the ensemble, given its estimator weight and each row's leaf.
-    pub fn add(&mut self, tree: &Tree, alpha: f64, leaves: &[u32]) {
+    pub fn add(&mut self, tree: &Tree, estimator_weight: f64, leaves: &[u32]) {
         match self {
-            Self::ErrorRate { scores, .. } => scores.add(tree, alpha, leaves),
+            Self::ErrorRate { scores, .. } => scores.add(tree, estimator_weight, leaves),
             Self::SquaredError { watched, medians, .. } => {
                 let watched_leaves: Vec<u32> = watched.iter().map(|&row| leaves[row]).collect();
-                medians.add(tree, alpha, &watched_leaves);
+                medians.add(tree, estimator_weight, &watched_leaves);
             }
         }
     }

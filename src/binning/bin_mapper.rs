@@ -3,7 +3,7 @@
 use super::sketch::{CellCounts, QuantileSketch};
 use super::{InputReader, cuts};
 use crate::error::Result;
-use crate::numeric::math::{from_order_key, order_key};
+use crate::numeric::math::{MISSING_ORDER_KEY, from_order_key, order_key};
 use crate::parallel;
 
 /// Sketches take memory, so only this many inputs are sketched at a time.
@@ -71,7 +71,9 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
     // With so few rows each value gets a bin, and sorting finds them faster than a sketch.
     if weights.n_local_rows() <= max_bins && weights.allreduce.is_single_worker() {
         parallel::map(wanted, |(input, mapper)| {
-            let values = distinct_values(reader.read_all(input));
+            let mut keys: Vec<u64> = reader.read_all(input).into_iter().map(order_key).collect();
+            keys.sort_unstable();
+            let values = distinct_values(keys);
             *mapper =
                 BinMapper::Cuts(cuts::between_all(values.iter().map(|&value| (value, value))));
         });
@@ -83,7 +85,7 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
             .map(|(input, mapper)| (*input, (QuantileSketch::new(), &mut **mapper)))
             .collect();
         while !unfinished.is_empty() {
-            reader.in_groups(&mut unfinished, |group| sketch_rows(reader, total_count, group))?;
+            reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, total_count, jobs))?;
             merge_across_workers(reader, &mut unfinished);
             parallel::map(&mut unfinished, |(_, (sketch, mapper))| {
                 if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
@@ -96,13 +98,12 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
     Ok(())
 }
 
-/// The distinct numbers, in order.
-fn distinct_values(values: Vec<f64>) -> Vec<f64> {
-    let present = values.into_iter().filter(|value| !value.is_nan());
-    let mut keys: Vec<u64> = present.map(order_key).collect();
-    keys.sort_unstable();
-    keys.dedup();
-    keys.into_iter().map(from_order_key).collect()
+/// The distinct numbers that some sorted order keys stand for, without the missing value.
+pub fn distinct_values(sorted_keys: impl IntoIterator<Item = u64>) -> Vec<f64> {
+    let present = sorted_keys.into_iter().filter(|&key| key != MISSING_ORDER_KEY);
+    let mut values: Vec<f64> = present.map(from_order_key).collect();
+    values.dedup();
+    values
 }
 
 /// Adds this worker's rows to some sketches. `total_count` is the rows' weight in fixed point.

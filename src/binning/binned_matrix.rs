@@ -77,14 +77,14 @@ pub fn byte_columns(
         };
         jobs.push((input, (bucketizer, column)));
     }
-    reader.in_groups(&mut jobs, |jobs| {
+    reader.in_batches(&mut jobs, |jobs| {
         for (_, (_, column)) in jobs.iter_mut() {
             **column = vec![0; n_rows];
         }
         reader.for_each_tile(jobs, |(bucketizer, column), first_row, values| {
             let bins = &mut column[first_row..];
             match bucketizer {
-                Some(bucketizer) => bucketizer.rank(values, bins),
+                Some(bucketizer) => bucketizer.bins(values, bins),
                 // The value of a categorical input is its bin.
                 None => bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = value as u8),
             }

@@ -4,16 +4,15 @@
 //! left out of the list. Several short lists are joined into a group. An entry's *key* is then its
 //! bin plus the number of bins of the inputs before it, so that the whole group is sorted by key.
 
+use super::bin_mapper::distinct_values;
 use super::{BinMapper, InputReader};
-use crate::numeric::math::{from_order_key, order_key};
+use crate::numeric::math::{MISSING_ORDER_KEY, order_key};
 use crate::parallel;
 use std::ops::Range;
 
 /// Lists are joined up to this many entries. That leaves enough groups to share out among threads,
 /// and keeps their keys within 32 bits.
 const MAX_JOINED_ENTRIES: usize = 1 << 16;
-/// The order key of NaN, which sorts first.
-const MISSING_ORDER_KEY: u64 = 0;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(8))]
@@ -48,7 +47,11 @@ impl PresortedGroup {
         let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
         sorted.sort_unstable_by_key(|&(value, _)| value);
         if !matches!(mapper, BinMapper::Cuts(_)) {
-            *mapper = BinMapper::Exact(distinct_values(&sorted, omits_zeros));
+            let mut values = distinct_values(sorted.iter().map(|&(value, _)| value));
+            if omits_zeros {
+                values.insert(values.partition_point(|&value| value < 0.0), 0.0);
+            }
+            *mapper = BinMapper::Exact(values);
         }
 
         let (BinMapper::Cuts(bounds) | BinMapper::Exact(bounds)) = &*mapper else {
@@ -100,15 +103,4 @@ impl PresortedGroup {
             self.inputs.push(PresortedInput { input, keys, zero_key });
         }
     }
-}
-
-/// The distinct numbers among sorted order keys, with zero added if the keys leave it out.
-fn distinct_values(sorted: &[(u64, u32)], add_zero: bool) -> Vec<f64> {
-    let keys = sorted.iter().map(|&(key, _)| key).filter(|&key| key != MISSING_ORDER_KEY);
-    let mut distinct: Vec<f64> = keys.map(from_order_key).collect();
-    distinct.dedup();
-    if add_zero {
-        distinct.insert(distinct.partition_point(|&value| value < 0.0), 0.0);
-    }
-    distinct
 }

@@ -99,15 +99,15 @@ impl<'a> InputReader<'a> {
         Some(entries.filter(|&(row, value)| row != LEFT_OUT && value != 0.0).unzip())
     }
 
-    /// Shares jobs out among the threads, in groups that fit a tile.
-    pub fn in_groups<T: Send, R: Send>(
+    /// Shares jobs out among the threads, in batches that fit a tile.
+    pub fn in_batches<T: Send, R: Send>(
         &self,
         jobs: &mut [T],
         work: impl Fn(&mut [T]) -> Result<R> + Sync + Send,
     ) -> Result<Vec<R>> {
-        let n_groups =
+        let n_batches =
             jobs.len().div_ceil(TILE_COLUMNS).max(1).next_multiple_of(parallel::n_threads());
-        parallel::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_groups).max(1)), work)
+        parallel::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_batches).max(1)), work)
     }
 
     /// Makes one pass over some inputs, each of which has a state of its own. For each tile,

@@ -1,16 +1,18 @@
 //! A quantile sketch: a summary of a column's values that no order or division of the rows changes.
 //!
+//! It is not a streaming sketch such as Greenwald-Khanna or KLL, whose ranks are approximate and
+//! depend on the order of the rows. It is an exact histogram of the floats' bits, which is refined
+//! in several passes.
+//!
 //! Each number has an integer *key* that sorts as it does. The first pass over the rows counts the
 //! keys in cells by their sign and exponent. Cells that are too full are then divided into children
 //! of equal width, and the next pass counts again. Most columns need two passes.
 
-use crate::numeric::math::{from_order_key, order_key};
+use crate::numeric::math::{MANTISSA_BITS, from_order_key, order_key};
 use crate::numeric::simd::vectorized;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The bits of a key below its sign and exponent.
-const MANTISSA_BITS: u32 = 52;
 /// One root for missing values, which is never read, and one for each sign and exponent.
 const N_ROOTS: usize = 1 + (1 << (u64::BITS - MANTISSA_BITS));
 /// Values are sent down the cells this many at a time.

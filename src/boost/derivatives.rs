@@ -20,8 +20,8 @@ const LEAF_SUM_BITS: i64 = 62;
 /// Rows take turns among this many sums per leaf, so that neighbours do not wait for each other.
 const SUMS_PER_LEAF: usize = 4;
 
-/// A scale aims just below its budget. Round totals are common, and without this they would fall
-/// exactly where the truncated scale jumps.
+/// A scale aims just below its budget. A total such as exactly 1,024 would otherwise put the scale
+/// right on a value that it is truncated to, where the total's last bit could change the result.
 const BUDGET_SHARE: f64 = 0.999_7;
 /// The scale of a total that is zero or nearly so.
 const MAX_SCALE: f64 = 1e290;

@@ -6,6 +6,17 @@
 //! 1. Packed: a row's gradient, hessian and count share a word, and the sum of all rows fits one.
 //! 2. Packed in batches: the same, but only the sum of a batch of rows fits a word.
 //! 3. Wide: gradient and hessian have a word each.
+//!
+//! For example, 100,000 counted rows of the log loss are packed like this:
+//!
+//! ```text
+//!   63     62 ........ 40   39 ........ 17   16 ......... 0
+//! | sign | gradient (23)  | hessian (23)   | count (17)     |
+//! ```
+//!
+//! The count needs 17 bits, and the other two share the rest. Their scales make the sum of all rows
+//! just fit, so the mean row gets about `2^23 / 100,000 = 84` quantization levels. A million rows
+//! would get 2 levels, and so are packed in batches, with fields of 24, 24 and 15 bits.
 
 #[cfg(test)]
 mod tests;
@@ -23,19 +34,24 @@ use std::ops::Range;
 
 /// The bits of a word, without the gradient's sign.
 const WORD_BITS: u32 = 63;
-/// When packing in batches, this many typical rows fill half of a word.
-const BATCH_ROWS: usize = 1 << 14;
-/// A packed word must resolve the mean gradient and the mean hessian into at least this many steps.
-const MIN_STEPS: f64 = 64.0;
-/// Exact splits are compared with other libraries' sums of f64, and so get far more steps.
-const MIN_STEPS_EXACT: f64 = 1e7;
+/// The most bits of a packed gradient, which keeps its sums safely below [`SUM_BITS`].
+const MAX_GRADIENT_BITS: u32 = SUM_BITS - 2;
+/// The gradient takes all bits that the other fields leave, so a hessian gets at least this many.
+const MIN_HESSIAN_BITS: u32 = WORD_BITS - MAX_GRADIENT_BITS;
+/// When packing in batches, sums are flushed into wider ones after about this many rows. The scales
+/// let that many typical rows fill half of a word.
+const ROWS_PER_FLUSH: usize = 1 << 14;
+/// A packed word must give the mean gradient and the mean hessian at least this many levels.
+const MIN_LEVELS: f64 = 64.0;
+/// Exact splits are compared with other libraries' sums of f64, and so get far more levels.
+const MIN_LEVELS_EXACT: f64 = 1e7;
 
 /// Packing is given up if it would lose more than this share of the rows.
 const MAX_LOST_SHARE: f64 = 0.005;
-/// A row is lost if its gradient is below this part of a step, while its hessian is not.
-const LOST_GRADIENT_STEPS: f64 = 1.0 / 16.0;
+/// A row is lost if its gradient is below this part of a level, while its hessian is not.
+const LOST_GRADIENT_LEVELS: f64 = 1.0 / 16.0;
 /// A row is also lost if the mean weight is over this many times its own. Every hessian is rounded
-/// up to one step, which would make such a row far too heavy.
+/// up to one level, which would make such a row far too heavy.
 const LOST_WEIGHT_RATIO: f64 = 512.0;
 
 /// These limits keep gains finite when a scale is extreme, as it is when all gradients vanish.
@@ -115,8 +131,9 @@ impl Derivatives {
         counted: bool,
         is_exact: bool,
     ) -> (Quantization, QuantizedTotals) {
-        let min_steps = if is_exact { MIN_STEPS_EXACT } else { MIN_STEPS };
-        let packed = |in_batches| self.packed_quantization(weights, counted, min_steps, in_batches);
+        let min_levels = if is_exact { MIN_LEVELS_EXACT } else { MIN_LEVELS };
+        let packed =
+            |in_batches| self.packed_quantization(weights, counted, min_levels, in_batches);
         if let Some(quantization) = packed(false).or_else(|| packed(true)) {
             let totals = self.write_integers(quantization, weights, bag);
             let bounds = [totals.gradient_bound, totals.hessian_bound, 0];
@@ -144,7 +161,7 @@ impl Derivatives {
         gradient_budget: f64,
         hessian_budget: f64,
     ) -> Quantization {
-        // Rounding can add one step for each row.
+        // Rounding can add one level for each row.
         let scale = |total, budget| fixed_point_scale(total, budget - weights.n_effective_rows());
         let [gradient_total, hessian_total] = self.totals;
         let gradient_scale = scale(gradient_total, gradient_budget);
@@ -156,12 +173,12 @@ impl Derivatives {
         Quantization { gradient_scale, hessian_scale, packing: None, in_batches: false }
     }
 
-    /// A packed layout, unless it would give the mean row fewer than `min_steps` steps.
+    /// A packed layout, unless it would give the mean row fewer than `min_levels` levels.
     fn packed_quantization(
         &self,
         weights: &Weights,
         counted: bool,
-        min_steps: f64,
+        min_levels: f64,
         in_batches: bool,
     ) -> Option<Quantization> {
         let has_whole_hessians = self.has_whole_hessians(weights);
@@ -170,11 +187,10 @@ impl Derivatives {
         }
         let n_rows = weights.n_effective_rows();
         let bits_to_hold = |count: u64| count.ilog2() + 1;
-        let max_count = if in_batches { BATCH_ROWS } else { weights.n_global_rows };
+        let max_count = if in_batches { ROWS_PER_FLUSH } else { weights.n_global_rows };
         let count_bits = if counted { bits_to_hold(max_count as u64) } else { 0 };
         let hessian_bits = if has_whole_hessians {
-            // The gradient takes the other bits, of which it must get fewer than `SUM_BITS`.
-            bits_to_hold(n_rows as u64).max(WORD_BITS + 2 - SUM_BITS)
+            bits_to_hold(n_rows as u64).max(MIN_HESSIAN_BITS)
         } else {
             (WORD_BITS - count_bits) / 2
         };
@@ -182,12 +198,12 @@ impl Derivatives {
         let gradient_bits = WORD_BITS.saturating_sub(packing.gradient_shift());
 
         // How many words the sum of all rows may fill.
-        let n_words = if in_batches { n_rows / (2 * BATCH_ROWS) as f64 } else { 1.0 };
+        let n_words = if in_batches { n_rows / (2 * ROWS_PER_FLUSH) as f64 } else { 1.0 };
         let gradient_budget = n_words * power_of_two(gradient_bits.into());
         let hessian_budget = n_words * power_of_two(hessian_bits.into());
         let tightest_budget =
             if has_whole_hessians { gradient_budget } else { gradient_budget.min(hessian_budget) };
-        let is_precise = tightest_budget / n_rows >= min_steps;
+        let is_precise = tightest_budget / n_rows >= min_levels;
         let sums_fit = gradient_budget < power_of_two(SUM_BITS.into());
         (is_precise && sums_fit).then(|| Quantization {
             packing: Some(packing),
@@ -271,7 +287,7 @@ fn round_chunk(
         // A row that is fitted with confidence has a tiny hessian too, and nothing is lost with it.
         // The operators do not short-circuit, so that the loop vectorises.
         let vanishes =
-            (gradient != 0.0) & (gradient.abs() < LOST_GRADIENT_STEPS) & (hessian >= 1.0);
+            (gradient != 0.0) & (gradient.abs() < LOST_GRADIENT_LEVELS) & (hessian >= 1.0);
         let is_lost = vanishes | (weight < min_weight);
         n_lost += to_int(repeats) & -i64::from(is_lost);
     }

@@ -154,25 +154,27 @@ fn tree_params(
     })
 }
 
-/// The grow policy, and the limits on depth and leaves. Giving one limit leaves the other open.
+/// The grow policy, and the limits on depth and leaves. The arms are the rows of the table under
+/// "Tree shape" in `docs/parameters.md`.
 fn tree_shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
-    let given_depth = params.max_depth.given().flatten();
-    let given_leaves = params.max_leaf_nodes.given().flatten();
-    let has_only_depth = given_depth.is_some() && given_leaves.is_none();
-    let usual_policy = if has_only_depth { Policy::Depthwise } else { Policy::Leafwise };
-    let policy = params.grow_policy.given().unwrap_or(usual_policy);
-    let leaves_are_auto = params.max_leaf_nodes == Auto::Auto;
-
-    let depth = match given_leaves {
-        _ if given_depth.is_some() => given_depth,
-        // A symmetric tree grows by whole levels, so it needs the depth that holds its leaves.
-        Some(leaves) => (policy == Policy::Symmetric)
-            .then(|| u64::from((leaves - 1).ilog2() + 1).min(MAX_SYMMETRIC_DEPTH)),
-        None if policy == Policy::Leafwise && leaves_are_auto => None,
-        None => (params.max_depth == Auto::Auto).then_some(MAX_DEPTH),
+    use Auto::Is;
+    use Policy::{Depthwise, Leafwise, Symmetric};
+    let given_policy = params.grow_policy.given();
+    let grows_by_level = matches!(given_policy, Some(Depthwise | Symmetric));
+    let (usual_policy, depth, leaves) = match (params.max_depth, params.max_leaf_nodes) {
+        (Auto::Auto, Auto::Auto) if grows_by_level => (Depthwise, Some(MAX_DEPTH), None),
+        (Auto::Auto | Is(None), Auto::Auto) => (Leafwise, None, Some(MAX_LEAVES)),
+        (Is(Some(depth)), Auto::Auto | Is(None)) => (Depthwise, Some(depth), None),
+        (Auto::Auto | Is(None), Is(Some(leaves))) => {
+            // A symmetric tree grows by whole levels, so it needs the depth that holds its leaves.
+            let depth = u64::from((leaves - 1).ilog2() + 1).min(MAX_SYMMETRIC_DEPTH);
+            (Leafwise, (given_policy == Some(Symmetric)).then_some(depth), Some(leaves))
+        }
+        (Is(Some(depth)), Is(Some(leaves))) => (Leafwise, Some(depth), Some(leaves)),
+        (Auto::Auto, Is(None)) => (Leafwise, Some(MAX_DEPTH), None),
+        (Is(None), Is(None)) => (Leafwise, None, None),
     };
-    let leaves = if leaves_are_auto && depth.is_none() { Some(MAX_LEAVES) } else { given_leaves };
-    (policy, depth, leaves)
+    (given_policy.unwrap_or(usual_policy), depth, leaves)
 }
 
 /// Each column's monotone constraint. The list is empty if no column has one.

@@ -16,7 +16,7 @@ pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
 pub use dataset::Dataset;
 pub use label::Label;
 pub use row_ranks::RowRanks;
-pub use sample::Sample;
+pub use sample::{MIN_CLASS_SHARE, Sample};
 pub use schema::{Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};
 pub use weights::Weights;

@@ -9,7 +9,7 @@ use std::ops::Range;
 /// An average takes this many terms at a time, so that they stay in the first-level cache.
 const CHUNK_ROWS: usize = 512;
 /// A class without rows gets this share, so that its logarithm is finite.
-const MIN_CLASS_SHARE: f64 = 1e-15;
+pub const MIN_CLASS_SHARE: f64 = 1e-15;
 
 /// Some rows of a [`Dataset`](super::Dataset), all of positive weight, numbered from 0.
 /// On a cluster, a worker's sample may have no rows.

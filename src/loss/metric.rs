@@ -4,7 +4,7 @@
 mod tests;
 
 use super::Queries;
-use crate::data::Sample;
+use crate::data::{MIN_CLASS_SHARE, Sample};
 use crate::error::{Result, ensure};
 use crate::model::{Link, Scores};
 use crate::numeric::math::{argmax, ln};
@@ -12,8 +12,6 @@ use crate::numeric::simd::vectorized;
 use crate::params::Scoring;
 use std::ops::Range;
 
-/// The share that [`Sample::class_shares`] gives to a class without rows.
-const ABSENT_CLASS_SHARE: f64 = 1e-15;
 /// R² divides by no less than this, so that it is not NaN for a constant target.
 const MIN_VARIANCE: f64 = 1e-250;
 
@@ -123,7 +121,7 @@ impl PredictedSample<'_> {
     /// The mean recall of the classes that have rows.
     fn balanced_accuracy(&self) -> f64 {
         let shares = self.sample.class_shares(self.width);
-        let n_present = shares.iter().filter(|&&share| share > ABSENT_CLASS_SHARE).count();
+        let n_present = shares.iter().filter(|&&share| share > MIN_CLASS_SHARE).count();
         self.mean(|row| f64::from(self.is_right(row)) / shares[self.class(row)]) / n_present as f64
     }
 

@@ -1,4 +1,4 @@
-//! Turns numbers into bytes by ranking them among sorted thresholds, like NumPy's `searchsorted`.
+//! Finds each number's bin among sorted thresholds, like NumPy's `searchsorted`.
 //!
 //! A value is compared with all the thresholds if there are few. Otherwise a lookup among evenly
 //! spaced buckets narrows the search, most often to one threshold, and a binary search finishes it.
@@ -7,7 +7,7 @@ use crate::numeric::math::{at_least, order_key, to_int};
 use crate::numeric::simd::vectorized;
 use fearless_simd::{f64x8, prelude::*};
 
-/// The most thresholds of one bucketizer. Their 255 ranks and the missing value then fit a byte.
+/// The most thresholds of one bucketizer. Their 255 bins and the missing value then fit a byte.
 pub const MAX_THRESHOLDS: usize = 254;
 /// With this many buckets for each threshold, two thresholds seldom share a bucket.
 const BUCKETS_PER_THRESHOLD: usize = 6;
@@ -20,7 +20,7 @@ const COMPARISONS_PER_STEP: usize = 6;
 /// The search takes this many values through each step together, so that their loads overlap.
 const SEARCH_BATCH_LEN: usize = 256;
 
-/// Sorted thresholds, prepared for ranking many values.
+/// Sorted thresholds, prepared for binning many values.
 #[derive(Clone)]
 pub struct Bucketizer {
     /// Order keys: one that only missing values do not exceed, then the thresholds', then padding.
@@ -55,7 +55,7 @@ impl EvenBuckets {
         Self { origin: lowest - 1.0 / scale, scale, last: (n_inner + 2) as f64 }
     }
 
-    /// The bucket of a value. NaN is in the first. Rounding errors are harmless, because ranks
+    /// The bucket of a value. NaN is in the first. Rounding errors are harmless, because bins
     /// only rely on a larger value never getting an earlier bucket.
     #[inline(always)]
     fn index_of(self, value: f64) -> usize {
@@ -93,49 +93,49 @@ impl Bucketizer {
     }
 
     /// Writes 0 for NaN, and for any other value one more than the number of thresholds below it.
-    pub fn rank(&self, values: &[f64], ranks: &mut [u8]) {
+    pub fn bins(&self, values: &[f64], bins: &mut [u8]) {
         match &self.few_thresholds {
             Some(thresholds) => {
-                vectorized!(simd => rank_by_counting(simd, thresholds, values, ranks))
+                vectorized!(simd => bins_by_counting(simd, thresholds, values, bins))
             }
-            None => self.rank_by_search(values, ranks),
+            None => self.bins_by_search(values, bins),
         }
     }
 
-    fn rank_by_search(&self, values: &[f64], ranks: &mut [u8]) {
+    fn bins_by_search(&self, values: &[f64], bins: &mut [u8]) {
         let mut value_keys = [0; SEARCH_BATCH_LEN];
         let mut value_buckets = [0; SEARCH_BATCH_LEN];
         let keys = &self.keys[..];
         let bucket_starts = &self.bucket_starts[..];
         let buckets = self.buckets;
-        let batches = values.chunks(SEARCH_BATCH_LEN).zip(ranks.chunks_mut(SEARCH_BATCH_LEN));
-        for (values, ranks) in batches {
+        let batches = values.chunks(SEARCH_BATCH_LEN).zip(bins.chunks_mut(SEARCH_BATCH_LEN));
+        for (values, bins) in batches {
             vectorized!(for ((key, bucket), &value) in
                 value_keys.iter_mut().zip(&mut value_buckets).zip(values)
             {
                 *key = order_key(value);
                 *bucket = buckets.index_of(value);
             });
-            let ranks = &mut ranks[..values.len()];
-            for (rank, &bucket) in ranks.iter_mut().zip(&value_buckets) {
-                *rank = bucket_starts[bucket];
+            let bins = &mut bins[..values.len()];
+            for (bin, &bucket) in bins.iter_mut().zip(&value_buckets) {
+                *bin = bucket_starts[bucket];
             }
             // A branch-free binary search: skip `step` keys if the last of them is below the value.
             for step in (0..self.n_steps).rev().map(|power| 1u8 << power) {
                 let last_skipped = &keys[usize::from(step) - 1..];
-                for (rank, &key) in ranks.iter_mut().zip(&value_keys) {
-                    *rank += step * u8::from(last_skipped[usize::from(*rank)] < key);
+                for (bin, &key) in bins.iter_mut().zip(&value_keys) {
+                    *bin += step * u8::from(last_skipped[usize::from(*bin)] < key);
                 }
             }
         }
     }
 }
 
-/// Ranks values by comparing them with every threshold, 16 values at a time.
+/// Bins values by comparing them with every threshold, 16 values at a time.
 #[inline(always)]
-fn rank_by_counting<S: Simd>(simd: S, thresholds: &[f64], values: &[f64], ranks: &mut [u8]) {
+fn bins_by_counting<S: Simd>(simd: S, thresholds: &[f64], values: &[f64], bins: &mut [u8]) {
     let (chunks, tail) = values.as_chunks::<16>();
-    for (values, ranks) in chunks.iter().zip(ranks.as_chunks_mut::<16>().0) {
+    for (values, bins) in chunks.iter().zip(bins.as_chunks_mut::<16>().0) {
         let first = f64x8::from_slice(simd, &values[..8]);
         let second = f64x8::from_slice(simd, &values[8..]);
         // A comparison that holds gives -1. Every value but NaN equals itself, and so starts at 1.
@@ -149,11 +149,11 @@ fn rank_by_counting<S: Simd>(simd: S, thresholds: &[f64], values: &[f64], ranks:
         let counts_32 = first_counts.narrow(second_counts);
         let counts_16 = counts_32.narrow(counts_32);
         let counts_8 = counts_16.narrow(counts_16);
-        *ranks = counts_8.split().0.split().0.cast_unsigned().to_array();
+        *bins = counts_8.split().0.split().0.cast_unsigned().to_array();
     }
-    for (value, rank) in tail.iter().zip(&mut ranks[16 * chunks.len()..]) {
+    for (value, bin) in tail.iter().zip(&mut bins[16 * chunks.len()..]) {
         let n_below = thresholds.iter().filter(|&threshold| value > threshold).count();
-        *rank = u8::from(!value.is_nan()) + n_below as u8;
+        *bin = u8::from(!value.is_nan()) + n_below as u8;
     }
 }
 
@@ -163,7 +163,7 @@ mod tests {
     use crate::numeric::rng::{Purpose, RngKey};
     use crate::numeric::simd::at_each_level;
 
-    fn naive_rank(thresholds: &[f64], value: f64) -> u8 {
+    fn naive_bin(thresholds: &[f64], value: f64) -> u8 {
         if value.is_nan() {
             return 0;
         }
@@ -176,12 +176,12 @@ mod tests {
         values.extend(thresholds.iter().flat_map(|&at| [at.next_down(), at, at.next_up()]));
         values.extend(thresholds.windows(2).map(|pair| pair[0].midpoint(pair[1])));
         values.push(f64::NAN);
-        let expected: Vec<u8> = values.iter().map(|&value| naive_rank(thresholds, value)).collect();
+        let expected: Vec<u8> = values.iter().map(|&value| naive_bin(thresholds, value)).collect();
         let bucketizer = Bucketizer::new(thresholds);
         at_each_level(|level| {
-            let mut ranks = vec![u8::MAX; values.len()];
-            bucketizer.rank(&values, &mut ranks);
-            assert_eq!(ranks, expected, "{level}, {thresholds:?}");
+            let mut bins = vec![u8::MAX; values.len()];
+            bucketizer.bins(&values, &mut bins);
+            assert_eq!(bins, expected, "{level}, {thresholds:?}");
         });
     }
 

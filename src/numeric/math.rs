@@ -127,15 +127,17 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// An integer that sorts as the value does. Both zeros get the same key, and NaN gets 0, the
-/// lowest.
+/// The [`order_key`] of NaN, which sorts first.
+pub const MISSING_ORDER_KEY: u64 = 0;
+
+/// An integer that sorts as the value does. Both zeros get the same key.
 #[inline(always)]
 pub fn order_key(value: f64) -> u64 {
     // Adding zero turns -0.0 into 0.0.
     let bits = (value + 0.0).to_bits();
     // A negative number has all its bits flipped, and any other only its sign.
     let flipped = (bits as i64 >> 63) as u64 | SIGN_BIT;
-    if value.is_nan() { 0 } else { bits ^ flipped }
+    if value.is_nan() { MISSING_ORDER_KEY } else { bits ^ flipped }
 }
 
 /// The inverse of [`order_key`].

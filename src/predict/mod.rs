@@ -5,6 +5,7 @@
 //! after each round, and [`schedule`] divides the rows among threads.
 
 mod batch;
+mod breadth_first;
 mod engine;
 mod inputs;
 mod output;

@@ -2,6 +2,7 @@
 //!
 //! Each value becomes an integer key, so that one comparison also sends a missing value its way.
 
+use super::breadth_first::{ListedNode, breadth_first};
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 use crate::numeric::math::order_key;
 use std::collections::HashMap;
@@ -31,7 +32,7 @@ struct FlatNode {
     left: u32,
 }
 
-/// Trees that are traversed together.
+/// A bundle of trees that are traversed together.
 struct InterleavedTrees {
     /// Places beyond the number of trees repeat the first root.
     roots: [u32; INTERLEAVED_TREES],
@@ -51,7 +52,7 @@ pub struct SingleRowPredictor {
     values: Vec<f64>,
     /// The groups of categories that go right, for each categorical split.
     sets: Vec<ByteSet>,
-    groups: Vec<InterleavedTrees>,
+    bundles: Vec<InterleavedTrees>,
 }
 
 impl SingleRowPredictor {
@@ -67,7 +68,7 @@ impl SingleRowPredictor {
                 outputs.push((tree.first_output as usize, tree.width()));
                 max_depth = max_depth.max(predictor.push_tree(tree, &mut first_keys));
             }
-            predictor.groups.push(InterleavedTrees { roots, outputs, max_depth });
+            predictor.bundles.push(InterleavedTrees { roots, outputs, max_depth });
         }
         predictor
     }
@@ -75,22 +76,19 @@ impl SingleRowPredictor {
     /// Appends a tree's nodes in breadth-first order, and returns its depth.
     /// `first_keys` has the index of the first key of each input that has been used so far.
     fn push_tree(&mut self, tree: &Tree, first_keys: &mut HashMap<u32, u32>) -> usize {
-        let root = self.nodes.len();
-        let mut queue = vec![(tree.root(), 0)];
+        let root = self.nodes.len() as u32;
         let mut max_depth = 0;
-        while let Some(&(node, depth)) = queue.get(self.nodes.len() - root) {
+        for ListedNode { node, depth, left } in breadth_first(tree, &[tree.root()]) {
+            let left = root + left;
             max_depth = depth;
             self.value_starts.push(self.values.len() as u32);
             let flat = match node {
                 Node::Leaf(leaf) => {
                     self.values.extend(tree.leaf_values(leaf as usize));
-                    FlatNode { threshold: u64::MAX, key: 0, left: self.nodes.len() as u32 }
+                    FlatNode { threshold: u64::MAX, key: 0, left }
                 }
                 Node::Split(index) => {
-                    let split = &tree.splits[index as usize];
-                    let left = (root + queue.len()) as u32;
-                    queue.extend(split.children.map(|child| (child, depth + 1)));
-                    self.flatten_split(split, left, first_keys)
+                    self.flatten_split(&tree.splits[index as usize], left, first_keys)
                 }
             };
             self.nodes.push(flat);
@@ -136,14 +134,14 @@ impl SingleRowPredictor {
             [missing_left, missing_right, category, 0]
         }));
 
-        for group in &self.groups {
+        for bundle in &self.bundles {
             let leaves = if has_sets {
-                self.find_leaves::<true>(group, keys.as_flattened())
+                self.find_leaves::<true>(bundle, keys.as_flattened())
             } else {
-                self.find_leaves::<false>(group, keys.as_flattened())
+                self.find_leaves::<false>(bundle, keys.as_flattened())
             };
             let starts = leaves.iter().map(|&leaf| self.value_starts[leaf] as usize);
-            let trees = starts.zip(&group.outputs);
+            let trees = starts.zip(&bundle.outputs);
             if let [score] = scores {
                 *score = trees.fold(*score, |sum, (start, _)| sum + self.values[start]);
                 continue;
@@ -157,17 +155,17 @@ impl SingleRowPredictor {
         }
     }
 
-    /// The node at which the row ends in each of a group's trees.
+    /// The node at which the row ends in each of a bundle's trees.
     #[inline(always)]
     fn find_leaves<const HAS_SETS: bool>(
         &self,
-        group: &InterleavedTrees,
+        bundle: &InterleavedTrees,
         keys: &[u64],
     ) -> [usize; INTERLEAVED_TREES] {
-        let mut positions = group.roots.map(|root| root as usize);
+        let mut positions = bundle.roots.map(|root| root as usize);
         let nodes = &self.nodes[..];
         let is_leaf = |&position: &usize| nodes[position].left as usize == position;
-        for depth in 0..group.max_depth {
+        for depth in 0..bundle.max_depth {
             for position in &mut positions {
                 let node = &nodes[*position];
                 let key = keys[node.key as usize];

@@ -1,12 +1,15 @@
 //! Histograms: the sums of a node's rows by bin, for the inputs of one feature group.
 //!
-//! From the inside out, a histogram is made of:
+//! | word  | meaning |
+//! |-------|---------|
+//! | lane  | one input's place among [`LANES`] that lie side by side, for one SIMD scan of them all |
+//! | cell  | one bin of those [`LANES`] inputs, which is one cache line |
+//! | block | the cells of all their bins |
+//! | plane | the blocks of all the group's inputs, for one kind of sum |
+//! | shard | some consecutive rows, which are partitioned among the nodes on their own |
 //!
-//! - *lanes*: each input has one, and [`LANES`] of them lie side by side in a cache line, so that
-//!   one vector instruction scans several inputs;
-//! - *blocks*: all the bins of [`LANES`] inputs;
-//! - *planes*: the blocks of all the group's inputs. There is one plane of packed words, or one
-//!   plane for each of a node's sums.
+//! A histogram is one plane of packed words, or one plane for each of a node's sums. It is built
+//! from the node's rows in each shard, and threads take whole shards.
 
 mod build;
 mod kernel;

@@ -21,6 +21,8 @@ const MAX_ALLREDUCE_BYTES: usize = MAX_HISTOGRAM_BYTES / 4;
 const MIN_PARALLEL_WORK: usize = 1 << 13;
 /// The bins of one input that are scanned for a pair of siblings, at most.
 const BINS_PER_PAIR: usize = 2 * 256;
+/// Adding a row to an input's histogram takes about as long as fetching this many sums from memory.
+const SUMS_FETCHED_PER_ROW_ADDED: usize = 2;
 
 /// How one search uses threads and memory.
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ impl TreeGrower<'_> {
         self.bins.groups.len() * Histogram::n_bytes(task.stats.n_planes())
     }
 
-    /// Whether the workers must search these nodes in several parts to save memory.
+    /// Whether the workers must search these nodes in several batches to save memory.
     pub(super) fn is_too_large_for_one_allreduce(
         &self,
         task: &GrowTask,
@@ -231,9 +233,11 @@ impl<'a> SplitSearch<'a> {
 
     /// Whether to keep a node's histogram for the subtraction between its children.
     fn is_worth_keeping(&self, node: &OpenNode, group: &FeatureGroup) -> bool {
-        // For a node with few rows, building both children's histograms from their rows is faster
-        // than fetching the node's own from memory again.
-        let has_many_rows = 2 * node.n_rows >= group.block_bins[0] * self.task.stats.n_planes();
+        // Subtraction fetches a sum for each bin of each plane from memory, and spares adding most
+        // of the node's rows. With few rows, building both children's histograms is faster. The
+        // first block has the group's numbers with the most bins, and stands for all blocks.
+        let sums_per_input = group.block_bins[0] * self.task.stats.n_planes();
+        let has_many_rows = SUMS_FETCHED_PER_ROW_ADDED * node.n_rows >= sums_per_input;
         let has_children_to_search = node.depth + 1 < self.grower.params.max_depth;
         self.budget.may_keep_histograms && has_many_rows && has_children_to_search
     }

@@ -3,7 +3,7 @@
 //! A weighted mean of sums of trees is itself a sum of trees, so the result is an ordinary model.
 
 use super::GradientBoosting;
-use crate::boost::{InitialModel, Stage, Stagewise};
+use crate::boost::{InitialModel, Stage, Stagewise, VALIDATION_LOSS};
 use crate::error::{Result, invalid};
 use crate::loss::Loss;
 use crate::model::{Scores, StopReason};
@@ -11,7 +11,7 @@ use crate::model::{Scores, StopReason};
 /// One booster's part in a blend.
 #[derive(Clone)]
 pub struct BlendShare {
-    /// The weights of all portions sum to 1.
+    /// The weights of all shares sum to 1.
     pub weight: f64,
     pub n_rounds: usize,
     /// Its learning curve on held-out rows, which is stretched over its `n_rounds` rounds.
@@ -111,7 +111,7 @@ impl Stagewise for Blend<'_> {
         self.train_loss = self.evaluate()?;
         let held_out_losses = self.members.iter().map(BlendMember::weighted_held_out_loss);
         if let Some(loss) = held_out_losses.sum::<Option<f64>>() {
-            stage.metrics.push(("validation_loss", loss));
+            stage.metrics.push((VALIDATION_LOSS, loss));
         }
         Ok(stage)
     }

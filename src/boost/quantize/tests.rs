@@ -140,7 +140,7 @@ fn with_outlier() -> QuantizeCase {
 }
 
 #[test]
-fn each_row_is_rounded_to_the_nearest_step_without_bias() {
+fn each_row_is_rounded_to_the_nearest_level_without_bias() {
     for (number, case) in cases().iter().enumerate() {
         let (_, weights) = case.derivatives();
         at_each_level(|level| {

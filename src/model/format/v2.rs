@@ -2,7 +2,7 @@
 //!
 //! The format grows in two ways, neither of which needs a new version:
 //!
-//! - **A new field is a new part.** Add a line to [`write`] and one to [`read`]. If predictions
+//! - **A new field is a new part.** Add a line to [`write()`] and one to [`read`]. If predictions
 //!   depend on it, it is required, and is written only for models that use it, so that older
 //!   readers still open all others. Reading supplies the value that holds when it is absent.
 //! - **A new kind of link, column, input or split is a new variant** at the end of its stored enum.

@@ -5,8 +5,9 @@ use super::traverse::{BLOCK_SPLITS, Depth3Block, Jump, TreeProgram};
 use crate::model::{Node, Tree};
 use std::collections::BinaryHeap;
 
-/// A program covers a whole tree of up to this many splits. A block can take eight exits for six
-/// leaves, and even so the exits of such a tree fit a byte.
+/// A program covers a whole tree of up to this many splits, since its exits must be numbered in one
+/// byte. Such a tree has 190 leaves. The sparsest block has [`MIN_BLOCK_SPLITS`] splits, and spends
+/// 8 exits on its 6 leaves. So there are at most `190 * 8 / 6` exits, which is under 256.
 pub const MAX_PROGRAM_SPLITS: usize = 189;
 /// A program covers this many splits at the top of a larger tree, and rows walk the rest.
 const TOP_SPLITS: usize = 127;

@@ -3,6 +3,7 @@
 use super::TILE_ROWS;
 use super::encode::{ByteEncoder, ByteSplit, TileColumn};
 use crate::model::{Node, Tree};
+use crate::predict::breadth_first::{ListedNode, breadth_first};
 
 /// This many rows move in lockstep, which hides the latency of loading each node.
 const INTERLEAVED_ROWS: usize = 32;
@@ -27,25 +28,17 @@ pub struct DeepWalk {
 impl DeepWalk {
     /// Also returns the tree's leaf for each of the walk's nodes, with 0 where the node is a split.
     pub fn new(tree: &Tree, splits: &[ByteSplit], exits: &[Node]) -> (Self, Vec<u32>) {
-        let mut queue: Vec<(Node, usize)> = exits.iter().map(|&node| (node, 0)).collect();
         let mut nodes = Vec::new();
         let mut leaves = Vec::new();
         let mut max_depth = 0;
-        while let Some(&(node, depth)) = queue.get(nodes.len()) {
+        for ListedNode { node, depth, left } in breadth_first(tree, exits) {
+            let (split, leaf) = match node {
+                Node::Leaf(leaf) => (ByteSplit::ALWAYS_LEFT, leaf),
+                Node::Split(index) => (splits[index as usize], 0),
+            };
+            nodes.push(WalkNode { split, left });
+            leaves.push(leaf);
             max_depth = depth;
-            match node {
-                Node::Leaf(leaf) => {
-                    nodes
-                        .push(WalkNode { split: ByteSplit::ALWAYS_LEFT, left: nodes.len() as u32 });
-                    leaves.push(leaf);
-                }
-                Node::Split(index) => {
-                    let index = index as usize;
-                    nodes.push(WalkNode { split: splits[index], left: queue.len() as u32 });
-                    leaves.push(0);
-                    queue.extend(tree.splits[index].children.map(|child| (child, depth + 1)));
-                }
-            }
         }
         let has_categorical_splits = nodes.iter().any(|node| node.split.is_categorical());
         (Self { nodes, has_categorical_splits, max_depth }, leaves)

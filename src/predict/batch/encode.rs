@@ -1,6 +1,6 @@
 //! Encodes a tile of rows as bytes, so that a split is one byte comparison for many rows at once.
 //!
-//! A number becomes its rank among the thresholds that the model has for that input, and a category
+//! A number becomes its bin among the thresholds that the model has for that input, and a category
 //! becomes the number of its group. An input can fill several byte columns: one for every 254
 //! thresholds, and one for each side that missing values are sent to.
 
@@ -12,7 +12,7 @@ use crate::predict::BoundInputs;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-/// CPUs compare signed bytes. Flipping this bit makes ranks signed, and keeps their order.
+/// CPUs compare signed bytes. Flipping this bit makes bins signed, and keeps their order.
 const SIGN_BIT: u8 = 0x80;
 
 /// A byte column: one byte for each row of a tile, in vectors.
@@ -149,11 +149,11 @@ impl ByteEncoder {
                 let index = encoding.thresholds.partition_point(|&other| other < threshold);
                 let chunk = &mut encoding.chunks[index / MAX_THRESHOLDS];
                 let column = &mut chunk.byte_columns[usize::from(missing_right)];
-                // Where missing values go left they take rank 0, and the numbers start at 1.
-                let rank = (index % MAX_THRESHOLDS) as u8 + u8::from(!missing_right);
+                // Where missing values go left they take bin 0, and the numbers start at 1.
+                let bin = (index % MAX_THRESHOLDS) as u8 + u8::from(!missing_right);
                 ByteSplit {
                     byte_column: *column.get_or_insert_with(new_column),
-                    threshold: (rank ^ SIGN_BIT) as i8,
+                    threshold: (bin ^ SIGN_BIT) as i8,
                     set_number: 0,
                 }
             }
@@ -177,7 +177,7 @@ impl ByteEncoder {
     ) {
         let mut values = [0.0; TILE_ROWS];
         let values = &mut values[..rows.len()];
-        let mut ranks = [0; TILE_ROWS];
+        let mut bins = [0; TILE_ROWS];
         for (&input, encoding) in &self.encodings {
             inputs.read(input as usize, rows.clone(), values);
             if let Some(column) = encoding.category_column {
@@ -185,14 +185,14 @@ impl ByteEncoder {
                 bytes.iter_mut().zip(&*values).for_each(|(byte, &group)| *byte = group as u8 as i8);
             }
             for chunk in &encoding.chunks {
-                chunk.bucketizer.rank(values, &mut ranks);
-                // Missing values have rank 0. To send them right, subtracting 1 wraps them to the
+                chunk.bucketizer.bins(values, &mut bins);
+                // Missing values have bin 0. To send them right, subtracting 1 wraps them to the
                 // top.
                 for (column, shift) in chunk.byte_columns.into_iter().zip([0, 1]) {
                     let Some(column) = column else { continue };
                     let bytes = byte_columns[column as usize].rows_mut();
-                    vectorized!(bytes.iter_mut().zip(ranks).for_each(|(byte, rank)| {
-                        *byte = (rank.wrapping_sub(shift) ^ SIGN_BIT) as i8;
+                    vectorized!(bytes.iter_mut().zip(bins).for_each(|(byte, bin)| {
+                        *byte = (bin.wrapping_sub(shift) ^ SIGN_BIT) as i8;
                     }));
                 }
             }

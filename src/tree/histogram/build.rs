@@ -1,6 +1,6 @@
 //! Builds a histogram from rows, for every layout of their statistics.
 //!
-//! Rows come in *parts*, one from each shard of the row partition. Threads share them out whole.
+//! Rows come in one list for each shard. Threads share the lists out whole.
 
 use super::kernel::{self, BATCH_ROWS};
 use super::packing::PackedAccumulator;
@@ -24,16 +24,16 @@ impl TreeGrower<'_> {
         &self,
         histograms: &mut Vec<Histogram>,
         stats: &RowStats,
-        parts: &[&[u32]],
+        shard_rows: &[&[u32]],
     ) {
         let groups = &self.bins.groups;
-        let n_rows: usize = parts.iter().map(|rows| rows.len()).sum();
+        let n_rows: usize = shard_rows.iter().map(|rows| rows.len()).sum();
         let max_tasks_per_group = 2 * parallel::n_threads() / groups.len().max(1);
         let n_tasks = (n_rows / Histogram::MIN_ROWS_PER_TASK).min(max_tasks_per_group);
         let mut earlier = std::mem::take(histograms).into_iter();
         let tasks = groups.iter().map(|group| (group, earlier.next()));
         *histograms = parallel::map(tasks, |(group, earlier)| {
-            let added = Histogram::build(&self.pool, group, stats, parts, n_tasks);
+            let added = Histogram::build(&self.pool, group, stats, shard_rows, n_tasks);
             let Some(mut histogram) = earlier else { return added };
             histogram.add(&added, group, stats.n_planes());
             self.pool.release(added);
@@ -43,19 +43,19 @@ impl TreeGrower<'_> {
 }
 
 impl Histogram {
-    /// The histogram of the rows in `parts`, built in about `n_tasks` parallel tasks.
+    /// The histogram of the rows in `shard_rows`, built in about `n_tasks` parallel tasks.
     pub(in crate::tree) fn build(
         pool: &HistogramPool,
         group: &FeatureGroup,
         stats: &RowStats,
-        parts: &[&[u32]],
+        shard_rows: &[&[u32]],
         n_tasks: usize,
     ) -> Self {
-        if n_tasks <= 1 || parts.len() <= 1 {
-            return Self::build_on_this_thread(pool, group, stats, parts);
+        if n_tasks <= 1 || shard_rows.len() <= 1 {
+            return Self::build_on_this_thread(pool, group, stats, shard_rows);
         }
-        let halves = parallel::map(parts.chunks(parts.len().div_ceil(2)), |parts| {
-            Self::build(pool, group, stats, parts, n_tasks.div_ceil(2))
+        let halves = parallel::map(shard_rows.chunks(shard_rows.len().div_ceil(2)), |shard_rows| {
+            Self::build(pool, group, stats, shard_rows, n_tasks.div_ceil(2))
         });
         let Ok([mut sum, other]) = <[Self; 2]>::try_from(halves) else {
             unreachable!("there are two halves")
@@ -69,38 +69,38 @@ impl Histogram {
         pool: &HistogramPool,
         group: &FeatureGroup,
         stats: &RowStats,
-        parts: &[&[u32]],
+        shard_rows: &[&[u32]],
     ) -> Self {
         let n_planes = stats.n_planes();
         let mut histogram = match stats.layout {
             // Packed words carry their own count, so these two layouts are done in one pass.
             StatsLayout::Packed { words, .. } => {
                 let mut histogram = pool.take_zeroed(group, n_planes);
-                histogram.add_to_plane(0, group, parts, Some(words));
+                histogram.add_to_plane(0, group, shard_rows, Some(words));
                 return histogram;
             }
             StatsLayout::PackedInBatches { words, packing, largest } => {
                 let mut sums =
                     PackedAccumulator::new(pool, group, words, packing, largest, n_planes);
-                for rows in batches(parts, BATCH_ROWS) {
+                for rows in batches(shard_rows, BATCH_ROWS) {
                     sums.add_rows(rows);
                 }
                 return sums.finish(pool);
             }
             StatsLayout::Wide { gradients, hessians } => {
                 let mut histogram = pool.take_zeroed(group, n_planes);
-                histogram.add_to_plane(0, group, parts, Some(gradients));
-                histogram.add_to_plane(1, group, parts, Some(hessians));
+                histogram.add_to_plane(0, group, shard_rows, Some(gradients));
+                histogram.add_to_plane(1, group, shard_rows, Some(hessians));
                 histogram
             }
             StatsLayout::Classes { classes, weights, n_classes } => {
                 let mut histogram = pool.take_zeroed(group, n_planes);
-                histogram.add_by_class(group, parts, classes, weights, n_classes);
+                histogram.add_by_class(group, shard_rows, classes, weights, n_classes);
                 histogram
             }
         };
         if stats.counted {
-            histogram.add_to_plane(n_planes - 1, group, parts, None);
+            histogram.add_to_plane(n_planes - 1, group, shard_rows, None);
         }
         histogram
     }
@@ -110,10 +110,10 @@ impl Histogram {
         &mut self,
         plane: usize,
         group: &FeatureGroup,
-        parts: &[&[u32]],
+        shard_rows: &[&[u32]],
         values: Option<&[i64]>,
     ) {
-        for rows in batches(parts, BATCH_ROWS) {
+        for rows in batches(shard_rows, BATCH_ROWS) {
             kernel::add_rows(self.plane_mut(plane), group, rows, values);
         }
     }
@@ -123,12 +123,12 @@ impl Histogram {
     fn add_by_class(
         &mut self,
         group: &FeatureGroup,
-        parts: &[&[u32]],
+        shard_rows: &[&[u32]],
         classes: &[u16],
         weights: &[i64],
         n_classes: usize,
     ) {
-        for rows in batches(parts, BATCH_ROWS_PER_CLASS * n_classes.min(MAX_BATCH_CLASSES)) {
+        for rows in batches(shard_rows, BATCH_ROWS_PER_CLASS * n_classes.min(MAX_BATCH_CLASSES)) {
             let (sorted, ends) = sort_by_class(rows, classes, n_classes);
             let mut start = 0;
             for (class, &end) in ends[..n_classes].iter().enumerate() {
@@ -139,8 +139,8 @@ impl Histogram {
     }
 }
 
-fn batches<'a>(parts: &[&'a [u32]], max_rows: usize) -> impl Iterator<Item = &'a [u32]> {
-    parts.iter().flat_map(move |rows| rows.chunks(max_rows))
+fn batches<'a>(shard_rows: &[&'a [u32]], max_rows: usize) -> impl Iterator<Item = &'a [u32]> {
+    shard_rows.iter().flat_map(move |rows| rows.chunks(max_rows))
 }
 
 /// The rows in order of class, and the position at which each class ends.

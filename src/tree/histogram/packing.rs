@@ -5,8 +5,10 @@ use crate::binning::FeatureGroup;
 use crate::numeric::simd::vectorized;
 use crate::tree::stats::add_sums;
 
-/// A batch's worst case is taken for its real size only if this many of it would fit a word. With
-/// heavy tails the worst case is far too large, and would cause needless flushes.
+/// Sums are flushed when a bound on them would overflow a field. The quick bound for a batch is its
+/// number of rows times the largest row. One outlier makes that far too high, which would cause
+/// needless flushes. So it serves only if a word holds this many such batches, and otherwise the
+/// rows' magnitudes are added up.
 const WORST_CASE_BATCHES: i64 = 4;
 
 /// The widths of the fields of a packed word. The count has the lowest bits, the hessian the next,

@@ -52,12 +52,12 @@ impl TreeGrower<'_> {
         let n_planes = task.stats.n_planes();
         let mut pending = PendingSubtraction { group, n_planes, built: [None, None], parent: None };
         let build = |node: &OpenNode| {
-            let parts = self.rows.parts(&node.rows);
+            let shard_rows = self.rows.shard_rows(&node.rows);
             Histogram::build(
                 &self.pool,
                 group,
                 &task.stats,
-                &parts,
+                &shard_rows,
                 node.rows.len() / rows_per_task,
             )
         };

@@ -43,7 +43,7 @@ fn assert_sums(
 #[test]
 fn every_layout_gives_the_sums_of_the_rows() {
     let rows = rows_in(&random_bag(N_ROWS, 0.9));
-    let parts = [&rows[..5000], &[], &rows[5000..]];
+    let shard_rows = [&rows[..5000], &[], &rows[5000..]];
     TestTable::numbers(N_ROWS, 9).with_bins(Storage::Histograms, |bins| {
         let group = &bins.groups[0];
         assert_eq!(group.block_bins[0], 256);
@@ -53,7 +53,7 @@ fn every_layout_gives_the_sums_of_the_rows() {
             at_each_level(|level| {
                 for n_tasks in [1, 3] {
                     let histogram =
-                        Histogram::build(&pool, group, &stats.row_stats(), &parts, n_tasks);
+                        Histogram::build(&pool, group, &stats.row_stats(), &shard_rows, n_tasks);
                     assert_sums(&histogram, bins, group, &stats, &rows, level);
                     pool.release(histogram);
                 }

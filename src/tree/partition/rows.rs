@@ -67,7 +67,7 @@ impl RowPartition {
     }
 
     /// A node's rows, shard by shard.
-    pub(in crate::tree) fn parts(&self, span: &NodeSpan) -> SmallVec<[&[u32]; 2]> {
+    pub(in crate::tree) fn shard_rows(&self, span: &NodeSpan) -> SmallVec<[&[u32]; 2]> {
         self.shards.iter().enumerate().map(|(index, shard)| shard.rows(span, index)).collect()
     }
 
@@ -151,8 +151,8 @@ impl RowPartition {
     }
 }
 
-/// Some consecutive rows, grouped by node. Where a method takes `leaves`, that is this shard's
-/// part.
+/// Some consecutive rows, grouped by node. Where a method takes `leaves`, it has only this
+/// shard's rows.
 struct RowShard {
     first_row: usize,
     buffers: [Vec<u32>; 2],

@@ -42,8 +42,8 @@ fn rules_for(mapper: &BinMapper) -> Vec<Rule> {
     [0.5, 0.25, f64::INFINITY].into_iter().flat_map(with_either_side).collect()
 }
 
-fn sorted(parts: &[&[u32]]) -> Vec<u32> {
-    let mut rows = parts.concat();
+fn sorted(shard_rows: &[&[u32]]) -> Vec<u32> {
+    let mut rows = shard_rows.concat();
     rows.sort_unstable();
     rows
 }
@@ -65,7 +65,11 @@ fn rows_and_entries_go_where_the_rule_sends_their_values() {
             let is_here =
                 |row: usize| bag[row] && usize::from(rule.goes_right(values[row])) == side;
             let is_here: Vec<bool> = (0..n_rows).map(is_here).collect();
-            assert_eq!(sorted(&rows.parts(&row_spans[0][side])), rows_in(&is_here), "{rule:?}");
+            assert_eq!(
+                sorted(&rows.shard_rows(&row_spans[0][side])),
+                rows_in(&is_here),
+                "{rule:?}"
+            );
             for (index, group) in bins.presorted.iter().enumerate() {
                 let as_pair = |entry: &Entry| (entry.key, entry.row);
                 let found = presorted.entries(&entry_spans[0][side], index).iter().map(as_pair);
@@ -112,7 +116,7 @@ fn routing_several_shards_finds_the_leaf_of_each_row() {
                 let mut rows = RowPartition::new(n_rows);
                 assert!(rows.route(&bins.matrix, &tree) == expected, "{level}");
                 let [root, _] = rows.start_tree(None);
-                assert!(rows.parts(&root).len() > 1);
+                assert!(rows.shard_rows(&root).len() > 1);
             });
         },
     );

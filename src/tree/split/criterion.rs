@@ -1,6 +1,17 @@
 //! The split criteria. Each formula scores one child, for four candidate splits at a time.
 //!
 //! A higher score is better. The gain of a split is its children's scores minus the node's own.
+//! In gradient boosting, with `G` and `H` for a node's sums of gradients and hessians:
+//!
+//! ```text
+//! T(G)       = sign(G) max(|G| - l1, 0)
+//! leaf value = -T(G) / (H + l2)
+//! score      = T(G)² / (H + l2)
+//! gain       = score(left) + score(right) - score(node)
+//! ```
+//!
+//! The L1 penalty lives in [`BoundedNewton`], whose score comes to the one above unless a monotone
+//! constraint bounds the leaf value. [`PlainNewton`] is the fast case of no L1 and no bounds.
 
 use crate::numeric::math::ln;
 use crate::tree::constraints::UNBOUNDED;
