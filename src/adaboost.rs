@@ -11,6 +11,7 @@
 //! learner's [`Predictions`] and never how it made them.
 
 mod calibration;
+mod intercepts;
 mod r2;
 mod real;
 mod samme;
@@ -21,6 +22,7 @@ mod weak_learner;
 mod weights;
 
 pub use calibration::Calibrator;
+pub use intercepts::{Calibration, ClassScores};
 
 use crate::binning::BinnedData;
 use crate::boost::{InitialModel, Settings, Stage, Stagewise};

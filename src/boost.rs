@@ -11,7 +11,7 @@ mod settings;
 mod stop_rules;
 
 pub use derivatives::Derivatives;
-pub use early_stopping::{Evaluate, Patience, Validation};
+pub use early_stopping::{Evaluate, Patience, Validation, ValidationLoss};
 pub use gradient::{Blend, BlendShare, GradientBoosting};
 pub use settings::{Settings, default_l2};
 pub use stop_rules::{Callback, Progress, StopRules};

@@ -143,7 +143,7 @@ params! {
     algorithm: Algorithm = Algorithm::Samme;
     /// What the splits of AdaBoost's classifier minimise.
     criterion: Impurity = Impurity::Gini;
-    /// Whether AdaBoost's probabilities get a fitted temperature.
+    /// Whether AdaBoost's probabilities are calibrated.
     calibrate: bool = true;
     /// What AdaBoost does when a tree is no better than chance.
     on_chance: OnChance = OnChance::Stop;

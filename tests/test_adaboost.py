@@ -157,6 +157,52 @@ def test_calibration_is_near_the_best_temperature(n_classes, depth, with_validat
     assert log_loss(y[3000:], model.predict_proba(X[3000:])) < 1.03 * best
 
 
+def rare_classes(intercepts):
+    """Rows whose classes follow a softmax regression."""
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(30_000, 6))
+    logits = X[:, : len(intercepts)] * 0.8 + intercepts
+    return X, (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("intercepts", [(0, -4.5), (-4.5, 0), (0, -0.5, -4)])
+@pytest.mark.parametrize("algorithm", ["SAMME", "SAMME.R"])
+@pytest.mark.parametrize("depth", [1, 4])
+@pytest.mark.parametrize("case", ["plain", "validation", "weights"])
+def test_probabilities_of_a_rare_class(intercepts, algorithm, depth, case):
+    X, y = rare_classes(intercepts)
+    rare = np.argmin(intercepts)
+    weights = np.where(y == rare, 0.5, 1.5) if case == "weights" else np.ones(len(y))
+    held = {"X_val": X[14_000:20_000], "y_val": y[14_000:20_000]} if case == "validation" else {}
+    model = AdaBoostClassifier(algorithm=algorithm, max_depth=depth, early_stopping=False)
+    model.fit(X[:14_000], y[:14_000], weights[:14_000], **held)
+
+    shares = np.bincount(y, weights) / weights.sum()
+    X, y, weights = X[20_000:], y[20_000:], weights[20_000:]
+    probabilities = model.predict_proba(X)
+    assert_allclose(np.average(probabilities, axis=0, weights=weights), shares, rtol=0.3)
+    # Deep trees learn little here, and each row that they vote rare must get a high probability.
+    loss_of_shares = np.average(-np.log(shares[y]), weights=weights)
+    limit = 1.02 if depth > 1 else 0.995
+    assert log_loss(y, probabilities, sample_weight=weights) < limit * loss_of_shares
+
+    # The intercepts change neither the predicted class nor the order of the rows.
+    decision = model.decision_function(X)
+    voted = decision > 0 if decision.ndim == 1 else decision.argmax(axis=1)
+    assert_array_equal(model.predict(X), voted)
+    assert_array_equal(probabilities.argmax(axis=1), voted)
+    if decision.ndim == 1:
+        assert (np.diff(probabilities[decision.argsort(), 1]) >= 0).all()
+
+
+def test_a_class_that_validation_rows_lack_keeps_a_probability():
+    X, y = rare_classes((0, -0.5, -5))
+    held = 10_000 + np.flatnonzero(y[10_000:] != 2)[:100]
+    model = AdaBoostClassifier(max_depth=2, early_stopping=False)
+    model.fit(X[:10_000], y[:10_000], X_val=X[held], y_val=y[held])
+    assert 0.3 < model.predict_proba(X[10_000:])[:, 2].mean() / (y == 2).mean() < 1.5
+
+
 def test_default_bins_are_as_accurate_as_sklearn_with_a_far_better_log_loss():
     X, y = datasets.load_digits(return_X_y=True)
     kinds = AdaBoostClassifier, ensemble.AdaBoostClassifier

@@ -187,6 +187,13 @@ def test_losses_weights_and_workers_of_one_row(client, local, weighted):
     assert_same(*both(client, local, [(1, 0), (1498, 1), (1, 2)], X, y, **more))
 
 
+def test_outputs_of_unlike_scale(client):
+    X, y = table(1500)
+    Y = np.column_stack([y, 1e6 * X[:, 1], np.ones(1500)])
+    local = R(n_estimators=9, early_stopping=True, multi_strategy="multi_output_tree")
+    assert_same(*both(client, local, [(1, 0), (1498, 1), (1, 2)], X, Y))
+
+
 def test_many_rows_on_threads_and_sparse_rows(client):
     X, y = table(200_000, 9)
     layout = [(130_000, 0), (70_000, 1)]

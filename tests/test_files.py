@@ -313,7 +313,9 @@ def test_a_file_may_lack_its_optional_parts(tmp_path):
     assert_array_equal(rboost.Model.load(tmp_path / "model").predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize(("field", "value"), [("link", ("probit", 1.0)), ("combine", "product")])
+@pytest.mark.parametrize(
+    ("field", "value"), [("link", _ensemble.Link("probit", 1.0, [], 0.0)), ("combine", "product")]
+)
 def test_onnx_export_refuses_what_it_does_not_know(monkeypatch, field, value):
     class Later(_ensemble.Ensemble):
         def __init__(self, core):

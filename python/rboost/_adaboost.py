@@ -117,7 +117,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
     criterion : "gini", "entropy" or "error"
         What splits minimise.
     calibrate : bool
-        Whether `predict_proba` gets a temperature fitted on rows that the trees did not see.
+        Whether `predict_proba` is calibrated on rows that the trees did not see.
     on_chance : "stop" or "restart"
         What to do when a tree is no better than chance.
     class_weight : dict, "balanced" or None
@@ -149,7 +149,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
         return self._model._compute(X, "decision", None, self.n_jobs)
 
     def staged_predict_proba(self, X: Features) -> Iterator[Array]:
-        """`predict_proba` after each round, all with the final temperature."""
+        """`predict_proba` after each round, all with the final calibration."""
         return self._model._stages(X, "value", None, self.n_jobs)
 
     def staged_decision_function(self, X: Features) -> Iterator[Array]:

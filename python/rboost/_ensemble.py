@@ -61,8 +61,12 @@ class Tree(NamedTuple):
 
 class Link(NamedTuple):
     name: str
-    #: The factor on the raw scores of "logistic" and "softmax".
+    #: The factor on the raw scores of "logistic", "softmax" and "calibrated".
     scale: float
+    #: What "calibrated" adds to each class's scaled score.
+    intercepts: list[float]
+    #: The share of its lead that the class with the highest score keeps in spite of them.
+    min_lead_share: float
 
 
 class Ensemble:

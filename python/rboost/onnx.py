@@ -273,7 +273,8 @@ def _branches(splits: list[Split], first_branch: int, first_leaf: int) -> list[_
 
 def _apply_link(graph: _Graph, ensemble: Ensemble, raw_scores: str) -> str:
     """The link has nodes of its own, since onnxruntime gets TreeEnsemble's post_transform wrong."""
-    name, scale = ensemble.link
+    name = ensemble.link.name
+    scale = ensemble.link.scale
     match name:
         case "identity":
             return raw_scores
@@ -285,7 +286,22 @@ def _apply_link(graph: _Graph, ensemble: Ensemble, raw_scores: str) -> str:
             return graph.add("Softmax", graph.add("Mul", raw_scores, [0.0, scale]), axis=1)
         case "softmax":
             return graph.add("Softmax", graph.add("Mul", raw_scores, scale), axis=1)
+        case "calibrated":
+            return graph.add("Softmax", _calibrated_logits(graph, ensemble, raw_scores), axis=1)
     raise ValueError(f"the ONNX export does not know the link {name!r}")
+
+
+def _calibrated_logits(graph: _Graph, ensemble: Ensemble, raw_scores: str) -> str:
+    """Scaled scores plus intercepts, with the class of the highest score kept on top."""
+    link = ensemble.link
+    scores = graph.add("Mul", raw_scores, [0.0, 1.0]) if ensemble.n_outputs == 1 else raw_scores
+    leads = graph.add("Sub", graph.add("ReduceMax", scores, [1]), scores)
+    leads = graph.add("Mul", leads, link.scale)
+    logits = graph.add("Sub", link.intercepts, leads)
+    to_beat = graph.add("Sub", link.intercepts, graph.add("Mul", leads, 1 - link.min_lead_share))
+    leader = graph.add("ArgMax", scores, axis=1)
+    highest = graph.add("ReduceMax", to_beat, [1])
+    return graph.add("ScatterElements", logits, leader, highest, axis=1)
 
 
 def _output_labels(graph: _Graph, classes: Array, probabilities: str) -> None:

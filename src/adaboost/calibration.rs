@@ -1,4 +1,6 @@
 //! Temperature scaling: one factor that turns a classifier's summed scores into probabilities.
+//!
+//! It is quick enough to judge validation rows after every round.
 
 use crate::data::Sample;
 use crate::numeric::exact_sum::ExactSum;
@@ -36,8 +38,8 @@ impl<'a> Calibrator<'a> {
         Self { sample, log_top_score: 1.0 }
     }
 
-    /// Gives the factor for these scores, which lie one output after another, and its loss.
-    pub fn fit(&mut self, scores: &[f64]) -> (f64, f64) {
+    /// Gives the loss at the best factor for these scores, which lie one output after another.
+    pub fn least_loss(&mut self, scores: &[f64]) -> f64 {
         let top_score = scores.iter().fold(MIN_TOP_SCORE, |top, score| at_least(score.abs(), top));
         let top_score = self.sample.allreduce().max(top_score);
         // The loss is convex in the factor, so Newton's method only needs a bracket to stay in.
@@ -53,7 +55,7 @@ impl<'a> Calibrator<'a> {
             let ratio = 1.0 - slope / curvature.max(MIN_CURVATURE);
             let step = ln(ratio.clamp(MIN_STEP_RATIO, MAX_STEP_RATIO));
             if step.abs() < TOLERANCE || bracket.end - bracket.start < TOLERANCE {
-                return (factor, loss);
+                return loss;
             }
             let next = self.log_top_score + step;
             let middle = (bracket.start + bracket.end) / 2.0;

@@ -17,6 +17,10 @@ pub const CHUNK_ROWS: usize = 512;
 const MAX_TOTAL: f64 = 1e280;
 /// A leaf's sums have this many bits, which leaves an `i64` its sign and one bit to spare.
 const LEAF_SUM_BITS: i64 = 62;
+/// A leaf's hessian is at least this many fixed-point steps for each row of the sample. Rounding
+/// can move a sum by half a step for each row, so a smaller one may be mostly error, or zero. A leaf
+/// that light takes a shorter step, where dividing by its rounded hessian would give a wild one.
+const MIN_HESSIAN_STEPS_PER_ROW: f64 = 4.0;
 /// Rows take turns among this many sums per leaf, so that neighbours do not wait for each other.
 const SUMS_PER_LEAF: usize = 4;
 
@@ -182,8 +186,9 @@ impl Derivatives {
             parts.fold([0; 2], |sums, part| [sums[0] + part[0], sums[1] + part[1]])
         };
         let sums = weights.allreduce.sums((0..n_leaves).flat_map(local_sums).collect());
+        let min_hessian = MIN_HESSIAN_STEPS_PER_ROW * weights.n_effective_rows();
         sums.chunks(2)
-            .map(|sums| [sums[0] as f64 / scales[0], sums[1] as f64 / scales[1]])
+            .map(|sums| [sums[0] as f64 / scales[0], min_hessian.max(sums[1] as f64) / scales[1]])
             .collect()
     }
 }

@@ -8,8 +8,18 @@ use crate::model::Scores;
 use crate::params::Scoring;
 use crate::tree::RowPartition;
 
+/// The loss of validation rows.
+#[derive(Clone, Copy)]
+pub struct ValidationLoss {
+    /// What the history reports.
+    pub plain: f64,
+    /// What decisions rest on. With several columns of targets, each one's loss is in a unit of its
+    /// own here. With one column, this is the plain loss.
+    pub scale_free: f64,
+}
+
 /// Computes a sample's loss from its scores.
-pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<f64> + Send + 'a>;
+pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<ValidationLoss> + Send + 'a>;
 
 /// How long boosting goes on without an improvement.
 #[derive(Clone, Copy)]
@@ -41,7 +51,8 @@ pub struct Validation<'a> {
     metric: Option<Metric<'a>>,
     /// `None` if the rows are only reported on.
     patience: Option<Patience>,
-    n_rounds: usize,
+    /// The scale-free loss after each round.
+    losses: Vec<f64>,
     /// The latest round that beat the one before it here by more than the tolerance.
     last_improvement: Option<Checkpoint>,
     /// The best round, and the rows' scores after it.
@@ -66,9 +77,9 @@ impl<'a> Validation<'a> {
             partition: RowPartition::new(n_rows),
             scores,
             loss,
-            metric: Metric::new(scoring, sample, initial.link)?,
+            metric: Metric::new(scoring, sample, initial.link.clone())?,
             patience,
-            n_rounds: 0,
+            losses: Vec::new(),
             last_improvement: None,
             best: None,
         })
@@ -85,20 +96,20 @@ impl<'a> Validation<'a> {
             let leaves = self.partition.route(self.bins, tree);
             self.scores.add(tree, stage.weight, leaves);
         }
-        self.n_rounds += 1;
         let loss = (self.loss)(&self.scores)?;
+        self.losses.push(loss.scale_free);
         let metric = self.metric.as_ref().map(|metric| metric.score(&self.scores));
         if may_be_last {
-            self.track(metric.unwrap_or(-loss));
+            self.track(metric.unwrap_or(-loss.scale_free));
         }
-        let mut entries = vec![(VALIDATION_LOSS, loss)];
+        let mut entries = vec![(VALIDATION_LOSS, loss.plain)];
         entries.extend(metric.map(|score| ("validation_score", score)));
         Ok(entries)
     }
 
     fn track(&mut self, score: f64) {
         let Some(Patience { tolerance, .. }) = self.patience else { return };
-        let now = Checkpoint { n_rounds: self.n_rounds, score };
+        let now = Checkpoint { n_rounds: self.losses.len(), score };
         if self.best.as_ref().is_none_or(|(best, _)| score > best.score) {
             self.best = Some((now, self.scores.values.clone()));
         }
@@ -110,7 +121,7 @@ impl<'a> Validation<'a> {
 
     pub(super) fn is_out_of_patience(&self) -> bool {
         match (self.last_improvement, self.patience) {
-            (Some(last), Some(patience)) => self.n_rounds - last.n_rounds >= patience.rounds,
+            (Some(last), Some(patience)) => self.losses.len() - last.n_rounds >= patience.rounds,
             _ => false,
         }
     }
@@ -118,6 +129,11 @@ impl<'a> Validation<'a> {
     /// The number of rounds to keep, if these rows decide it.
     pub(super) fn best_round(&self) -> Option<usize> {
         self.best.as_ref().map(|(best, _)| best.n_rounds)
+    }
+
+    /// The scale-free loss after this many rounds, unless that is none.
+    pub fn loss_after(&self, n_rounds: usize) -> Option<f64> {
+        self.losses[..n_rounds].last().copied()
     }
 
     /// The rows' scores under the rounds that are kept, one output after another.

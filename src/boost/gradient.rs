@@ -106,7 +106,7 @@ impl<'a> GradientBoosting<'a> {
         let scores =
             Scores::new(&base, Combine::Sum, sample.n_local_rows(), sample.offset.as_deref());
         let train_loss = loss.evaluate(&scores)?;
-        let fitter = TreeFitter::new(settings, bins, loss, n_outputs, starts_from_zero);
+        let fitter = TreeFitter::new(settings, bins, loss, &scores, starts_from_zero);
         Ok(Self {
             workspace: fitter.new_workspace(),
             spare_workspaces: Mutex::default(),

@@ -1,7 +1,7 @@
 //! A custom objective: a loss that the caller gives by its derivatives alone.
 
-use super::Loss;
-use super::baseline::solve_baseline;
+use super::baseline::bracket_baseline;
+use super::{DerivativeScale, Loss, derivative_scales};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::model::{Link, Scores};
@@ -20,8 +20,8 @@ pub struct CustomObjective<'a> {
     scores: Option<Vec<f64>>,
     gradients: Vec<f64>,
     hessians: Vec<f64>,
-    /// How much the loss has changed since the first scores.
-    loss_change: f64,
+    /// How much each output's loss has changed since the first scores.
+    loss_changes: Vec<f64>,
 }
 
 impl<'a> CustomObjective<'a> {
@@ -37,8 +37,33 @@ impl<'a> CustomObjective<'a> {
             scores: None,
             gradients: Vec::new(),
             hessians: Vec::new(),
-            loss_change: 0.0,
+            loss_changes: Vec::new(),
         }
+    }
+
+    /// The loss itself is unknown, so this tracks its change since the first scores. That is the
+    /// integral of the gradients, by the trapezoid rule.
+    fn move_to(&mut self, scores: &Scores) -> Result<()> {
+        self.loss_changes.resize(scores.n_outputs(), 0.0);
+        let [gradients, hessians] = self.call(&scores.values)?;
+        if let Some(last_scores) = &self.scores {
+            let trapezoid = |at: usize| {
+                let mean_gradient = (gradients[at] + self.gradients[at]) / 2.0;
+                mean_gradient * (scores.values[at] - last_scores[at])
+            };
+            for output in 0..scores.n_outputs() {
+                let start = output * self.sample.n_local_rows();
+                self.loss_changes[output] += self.sample.average(|rows, terms| {
+                    for (row, term) in rows.zip(terms) {
+                        *term = trapezoid(start + row);
+                    }
+                });
+            }
+        }
+        self.scores = Some(scores.values.clone());
+        self.gradients = gradients;
+        self.hessians = hessians;
+        Ok(())
     }
 
     /// Calls the function, and checks what it gives. Negative hessians become zero.
@@ -77,35 +102,28 @@ impl Loss for CustomObjective<'_> {
         if matches!(self.link(), Link::Softmax(_)) || sample.queries.is_some() {
             return Ok(usual_base);
         }
-        // It starts from zero, since the function may take its scores for logarithms.
-        let base = solve_baseline(self, sample, vec![0.0; usual_base.len()])?;
+        let base = bracket_baseline(self, sample, &usual_base)?;
         self.scores = None;
-        self.loss_change = 0.0;
+        self.loss_changes.clear();
         Ok(base)
     }
 
-    /// The loss itself is unknown, so this gives its change since the first scores. That is the
-    /// integral of the gradients, by the trapezoid rule.
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
-        let [gradients, hessians] = self.call(&scores.values)?;
-        if let Some(last_scores) = &self.scores {
-            let trapezoid = |at: usize| {
-                let mean_gradient = (gradients[at] + self.gradients[at]) / 2.0;
-                mean_gradient * (scores.values[at] - last_scores[at])
-            };
-            for output in 0..scores.n_outputs() {
-                let start = output * self.sample.n_local_rows();
-                self.loss_change += self.sample.average(|rows, terms| {
-                    for (row, term) in rows.zip(terms) {
-                        *term = trapezoid(start + row);
-                    }
-                });
-            }
-        }
-        self.scores = Some(scores.values.clone());
-        self.gradients = gradients;
-        self.hessians = hessians;
-        Ok(self.loss_change)
+        self.move_to(scores)?;
+        Ok(self.loss_changes.iter().sum())
+    }
+
+    /// The loss is the sum of the outputs' changes, so each is scaled up to make it their mean.
+    fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
+        self.move_to(scores)?;
+        Ok(self.loss_changes.iter().map(|change| change * scores.n_outputs() as f64).collect())
+    }
+
+    /// The loss is unknown, so what Newton steps for single rows would gain stands in for it.
+    fn output_sizes(&mut self, scores: &Scores) -> Result<Vec<f64>> {
+        self.move_to(scores)?;
+        let gain = |scale: DerivativeScale| scale.gradient_variance / scale.hessian;
+        Ok(derivative_scales(self, self.sample, scores).into_iter().map(gain).collect())
     }
 
     fn write_derivatives(

@@ -66,7 +66,7 @@ impl<'a> Metric<'a> {
     pub fn score(&self, scores: &Scores) -> f64 {
         let predicted = || PredictedSample {
             sample: self.sample,
-            predictions: scores.predictions(self.link),
+            predictions: scores.predictions(&self.link),
             width: self.link.width(scores.n_outputs()),
         };
         match self.scoring {
@@ -80,7 +80,7 @@ impl<'a> Metric<'a> {
                 -predicted().mean_over_outputs(PredictedSample::rmse)
             }
             Scoring::NegMeanAbsoluteError => -predicted().mean_over_outputs(PredictedSample::mae),
-            Scoring::R2 => predicted().mean_over_outputs(PredictedSample::r2),
+            Scoring::R2 => predicted().mean_r2(),
             Scoring::Ndcg | Scoring::Loss => {
                 self.queries.as_ref().map_or(f64::NAN, |queries| queries.ndcg(&scores.values))
             }
@@ -146,6 +146,19 @@ impl PredictedSample<'_> {
     fn mae(&self, output: usize) -> f64 {
         let targets = self.sample.target(output);
         self.mean(|row| (self.row(row)[output] - targets[row]).abs())
+    }
+
+    /// Among several outputs, one with constant targets scores 1 if it is exact and otherwise 0, as
+    /// in scikit-learn. Its errors would outweigh all others if they were divided by its variance.
+    fn mean_r2(&self) -> f64 {
+        if self.width == 1 {
+            return self.r2(0);
+        }
+        let of_output = |(output, is_constant): (usize, bool)| {
+            if is_constant { f64::from(self.mse(output) == 0.0) } else { self.r2(output) }
+        };
+        let outputs = self.sample.constant_targets().into_iter().enumerate();
+        outputs.map(of_output).sum::<f64>() / self.width as f64
     }
 
     fn r2(&self, output: usize) -> f64 {

@@ -8,6 +8,7 @@ mod by_name;
 mod classification;
 mod custom;
 mod metric;
+mod output_scales;
 mod pointwise;
 mod ranking;
 mod regression;
@@ -18,6 +19,7 @@ mod weighted_quantile;
 pub use by_name::make_loss;
 pub use custom::CustomLoss;
 pub use metric::{Metric, error_rate};
+pub use output_scales::{DerivativeScale, derivative_scales, loss_units, scale_free_loss};
 pub use pointwise::Pointwise;
 pub use ranking::Queries;
 pub use regression::SquaredError;
@@ -38,6 +40,17 @@ pub trait Loss: Send + Sync {
     /// Gives the mean loss at these scores, and prepares for their derivatives.
     fn evaluate(&mut self, scores: &Scores) -> Result<f64>;
 
+    /// Like [`Loss::evaluate`], but gives a loss for each column of targets, if there are several.
+    /// Their mean is the whole loss.
+    fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
+        Ok(vec![self.evaluate(scores)?])
+    }
+
+    /// How large each of those losses is at these scores.
+    fn output_sizes(&mut self, scores: &Scores) -> Result<Vec<f64>> {
+        self.evaluate_outputs(scores)
+    }
+
     /// Whether [`Loss::write_derivatives`] writes hessians. If not, they are all 1.
     fn has_hessians(&self) -> bool {
         true
@@ -54,10 +67,23 @@ pub trait Loss: Send + Sync {
         hessians: &mut [f64],
     );
 
+    /// The gradients and the hessians of all rows, given their last evaluated scores for an output.
+    fn derivatives(&self, output: usize, scores: &[f64]) -> [Vec<f64>; 2] {
+        let mut gradients = vec![0.0; scores.len()];
+        let mut hessians = vec![1.0; scores.len()];
+        self.write_derivatives(output, 0..scores.len(), scores, &mut gradients, &mut hessians);
+        [gradients, hessians]
+    }
+
     /// How to find leaf values, if a Newton step does not suit this loss.
     fn leaf_refit(&self) -> Option<&dyn LeafRefit> {
         None
     }
+}
+
+/// The whole loss, from the result of [`Loss::evaluate_outputs`].
+pub fn mean_of_outputs(losses: &[f64]) -> f64 {
+    losses.iter().sum::<f64>() / losses.len() as f64
 }
 
 /// Finds leaf values from the residuals of their rows: the line search of Friedman's algorithm.

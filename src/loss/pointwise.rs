@@ -1,7 +1,7 @@
 //! Turns a formula for one target and one score into a [`Loss`] on all rows and outputs.
 
-use super::Loss;
 use super::baseline::solve_baseline;
+use super::{Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
 use crate::model::{Link, Scores};
@@ -134,12 +134,15 @@ impl<F: PointwiseFormula> Loss for Pointwise<'_, F> {
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
+        Ok(mean_of_outputs(&self.evaluate_outputs(scores)?))
+    }
+
+    fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
         if F::HAS_HESSIANS {
             self.update_common_terms(&scores.values);
         }
-        let outputs = 0..scores.n_outputs();
-        let total: f64 = outputs.map(|output| self.mean_value(output, scores.output(output))).sum();
-        Ok(F::REPORTED_SCALE * total / scores.n_outputs() as f64)
+        let of_output = |output| F::REPORTED_SCALE * self.mean_value(output, scores.output(output));
+        Ok((0..scores.n_outputs()).map(of_output).collect())
     }
 
     fn has_hessians(&self) -> bool {

@@ -6,7 +6,7 @@
 
 use super::pointwise::PointwiseFormula;
 use super::weighted_quantile::{WeightedValues, total_weight, weighted_quantiles, with_weights};
-use super::{LeafRefit, Loss};
+use super::{LeafRefit, Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::model::{Ensemble, Link, Scores};
@@ -177,10 +177,15 @@ impl Loss for Pinball<'_> {
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
+        Ok(mean_of_outputs(&self.evaluate_outputs(scores)?))
+    }
+
+    fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
         let pinball = |output: usize, target: f64, score: f64| {
             (target - score) * self.quantiles[output] + at_least(score - target, 0.0)
         };
-        Ok(self.reported_scale * mean_loss(self.sample, scores, pinball))
+        let losses = mean_losses(self.sample, scores, pinball);
+        Ok(losses.into_iter().map(|loss| self.reported_scale * loss).collect())
     }
 
     fn has_hessians(&self) -> bool {
@@ -253,9 +258,13 @@ impl Loss for Huber<'_> {
     }
 
     fn evaluate(&mut self, scores: &Scores) -> Result<f64> {
+        Ok(mean_of_outputs(&self.evaluate_outputs(scores)?))
+    }
+
+    fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
         self.deltas = (0..scores.n_outputs()).map(|output| self.delta(output, scores)).collect();
         let deltas = &*self.first_deltas.get_or_insert_with(|| self.deltas.clone());
-        Ok(mean_loss(
+        Ok(mean_losses(
             self.sample,
             scores,
             #[inline(always)]
@@ -331,13 +340,13 @@ fn targets_less_offset(sample: &Sample, output: usize) -> Vec<f64> {
     targets.iter().zip(offsets).map(|(target, offset)| target - offset).collect()
 }
 
-/// The mean of `loss(output, target, score)` over the weighted rows and the outputs.
+/// For each output, the mean of `loss(output, target, score)` over the weighted rows.
 #[inline(always)]
-fn mean_loss(
+fn mean_losses(
     sample: &Sample,
     scores: &Scores,
     loss: impl Fn(usize, f64, f64) -> f64 + Sync,
-) -> f64 {
+) -> Vec<f64> {
     let of_output = |output: usize| {
         let targets = sample.target(output);
         let scores = scores.output(output);
@@ -348,5 +357,5 @@ fn mean_loss(
             })
         })
     };
-    (0..scores.n_outputs()).map(of_output).sum::<f64>() / scores.n_outputs() as f64
+    (0..scores.n_outputs()).map(of_output).collect()
 }

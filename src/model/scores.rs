@@ -98,7 +98,7 @@ impl Scores {
     }
 
     /// The predictions in row-major order.
-    pub fn predictions(&self, link: Link) -> Vec<f64> {
+    pub fn predictions(&self, link: &Link) -> Vec<f64> {
         let mut predictions = vec![0.0; self.n_rows * link.width(self.n_outputs)];
         let scores = self.by_row();
         vectorized!(link.apply(self.n_outputs, &scores, &mut predictions));

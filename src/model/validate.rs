@@ -61,6 +61,13 @@ impl Ensemble {
             Link::Identity | Link::Exp | Link::Sorted => n_classes == 0,
             Link::Logistic(scale) => n_classes == 2 && n_outputs == 1 && is_scale(scale),
             Link::Softmax(scale) => n_classes == n_outputs && is_scale(scale),
+            Link::Calibrated { scale, ref intercepts } => {
+                let has_outputs = n_classes == n_outputs.max(2);
+                has_outputs
+                    && is_scale(scale)
+                    && intercepts.len() == n_classes
+                    && are_bounded(intercepts)
+            }
         };
         require(link_fits, "a link that does not fit the classes")
     }

@@ -26,7 +26,7 @@ pub fn write_output(
     scores: &mut [f64],
     results: &mut [f64],
 ) {
-    let link = ensemble.link;
+    let link = &ensemble.link;
     let n_outputs = ensemble.n_outputs();
     if let Some(offset) = offset {
         add_offset(scores, offset);

@@ -42,7 +42,7 @@ pub fn structure<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'p
     structure.set_item("n_trees", ensemble.trees.len())?;
     structure.set_item("round_weights", &ensemble.round_weights)?;
     structure.set_item("combine", combine_name(ensemble.combine))?;
-    structure.set_item("link", link_name_and_scale(ensemble.link))?;
+    structure.set_item("link", link_fields(&ensemble.link))?;
     Ok(structure)
 }
 
@@ -87,14 +87,17 @@ fn combine_name(combine: Combine) -> &'static str {
     }
 }
 
-fn link_name_and_scale(link: Link) -> (&'static str, f64) {
-    match link {
-        Link::Identity => ("identity", 1.0),
-        Link::Exp => ("exp", 1.0),
-        Link::Sorted => ("sorted", 1.0),
-        Link::Logistic(scale) => ("logistic", scale),
-        Link::Softmax(scale) => ("softmax", scale),
-    }
+/// The name, the scale, the intercepts and the least share of its lead that the top class keeps.
+fn link_fields(link: &Link) -> (&'static str, f64, Vec<f64>, f64) {
+    let (name, scale, intercepts) = match *link {
+        Link::Identity => ("identity", 1.0, Vec::new()),
+        Link::Exp => ("exp", 1.0, Vec::new()),
+        Link::Sorted => ("sorted", 1.0, Vec::new()),
+        Link::Logistic(scale) => ("logistic", scale, Vec::new()),
+        Link::Softmax(scale) => ("softmax", scale, Vec::new()),
+        Link::Calibrated { scale, ref intercepts } => ("calibrated", scale, intercepts.clone()),
+    };
+    (name, scale, intercepts, Link::MIN_LEAD_SHARE)
 }
 
 fn stop_reason_name(reason: StopReason) -> &'static str {

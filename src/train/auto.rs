@@ -110,7 +110,7 @@ impl Trainer<'_> {
         let tried = self.try_recipes(&recipes, &[(&train, &held_out)], TRIAL_TIME / 2.0)?;
         let losses = (tried.iter().enumerate())
             .filter(|(_, tried)| tried.is_finished())
-            .filter_map(|(at, tried)| Some((at, tried.mean_curve().pop()?)));
+            .filter_map(|(at, tried)| Some((at, tried.trials[0].scale_free_loss?)));
         Ok(losses.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at))
     }
 

@@ -6,7 +6,7 @@
 use super::folds::{Fold, Holdout};
 use super::run::Fitted;
 use super::{FitOptions, Trainer};
-use crate::adaboost::Calibrator;
+use crate::adaboost::{Calibration, ClassScores};
 use crate::binning::{BinnedData, InputReader};
 use crate::data::Sample;
 use crate::error::Result;
@@ -31,19 +31,24 @@ impl Trainer<'_> {
         all: &Sample,
         validation: Option<&Sample>,
     ) -> Result<Link> {
-        let temperature = match validation {
-            Some(rows) => Calibrator::new(rows).fit(&main.validation_scores).0,
-            None => match self.temperature_of_second_model(&main.ensemble, all)? {
-                Some(temperature) => temperature,
-                None => Calibrator::new(all).fit(&self.scores(&main.ensemble, all)?).0,
+        let priors = all.class_shares(self.classes.len());
+        let calibration = match validation {
+            Some(rows) => Calibration::fit(&validation_scores(main, rows), &priors),
+            None => match self.calibration_by_second_model(&main.ensemble, all, &priors)? {
+                Some(calibration) => calibration,
+                None => Calibration::fit(&self.scores(&main.ensemble, all)?, &priors),
             },
         };
-        let is_binary = self.classes.len() == 2;
-        Ok(if is_binary { Link::Logistic(temperature) } else { Link::Softmax(temperature) })
+        Ok(calibration.into_link())
     }
 
     /// `None` if no rows can be held out, or the second model gets no tree.
-    fn temperature_of_second_model(&self, main: &Ensemble, all: &Sample) -> Result<Option<f64>> {
+    fn calibration_by_second_model(
+        &self,
+        main: &Ensemble,
+        all: &Sample,
+        priors: &[f64],
+    ) -> Result<Option<Calibration>> {
         let Some(Fold { train, held_out }) = self.calibration_fold(all) else { return Ok(None) };
         let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
         let trainer = Trainer { options: FitOptions::default(), ..self.with_params(&params) };
@@ -52,10 +57,9 @@ impl Trainer<'_> {
         if second.ensemble.n_rounds() == 0 {
             return Ok(None);
         }
-        // A model's scores grow with the sum of its estimator weights.
-        let total_weight = |ensemble: &Ensemble| ensemble.round_weights.iter().sum::<f64>();
-        let temperature = Calibrator::new(&held_out).fit(&second.validation_scores).0;
-        Ok(Some(temperature * total_weight(&second.ensemble) / total_weight(main)))
+        let calibration = Calibration::fit(&validation_scores(&second, &held_out), priors);
+        let second_scores = self.scores(&second.ensemble, &train)?;
+        Ok(Some(calibration.carried_over(&second_scores, &self.scores(main, &train)?)))
     }
 
     fn calibration_fold<'b>(&self, all: &Sample<'b>) -> Option<Fold<'b>> {
@@ -72,8 +76,8 @@ impl Trainer<'_> {
         self.hold_out(sample, HELD_OUT_SHARE, Holdout::Calibration, 0)
     }
 
-    /// A model's raw scores for some rows, one output after another.
-    fn scores(&self, model: &Ensemble, sample: &Sample) -> Result<Vec<f64>> {
+    /// A model's raw scores for some rows.
+    fn scores<'b>(&self, model: &Ensemble, sample: &'b Sample<'b>) -> Result<ClassScores<'b>> {
         let reader = InputReader::new(sample, &model.schema, &model.inputs, self.interrupt)?;
         let rows = BinnedData::unbinned(reader)?.matrix;
         let mut partition = RowPartition::new(rows.n_rows());
@@ -81,6 +85,11 @@ impl Trainer<'_> {
         for tree in &model.trees {
             scores.add(tree, 1.0, partition.route(&rows, tree));
         }
-        Ok(scores.values)
+        Ok(ClassScores::new(sample, &scores.values, model.n_outputs()))
     }
+}
+
+/// The scores that a run left for its validation `rows`.
+fn validation_scores<'a>(fitted: &Fitted, rows: &'a Sample<'a>) -> ClassScores<'a> {
+    ClassScores::new(rows, &fitted.validation_scores, fitted.ensemble.n_outputs())
 }

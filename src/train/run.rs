@@ -5,11 +5,13 @@ use crate::adaboost::{Calibrator, Classifier, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
 use crate::boost::{
     Blend, BlendShare, Evaluate, GradientBoosting, Patience, Settings, Stagewise, StopRules,
-    VALIDATION_LOSS, Validation, boost,
+    VALIDATION_LOSS, Validation, ValidationLoss, boost,
 };
 use crate::data::{Sample, Schema};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::loss::{Loss, Pointwise, SquaredError, make_loss};
+use crate::loss::{
+    Loss, Pointwise, SquaredError, loss_units, make_loss, mean_of_outputs, scale_free_loss,
+};
 use crate::model::{Ensemble, Record, StopReason};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::catch_worker_loss;
@@ -36,6 +38,10 @@ pub struct Fitted {
     pub ensemble: Ensemble,
     /// The raw scores of the validation rows, one output after another.
     pub validation_scores: Vec<f64>,
+    /// Their [scale-free](ValidationLoss::scale_free) loss, if there are such rows and any rounds.
+    pub scale_free_loss: Option<f64>,
+    /// The units of that loss, if there are several columns of targets.
+    pub loss_units: Option<Vec<f64>>,
 }
 
 impl<'a> Trainer<'a> {
@@ -120,9 +126,14 @@ impl<'a> Trainer<'a> {
         if let Some(earlier) = earlier {
             checks::warm_start(earlier, params, self.classes, &initial)?;
         }
+        let mut units = None;
+        if run.validation.is_some() && bins.sample().n_targets > 1 {
+            let mut loss = make_loss(bins.sample(), params, self.classes.len(), self.options.loss)?;
+            units = Some(loss_units(&mut *loss, bins.sample(), &initial.prior)?);
+        }
         let mut validation = match run.validation {
             Some(rows) => {
-                let loss = self.validation_loss(rows.reader.sample)?;
+                let loss = self.validation_loss(rows.reader.sample, units.clone())?;
                 Some(Validation::new(rows, &initial, loss, params.scoring, run.patience)?)
             }
             None => None,
@@ -147,8 +158,10 @@ impl<'a> Trainer<'a> {
         let recipe = describe_recipe(&settings[0], 1.0, ensemble.n_rounds(), last_loss);
         ensemble.record.recipes = json!([recipe]).to_string();
         outcome.map_err(|error| attach_model(error, Some(&ensemble)))?;
+        let scale_free_loss =
+            validation.as_ref().and_then(|rows| rows.loss_after(ensemble.n_rounds()));
         let validation_scores = validation.map(Validation::into_scores).unwrap_or_default();
-        Ok(Fitted { ensemble, validation_scores })
+        Ok(Fitted { ensemble, validation_scores, scale_free_loss, loss_units: units })
     }
 
     /// The booster for the trainer's parameters, or the blend of several, each with its settings.
@@ -184,19 +197,34 @@ impl<'a> Trainer<'a> {
         })
     }
 
-    /// The loss that validation rows report.
-    pub(super) fn validation_loss<'b>(&'b self, sample: &'b Sample<'b>) -> Result<Evaluate<'b>> {
+    /// The loss that validation rows report. Several columns of targets need their `units`.
+    pub(super) fn validation_loss<'b>(
+        &'b self,
+        sample: &'b Sample<'b>,
+        units: Option<Vec<f64>>,
+    ) -> Result<Evaluate<'b>> {
         let mut loss: Box<dyn Loss> = match self.params.booster {
-            // This is the log loss after calibration. The error rate would not do, because on
+            // This is the log loss at the best temperature. The error rate would not do, because on
             // unbalanced classes it stands still for many rounds while the ranking improves.
             Booster::AdaBoostClassifier => {
                 let mut calibrator = Calibrator::new(sample);
-                return Ok(Box::new(move |scores| Ok(calibrator.fit(&scores.values).1)));
+                return Ok(Box::new(move |scores| {
+                    let plain = calibrator.least_loss(&scores.values);
+                    Ok(ValidationLoss { plain, scale_free: plain })
+                }));
             }
             Booster::AdaBoostRegressor => Box::new(Pointwise::new(SquaredError, sample)?),
             _ => make_loss(sample, self.params, self.classes.len(), self.options.loss)?,
         };
-        Ok(Box::new(move |scores| loss.evaluate(scores)))
+        Ok(Box::new(move |scores| {
+            let Some(units) = &units else {
+                let plain = loss.evaluate(scores)?;
+                return Ok(ValidationLoss { plain, scale_free: plain });
+            };
+            let losses = loss.evaluate_outputs(scores)?;
+            let plain = mean_of_outputs(&losses);
+            Ok(ValidationLoss { plain, scale_free: scale_free_loss(&losses, units) })
+        }))
     }
 }
 

@@ -4,7 +4,7 @@ use crate::binning::BinnedData;
 use crate::boost::{Derivatives, Settings};
 use crate::data::Sample;
 use crate::error::Result;
-use crate::loss::{Loss, WeightedValues};
+use crate::loss::{Loss, WeightedValues, derivative_scales};
 use crate::model::{Link, Scores, Tree, add_values};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::numeric::simd::vectorized;
@@ -27,6 +27,8 @@ pub struct TreeFitter<'a> {
     starts_from_zero: bool,
     /// The number of classes, if each has an output.
     n_softmax_classes: Option<usize>,
+    /// For each output, the factors on its gradients and hessians in a tree for all outputs.
+    projection_factors: Vec<[f64; 2]>,
 }
 
 /// The buffers for fitting one tree at a time.
@@ -62,15 +64,30 @@ impl<'a> TreeFitter<'a> {
         Ok(tree)
     }
 
+    /// The `loss` must have just evaluated the `first_scores`.
     pub fn new(
         settings: &'a Settings,
         bins: &'a BinnedData<'a>,
         loss: Box<dyn Loss + 'a>,
-        n_outputs: usize,
+        first_scores: &Scores,
         starts_from_zero: bool,
     ) -> Self {
+        let n_outputs = first_scores.n_outputs();
         let n_softmax_classes = matches!(loss.link(), Link::Softmax(_)).then_some(n_outputs);
-        Self { settings, bins, loss, bag: None, starts_from_zero, n_softmax_classes }
+        let projection_factors = if settings.multi_output_trees && bins.sample().n_targets > 1 {
+            standardizing_factors(&*loss, bins.sample(), first_scores)
+        } else {
+            vec![[1.0; 2]; n_outputs]
+        };
+        Self {
+            settings,
+            bins,
+            loss,
+            bag: None,
+            starts_from_zero,
+            n_softmax_classes,
+            projection_factors,
+        }
     }
 
     pub fn sample(&self) -> &'a Sample<'a> {
@@ -178,9 +195,12 @@ impl<'a> TreeFitter<'a> {
                         &mut output_gradients,
                         &mut output_hessians,
                     );
+                    let [gradient_factor, hessian_factor] = self.projection_factors[output];
+                    let gradient_factor = gradient_factor * component;
+                    let hessian_factor = hessian_factor * component * component;
                     vectorized!({
-                        add_scaled(gradients, component, &output_gradients);
-                        add_scaled(hessians, component * component, &output_hessians);
+                        add_scaled(gradients, gradient_factor, &output_gradients);
+                        add_scaled(hessians, hessian_factor, &output_hessians);
                     });
                 }
             },
@@ -271,6 +291,14 @@ impl<'a> TreeFitter<'a> {
             parts.concat()
         })
     }
+}
+
+/// For each column of targets, the factors that give its gradients a variance of 1 and its hessians
+/// a mean of 1. Without them, the column with the largest units would choose every split.
+fn standardizing_factors(loss: &dyn Loss, sample: &Sample, scores: &Scores) -> Vec<[f64; 2]> {
+    let inverse = |size: f64| if size > 0.0 { 1.0 / size } else { 0.0 };
+    let scales = derivative_scales(loss, sample, scores).into_iter();
+    scales.map(|scale| [inverse(scale.gradient_variance.sqrt()), inverse(scale.hessian)]).collect()
 }
 
 #[inline(always)]

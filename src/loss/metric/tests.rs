@@ -81,9 +81,15 @@ fn class_metrics_match_their_definitions() {
             let recall =
                 |class| mean_over(sample, &rows_where(|row| class_of(row) == class), is_right);
             let mean_recall = (0..n_present).map(recall).sum::<f64>() / n_present as f64;
-            check(Scoring::Accuracy, sample, link, &scores, accuracy);
-            check(Scoring::BalancedAccuracy, sample, link, &scores, mean_recall);
-            check(Scoring::NegLogLoss, sample, link, &scores, mean(sample, log_probability));
+            check(Scoring::Accuracy, sample, link.clone(), &scores, accuracy);
+            check(Scoring::BalancedAccuracy, sample, link.clone(), &scores, mean_recall);
+            check(
+                Scoring::NegLogLoss,
+                sample,
+                link.clone(),
+                &scores,
+                mean(sample, log_probability),
+            );
             assert!((error_rate(sample, &scores_of(&scores)) - (1.0 - accuracy)).abs() < 1e-12);
         });
     }
@@ -106,7 +112,13 @@ fn areas_match_a_loop_over_pairs() {
             })
         };
         let link = Link::Logistic(1.0);
-        check(Scoring::RocAuc, sample, link, &scores, mean_over(sample, &positives, share_beaten));
+        check(
+            Scoring::RocAuc,
+            sample,
+            link.clone(),
+            &scores,
+            mean_over(sample, &positives, share_beaten),
+        );
         let expected = mean_over(sample, &positives, precision);
         check(Scoring::AveragePrecision, sample, link, &scores, expected);
     });

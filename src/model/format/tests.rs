@@ -128,6 +128,20 @@ fn format_2_has_the_documented_bytes() {
 }
 
 #[test]
+fn a_calibrated_link_has_an_intercept_for_each_class() {
+    let link = |intercepts: Vec<u8>| [&[5][..], &8f64.to_le_bytes(), &intercepts].concat();
+    let file = file_with("link", &link(floats(2, 0.5)));
+    let ensemble = Ensemble::from_bytes(&file).unwrap();
+    assert_eq!(ensemble.link, Link::Calibrated { scale: 8.0, intercepts: vec![0.5; 2] });
+    assert_eq!(ensemble.to_bytes(), file);
+    ensemble.check().unwrap();
+    for intercepts in [floats(0, 0.5), floats(1, 0.5), floats(3, 0.5), floats(2, f64::NAN)] {
+        let ensemble = Ensemble::from_bytes(&file_with("link", &link(intercepts))).unwrap();
+        assert!(ensemble.check().is_err());
+    }
+}
+
+#[test]
 fn format_1_has_the_documented_bytes() {
     let mut parts = example_parts();
     parts[2].2 = [vec![2, 0, 0, 3], floats(7, 1.0)].concat();

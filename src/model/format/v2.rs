@@ -35,7 +35,7 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
     parts.required("trees", &store_all::<_, TreeV2>(trees));
     parts.required("round_weights", round_weights);
     parts.required("combine", &CombineV2::from(*combine));
-    parts.required("link", &LinkV2::from(*link));
+    parts.required("link", &LinkV2::from(link.clone()));
 
     parts.optional("params", params);
     parts.optional("annotations", annotations);

@@ -21,16 +21,17 @@ impl Trainer<'_> {
         let candidates = weight_grid(tried.len());
         let mut losses = vec![0.0; candidates.len()];
         for (fold, rows) in held_out.iter().enumerate() {
-            let base = &tried[0].trials[fold].ensemble.base;
+            let first = &tried[0].trials[fold];
+            let base = &first.ensemble.base;
             let offset = rows.offset.as_deref();
             let mut scores = Scores::new(base, Combine::Sum, rows.n_local_rows(), offset);
-            let mut loss = self.validation_loss(rows)?;
+            let mut loss = self.validation_loss(rows, first.loss_units.clone())?;
             // Some losses are measured relative to the first scores that they see.
             loss(&scores)?;
             for (weights, total) in candidates.iter().zip(&mut losses) {
                 let members = tried.iter().map(|tried| &tried.trials[fold].validation_scores[..]);
                 scores.set_weighted_sum(weights.iter().copied().zip(members));
-                *total += loss(&scores)?;
+                *total += loss(&scores)?.scale_free;
             }
         }
 

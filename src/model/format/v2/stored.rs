@@ -88,6 +88,7 @@ pub enum LinkV2 {
     Sorted,
     Logistic(f64),
     Softmax(f64),
+    Calibrated { scale: f64, intercepts: Vec<f64> },
 }
 
 pub type HistoryV2 = BTreeMap<String, Vec<f64>>;
@@ -258,6 +259,7 @@ impl From<Link> for LinkV2 {
             Link::Sorted => Self::Sorted,
             Link::Logistic(scale) => Self::Logistic(scale),
             Link::Softmax(scale) => Self::Softmax(scale),
+            Link::Calibrated { scale, intercepts } => Self::Calibrated { scale, intercepts },
         }
     }
 }
@@ -270,6 +272,7 @@ impl From<LinkV2> for Link {
             LinkV2::Sorted => Self::Sorted,
             LinkV2::Logistic(scale) => Self::Logistic(scale),
             LinkV2::Softmax(scale) => Self::Softmax(scale),
+            LinkV2::Calibrated { scale, intercepts } => Self::Calibrated { scale, intercepts },
         }
     }
 }
