@@ -7,8 +7,10 @@ mod auto;
 mod calibration;
 mod callbacks;
 mod checks;
+mod encoding_targets;
 mod folds;
 mod inspect;
+mod refit;
 mod run;
 mod single;
 

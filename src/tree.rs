@@ -85,6 +85,8 @@ pub struct TreeGrower<'a> {
     usable_columns: Vec<usize>,
     presorted: PresortedPartition<'a>,
     pool: HistogramPool,
+    /// The noise of the rows that the current tree grows on. See [`split::row_noise`].
+    noise: f64,
 }
 
 impl<'a> TreeGrower<'a> {
@@ -100,6 +102,7 @@ impl<'a> TreeGrower<'a> {
             usable_columns,
             presorted: PresortedPartition::new(&bins.presorted),
             pool: HistogramPool::new(),
+            noise: 0.0,
         }
     }
 
@@ -107,6 +110,7 @@ impl<'a> TreeGrower<'a> {
     /// Afterwards `self.rows.leaves` has the leaf of every row, in the bag or not.
     pub fn grow(&mut self, task: &GrowTask) -> Result<(Tree, Vec<NodeSums>)> {
         let [in_bag, out_of_bag] = self.rows.start_tree(task.bag);
+        self.noise = split::row_noise(self.bins, task.stats, &task.total);
         let mut builder = TreeBuilder::default();
         let mut levels = SymmetricLevels::default();
         let mut new_nodes = vec![self.root(task, in_bag)];

@@ -102,11 +102,11 @@ def test_too_little_time_for_trials_gives_the_first_one():
 
 
 def test_large_data_gets_one_recipe_and_a_small_holdout():
-    X, y = table(600_000, 2)
+    X, y = table(800_000, 2)
     model = Classifier(n_iter_no_change=1).fit(X, y, callbacks=lambda progress: progress.round == 2)
     assert (len(model.recipes_), model.n_estimators_) == (1, 2)
-    assert model.tree_table()["weight"][0] == pytest.approx(575_000, abs=5)
-    assert model.learning_rate_ == pytest.approx(0.05 * 60**0.25)
+    assert model.tree_table()["weight"][0] == pytest.approx(775_000, abs=10)
+    assert model.learning_rate_ == pytest.approx(0.05 * 80**0.25)
 
 
 def test_shared_trees_take_newton_steps_for_every_output():

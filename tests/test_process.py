@@ -116,6 +116,7 @@ BAD_VALUES = {
     "categorical_features": [[9], ["nowhere"], 3, [True]],
     "early_stopping": ["yes"],
     "scoring": ["best"],
+    "cv": [1, 101, "five"],
     "validation_fraction": [0, 1],
     "n_iter_no_change": [0],
     "max_time": [0],

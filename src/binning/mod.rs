@@ -1,10 +1,11 @@
 //! From the caller's values to bins, in the layouts that the tree grower reads.
 //!
 //! Trees split on *inputs*. A column of numbers is one input, and a column of categories gives one
-//! or more (see [`inputs`]). Each input has a [`BinMapper`], which says what its bins mean.
+//! or more (see [`categories`]). Each input has a [`BinMapper`], which says what its bins mean.
 
 mod bin_mapper;
 mod binned_matrix;
+mod categories;
 mod column_major;
 mod cuts;
 mod feature_group;
@@ -20,27 +21,30 @@ pub use column_major::ByteColumn;
 pub use feature_group::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
 pub use presorted::{Entry, PresortedGroup, PresortedInput};
 pub use reader::InputReader;
+pub use target_encoding::{EncodingTargets, Residuals};
 
-use crate::data::{Sample, Schema};
+use crate::data::{Copies, Sample, Schema};
 use crate::error::Result;
 use crate::model::Input;
-use crate::numeric::rng::RngKey;
 use crate::parallel::{self, AllReduce, Interrupt};
 use binned_matrix::byte_columns;
+use categories::Observations;
 use column_major::ColumnMajorBins;
 use std::sync::Arc;
 
 /// How columns are to be binned.
 #[derive(Clone, Copy, Default)]
-pub struct BinningOptions {
+pub struct BinningOptions<'a> {
     /// `None` gives every distinct value a bin, for exact splits.
     pub max_bins: Option<usize>,
     /// Whether inputs may be stored presorted. If not, every input gets a byte for each row.
     pub allow_presorted: bool,
-    /// If columns of many categories are to be target encoded: the number of classes, and the key
-    /// that deals rows into folds.
-    pub target_encoding: Option<(usize, RngKey)>,
+    /// Each column's monotone constraint, if there are any.
+    pub monotone: &'a [i8],
 }
+
+/// Works out what a sample's categories are to be encoded by. It is called only if there are many.
+pub type TargetsOf<'a> = &'a dyn Fn(&Sample) -> Result<EncodingTargets>;
 
 /// Training rows, binned. Any number of boosters can train on one at the same time.
 pub struct BinnedData<'a> {
@@ -49,30 +53,36 @@ pub struct BinnedData<'a> {
     pub groups: Arc<[FeatureGroup]>,
     /// The inputs whose splits are found by scanning sorted rows.
     pub presorted: Vec<PresortedGroup>,
-    options: BinningOptions,
+    /// See [`Copies::noise_factor`]. It is `None` unless some column has many categories.
+    pub noise_factor: Option<f64>,
+    options: BinningOptions<'a>,
 }
 
 impl<'a> BinnedData<'a> {
     /// Chooses the inputs and their bins for the reader's sample. Inputs that the reader already
     /// has, from an earlier model, keep their positions.
-    pub fn learn(mut reader: InputReader<'a>, options: BinningOptions) -> Result<Self> {
-        let mappers = inputs::add(&mut reader, options);
-        Self::build(reader, mappers, options, None)
+    pub fn learn(
+        mut reader: InputReader<'a>,
+        options: BinningOptions<'a>,
+        targets_of: TargetsOf,
+    ) -> Result<Self> {
+        let (mappers, noise_factor) = add_inputs(&mut reader, options, targets_of)?;
+        Ok(Self { noise_factor, ..Self::build(reader, mappers, options, None)? })
     }
 
     /// Some of these rows, such as the training rows of a fold.
     ///
     /// Numbers keep their cuts, and their bins are copied. Categories are encoded anew, because
     /// their encodings must not know the targets of the rows that are left out.
-    pub fn subset(&self, sample: &'a Sample<'a>) -> Result<Self> {
+    pub fn subset(&self, sample: &'a Sample<'a>, targets_of: TargetsOf) -> Result<Self> {
         let mut reader = InputReader::new(sample, self.schema(), &[], self.interrupt())?;
-        let mut mappers = inputs::add(&mut reader, self.options);
+        let (mut mappers, noise_factor) = add_inputs(&mut reader, self.options, targets_of)?;
         for (mapper, shared) in mappers.iter_mut().zip(self.matrix.shared_inputs(&reader)) {
             if let Some(input) = shared {
                 mapper.clone_from(&self.mappers()[input]);
             }
         }
-        Self::build(reader, mappers, self.options, Some(&self.matrix))
+        Ok(Self { noise_factor, ..Self::build(reader, mappers, self.options, Some(&self.matrix))? })
     }
 
     /// Validation rows, in the bins of these training rows. If both were taken from a `whole`
@@ -100,7 +110,7 @@ impl<'a> BinnedData<'a> {
     fn build(
         reader: InputReader<'a>,
         mut mappers: Vec<BinMapper>,
-        options: BinningOptions,
+        options: BinningOptions<'a>,
         whole: Option<&BinnedMatrix>,
     ) -> Result<Self> {
         if let Some(max_bins) = options.max_bins {
@@ -120,7 +130,13 @@ impl<'a> BinnedData<'a> {
         let groups: Arc<[FeatureGroup]> = FeatureGroup::build(varied, &mappers, &columns).into();
         let bytes = ColumnMajorBins::new(columns, groups.clone());
         let matrix = BinnedMatrix { reader, mappers, bytes };
-        Ok(Self { matrix, groups, presorted: PresortedGroup::join(presorted), options })
+        Ok(Self {
+            matrix,
+            groups,
+            presorted: PresortedGroup::join(presorted),
+            noise_factor: None,
+            options,
+        })
     }
 
     pub fn sample(&self) -> &'a Sample<'a> {
@@ -151,6 +167,20 @@ impl<'a> BinnedData<'a> {
         inputs.sort_unstable();
         inputs
     }
+}
+
+/// Gives the reader its inputs. Returns their mappers, and the [`BinnedData::noise_factor`].
+fn add_inputs(
+    reader: &mut InputReader,
+    options: BinningOptions,
+    targets_of: TargetsOf,
+) -> Result<(Vec<BinMapper>, Option<f64>)> {
+    if !inputs::has_many_categories(reader.schema) {
+        return Ok((inputs::add(reader, options.monotone, None), None));
+    }
+    let copies = Copies::find(reader.sample, reader.schema, reader.interrupt)?;
+    let observations = Observations { copies: &copies, targets: &targets_of(reader.sample)? };
+    Ok((inputs::add(reader, options.monotone, Some(&observations)), Some(copies.noise_factor)))
 }
 
 /// The inputs whose rows, over all workers, are not all in one bin.

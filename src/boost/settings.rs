@@ -46,7 +46,7 @@ impl Settings {
             learning_rate: params.learning_rate.given().unwrap_or(default_rate),
             subsample: params.subsample.given().unwrap_or(1.0),
             penalties: Penalties { l1: params.l1_regularization, l2 },
-            tree: tree_params(params, schema, sample.n_global_rows(), n_classes)?,
+            tree: tree_params(params, schema, sample, n_classes)?,
             is_exact: params.max_bins.is_none(),
             multi_output_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
             seed: params.random_state,
@@ -125,9 +125,10 @@ pub fn default_l2(params: &Params, sample: &Sample) -> f64 {
 fn tree_params(
     params: &Params,
     schema: &Schema,
-    n_rows: usize,
+    sample: &Sample,
     n_classes: usize,
 ) -> Result<TreeParams> {
+    let n_rows = sample.n_global_rows();
     let (policy, max_depth, max_leaves) = tree_shape(params);
     let or_unlimited =
         |limit: Option<u64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
@@ -146,7 +147,7 @@ fn tree_params(
         min_weight_fraction: params.min_weight_fraction_leaf,
         min_gain: params.min_split_gain,
         constraints: Constraints {
-            monotone: monotone_signs(params, schema, n_classes)?,
+            monotone: monotone_signs(params, schema, sample, n_classes)?,
             interactions: interaction_groups(params, n_columns)?,
             max_features: Some(max_features),
             random_thresholds: params.splitter == Auto::Is(Splitter::Random),
@@ -178,7 +179,12 @@ fn tree_shape(params: &Params) -> (Policy, Option<u64>, Option<u64>) {
 }
 
 /// Each column's monotone constraint. The list is empty if no column has one.
-fn monotone_signs(params: &Params, schema: &Schema, n_classes: usize) -> Result<Vec<i8>> {
+fn monotone_signs(
+    params: &Params,
+    schema: &Schema,
+    sample: &Sample,
+    n_classes: usize,
+) -> Result<Vec<i8>> {
     let Some(signs) = &params.monotonic_cst else { return Ok(Vec::new()) };
     let n_columns = schema.features.len();
     ensure!(
@@ -192,7 +198,9 @@ fn monotone_signs(params: &Params, schema: &Schema, n_classes: usize) -> Result<
     ensure!(n_classes <= 2, "monotonic_cst is not supported for more than two classes");
     for (column, feature) in schema.features.iter().enumerate() {
         ensure!(
-            signs[column] == 0 || !matches!(feature.kind, Kind::Categories(_)),
+            signs[column] == 0
+                || !matches!(feature.kind, Kind::Categories(_))
+                || sample.category_order(schema, column).is_some(),
             "monotonic_cst cannot apply to {}, whose categories have no order",
             feature.title(column)
         );

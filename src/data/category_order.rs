@@ -40,7 +40,6 @@ impl Sample<'_> {
     /// undeclared categories have NaN. `None` unless all workers declare the same order.
     ///
     /// This is an all-reduce.
-    #[allow(dead_code)]
     pub fn category_order(&self, schema: &Schema, column: usize) -> Option<Vec<f64>> {
         let declared = self.declared_orders(column..column + 1).pop()??;
         let known = schema.features[column].categories();

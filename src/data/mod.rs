@@ -3,6 +3,7 @@
 mod binding;
 mod category_order;
 mod column;
+mod copies;
 mod dataset;
 mod label;
 mod row_ranks;
@@ -13,6 +14,7 @@ mod weights;
 
 pub use binding::{BoundColumn, FIRST_CATEGORY};
 pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
+pub use copies::{Copies, first_ranks};
 pub use dataset::Dataset;
 pub use label::Label;
 pub use row_ranks::RowRanks;

@@ -19,6 +19,7 @@ pub enum Purpose {
     Features,
     Restart,
     Folds,
+    Hashing,
 }
 
 /// A key in a hierarchy of independent streams: the seed, then the purpose, round, row and so on.
@@ -46,6 +47,12 @@ impl RngKey {
         // A random mantissa under the exponent of 1.0 is uniform on [1, 2).
         let mantissa = self.0 >> (u64::BITS - MANTISSA_BITS);
         f64::from_bits(1f64.to_bits() | mantissa) - 1.0
+    }
+
+    /// 64 uniform bits.
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0
     }
 
     /// A uniform draw from `0..count`.

@@ -3,7 +3,7 @@
 //! Scores on training rows are too sure, so calibration needs other rows. Without validation rows,
 //! a second model is fitted with some rows held out, and its calibration is carried over.
 
-use super::folds::{Fold, Holdout};
+use super::folds::{Fold, FoldRequest};
 use super::run::Fitted;
 use super::{FitOptions, Trainer};
 use crate::adaboost::{Calibration, ClassScores};
@@ -49,7 +49,9 @@ impl Trainer<'_> {
         all: &Sample,
         priors: &[f64],
     ) -> Result<Option<Calibration>> {
-        let Some(Fold { train, held_out }) = self.calibration_fold(all) else { return Ok(None) };
+        let Some(Fold { train, held_out, .. }) = self.calibration_fold(all)? else {
+            return Ok(None);
+        };
         let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
         let trainer = Trainer { options: FitOptions::default(), ..self.with_params(&params) };
         let rules = trainer.stop_rules(all, main.n_rounds());
@@ -62,18 +64,19 @@ impl Trainer<'_> {
         Ok(Some(calibration.carried_over(&second_scores, &self.scores(main, &train)?)))
     }
 
-    fn calibration_fold<'b>(&self, all: &Sample<'b>) -> Option<Fold<'b>> {
+    fn calibration_fold<'b>(&self, all: &Sample<'b>) -> Result<Option<Fold<'b>>> {
         let n_rows = all.n_global_rows();
         if n_rows < MIN_ROWS_TO_HOLD_OUT {
-            return None;
+            return Ok(None);
         }
         let n_wanted = MIN_SAMPLED_ROWS.max(n_rows / ROWS_PER_SAMPLED_ROW);
-        let unwanted_share = 1.0 - n_wanted as f64 / n_rows as f64;
-        let sampled = (n_rows > n_wanted)
-            .then(|| self.hold_out(all, unwanted_share, Holdout::Subsample, 0))
-            .flatten();
-        let sample = sampled.as_ref().map_or(all, |fold| &fold.train);
-        self.hold_out(sample, HELD_OUT_SHARE, Holdout::Calibration, 0)
+        let is_sampled = n_rows > n_wanted && !self.has_cv() && all.groups.is_none();
+        let share = n_wanted as f64 / n_rows as f64;
+        let sampled = if is_sampled { self.subsample(all, share)? } else { None };
+        let sample = sampled.as_ref().unwrap_or(all);
+        let request = FoldRequest { share: HELD_OUT_SHARE, n_folds: 1, may_hold_out_latest: true };
+        let folds = self.folds(sample, &self.schema(sample)?, request)?;
+        Ok(folds.into_iter().next())
     }
 
     /// A model's raw scores for some rows.

@@ -1,120 +1,182 @@
-//! Holding rows out for validation, evenly through each class, so that sorted rows do no harm.
+//! Holds rows out for validation, so that they stand for rows that the model has yet to meet.
+//!
+//! Rows that belong together stay on one side: the caller's groups, a ranker's queries, or else
+//! copies of a row. The first row of each such *unit* is [drawn](draw), and the others follow it.
+//! If rows may be related by their [order] or by a date, whole blocks of them are drawn.
 
-use super::Trainer;
-use crate::data::Sample;
+mod draw;
+mod order;
+mod probe;
+
+use super::{RowSplit, Trainer};
+use crate::data::{Copies, Sample, Schema, first_ranks};
+use crate::error::{Result, ensure};
 use crate::numeric::rng::{Purpose, RngKey};
-use std::collections::{HashMap, HashSet};
+use crate::params::Auto;
+use draw::Draw;
+use order::Layout;
+use std::collections::HashMap;
 
 /// `validation_fraction="auto"` holds out this share of the rows,
 const AUTO_SHARE: f64 = 0.2;
-/// but no more rows than this, which are enough to tell when to stop.
-const MAX_AUTO_ROWS: f64 = 25_000.0;
+/// or less if that gives more than this many rows, which are enough to tell when to stop,
+const ENOUGH_ROWS: f64 = 25_000.0;
+/// and more than this many outside the commonest class.
+const ENOUGH_MINORITY_ROWS: f64 = 1_000.0;
 
 /// A sample, divided in two.
 pub struct Fold<'a> {
     pub train: Sample<'a>,
     pub held_out: Sample<'a>,
+    /// Whether a model must be fitted again on all rows afterwards. That is so if the caller has
+    /// said how to hold rows out, and if the latest rows are held out, which matter most.
+    pub needs_refit: bool,
 }
 
-/// What rows are held out for. Each purpose has its own random draws.
+/// The folds that a step of the fit needs, unless the caller's `cv` says otherwise.
 #[derive(Clone, Copy)]
-pub enum Holdout {
+pub struct FoldRequest {
+    /// About this share of the rows is held out in each fold.
+    pub share: f64,
+    pub n_folds: usize,
+    /// Whether the model that is returned can be trained on the held-out rows too.
+    pub may_hold_out_latest: bool,
+}
+
+/// What rows are drawn for. Each purpose has its own random numbers.
+#[derive(Clone, Copy)]
+enum Use {
     Validation,
     Subsample,
-    Calibration,
 }
 
 impl Trainer<'_> {
-    /// The share of the rows that is held out for validation.
+    /// Whether the caller has said what the folds are, by `cv`.
+    pub(super) fn has_cv(&self) -> bool {
+        self.params.cv != Auto::Auto || !self.options.splits.is_empty()
+    }
+
+    /// The share of the rows that a fold holds out, unless `cv` decides it.
     pub(super) fn validation_share(&self, all: &Sample) -> f64 {
-        let automatic = AUTO_SHARE.min(MAX_AUTO_ROWS / all.n_global_rows() as f64);
-        self.params.validation_fraction.given().unwrap_or(automatic)
+        if let Some(share) = self.params.validation_fraction.given() {
+            return share;
+        }
+        let n_rows = all.n_global_rows();
+        let mut enough = ENOUGH_ROWS / n_rows as f64;
+        if self.classes.len() > 1 {
+            let mut counts = vec![0; self.classes.len()];
+            all.targets.iter().for_each(|&class| counts[class as usize] += 1);
+            let commonest = all.allreduce().sums(counts).into_iter().fold(0, usize::max);
+            enough = enough.max(ENOUGH_MINORITY_ROWS / (n_rows - commonest) as f64);
+        }
+        enough.min(AUTO_SHARE)
     }
 
-    /// Holds out about `share` of each class, or of the queries. `None` if that is no row.
-    /// The folds with a `number` below `1 / share` hold out different rows.
-    pub(super) fn hold_out<'b>(
+    /// The caller's folds if there are any, and otherwise those of the request. There are none if
+    /// no row can be held out.
+    pub(super) fn folds<'b>(
         &self,
-        sample: &Sample<'b>,
-        share: f64,
-        purpose: Holdout,
-        number: usize,
-    ) -> Option<Fold<'b>> {
-        let key = RngKey::new(self.params.random_state, Purpose::Holdout).at(purpose as usize);
-        let draw = SystematicDraw { share, number };
-        let is_held = match &sample.queries {
-            Some(queries) => held_by_query(sample, queries, draw, key),
-            None => held_by_class(sample, self.classes.len(), draw, key),
+        all: &Sample<'b>,
+        schema: &Schema,
+        request: FoldRequest,
+    ) -> Result<Vec<Fold<'b>>> {
+        if !self.options.splits.is_empty() {
+            let splits = self.options.splits.iter().enumerate();
+            return splits.map(|(number, split)| fold_of_split(all, split, number)).collect();
+        }
+        let (share, n_folds) = match self.params.cv.given() {
+            Some(count) => (1.0 / count as f64, count as usize),
+            None => (request.share, request.n_folds),
         };
-        sample.allreduce().any(is_held.contains(&true)).then(|| Fold {
-            train: sample.subset(|row| !is_held[row]),
-            held_out: sample.subset(|row| is_held[row]),
-        })
-    }
-}
-
-/// Draws one item, at a random place, from every stretch of `1 / share` items.
-#[derive(Clone, Copy)]
-struct SystematicDraw {
-    share: f64,
-    /// Each fold takes the item after the one that the fold before it took.
-    number: usize,
-}
-
-impl SystematicDraw {
-    /// Whether the item of this rank among `count` is drawn. The last, partial stretch gives none,
-    /// and the first has at least two items, so some item is always left.
-    fn takes(self, rank: usize, count: usize, key: RngKey) -> bool {
-        let start_of = |stretch: usize| (stretch as f64 / self.share).ceil() as usize;
-        // Rounding can put this guess off by one.
-        let guess = (rank as f64 * self.share) as usize;
-        let mut candidates = guess.saturating_sub(1)..=guess + 1;
-        let stretch = candidates.rfind(|&stretch| start_of(stretch) <= rank).unwrap_or(0);
-        let start = start_of(stretch);
-        let length = start_of(stretch + 1) - start;
-        let place = (key.at(stretch).below(length) + self.number) % length;
-        start + length <= count && rank == start + place
-    }
-}
-
-/// Draws whole queries, which rank by their first rows.
-fn held_by_query(sample: &Sample, queries: &[i64], draw: SystematicDraw, key: RngKey) -> Vec<bool> {
-    let counts = sample.ranks.prefix_counts(sample.allreduce(), 1, |rows, count| {
-        count[0] = queries[rows].iter().collect::<HashSet<_>>().len();
-    });
-    let mut is_held = vec![false; sample.n_local_rows()];
-    let mut decided = HashMap::new();
-    for (rows, before) in counts.partitions {
-        let mut rank = before[0];
-        for row in rows {
-            is_held[row] = *decided.entry(queries[row]).or_insert_with(|| {
-                rank += 1;
-                draw.takes(rank - 1, counts.totals[0], key)
-            });
+        let declared = self.declared_units(all)?;
+        let mut layout = if declared.is_some() || self.has_cv() {
+            Layout::Scattered
+        } else {
+            Layout::find(all, schema, self.classes.len())?
+        };
+        if !request.may_hold_out_latest {
+            layout = layout.spread_over_time();
         }
+        let first_ranks = match declared {
+            Some(first_ranks) => first_ranks,
+            None => Copies::find(all, schema, self.interrupt)?.first_ranks,
+        };
+
+        let draw = self.draw(all, &first_ranks, &layout, share, Use::Validation);
+        let needs_refit =
+            matches!(layout, Layout::Latest(_)) || self.has_cv() || all.groups.is_some();
+        let folds: Vec<Fold> = (0..n_folds)
+            .map(|number| draw.held_out(number))
+            .filter(|is_held| all.allreduce().any(is_held.contains(&true)))
+            .map(|is_held| Fold {
+                train: all.subset(|row| !is_held[row]),
+                held_out: all.subset(|row| is_held[row]),
+                needs_refit,
+            })
+            .collect();
+        ensure!(
+            !folds.is_empty() || all.groups.is_none(),
+            "groups has too few different values to hold any group out and train on the others"
+        );
+        Ok(folds)
     }
-    is_held
+
+    /// About `share` of the rows, with every class in it that has two units or more.
+    pub(super) fn subsample<'b>(&self, all: &Sample<'b>, share: f64) -> Result<Option<Sample<'b>>> {
+        let own_ranks = || (0..all.n_local_rows()).map(|row| all.ranks.rank(row)).collect();
+        let first_ranks = self.declared_units(all)?.unwrap_or_else(own_ranks);
+        let is_drawn =
+            self.draw(all, &first_ranks, &Layout::Scattered, share, Use::Subsample).held_out(0);
+        Ok(all.allreduce().any(is_drawn.contains(&true)).then(|| all.subset(|row| is_drawn[row])))
+    }
+
+    /// For each row, the rank of the first row of its group or query. `None` if there are neither.
+    fn declared_units(&self, sample: &Sample) -> Result<Option<Vec<usize>>> {
+        let mut first_of_query = Vec::new();
+        if let Some(queries) = &sample.queries {
+            // A query lies on one worker, and each worker numbers its own queries.
+            let mut first_rows = HashMap::new();
+            let first_row = |(row, query)| *first_rows.entry(query).or_insert(row);
+            first_of_query.extend(queries.iter().enumerate().map(first_row));
+        }
+        let Some(groups) = &sample.groups else {
+            let ranks = first_of_query.into_iter().map(|row| sample.ranks.rank(row));
+            return Ok(sample.queries.as_ref().map(|_| ranks.collect()));
+        };
+        let divides_a_query =
+            first_of_query.iter().enumerate().any(|(row, &first)| groups[row] != groups[first]);
+        ensure!(
+            !sample.allreduce().any(divides_a_query),
+            "groups divides a query; all rows of one qid must be in one group"
+        );
+        first_ranks(sample, groups, self.interrupt).map(Some)
+    }
+
+    fn draw<'b>(
+        &self,
+        sample: &'b Sample<'b>,
+        first_ranks: &'b [usize],
+        layout: &'b Layout,
+        share: f64,
+        purpose: Use,
+    ) -> Draw<'b> {
+        let key = RngKey::new(self.params.random_state, Purpose::Holdout).at(purpose as usize);
+        Draw::new(sample, self.classes.len(), first_ranks, layout, share, key)
+    }
 }
 
-/// Draws rows from each class. A regressor's rows are all of one class.
-fn held_by_class(
-    sample: &Sample,
-    n_classes: usize,
-    draw: SystematicDraw,
-    key: RngKey,
-) -> Vec<bool> {
-    let class_of = |row: usize| if n_classes > 0 { sample.targets[row] as usize } else { 0 };
-    let counts =
-        sample.ranks.prefix_counts(sample.allreduce(), n_classes.max(1), |rows, counts| {
-            rows.for_each(|row| counts[class_of(row)] += 1);
-        });
-    let mut is_held = vec![false; sample.n_local_rows()];
-    for (rows, mut ranks) in counts.partitions {
-        for row in rows {
-            let class = class_of(row);
-            is_held[row] = draw.takes(ranks[class], counts.totals[class], key.at(class));
-            ranks[class] += 1;
-        }
-    }
-    is_held
+/// The fold that the caller has given as rows of the table.
+fn fold_of_split<'a>(all: &Sample<'a>, split: &RowSplit, number: usize) -> Result<Fold<'a>> {
+    let subset = |table_rows: &[u32]| {
+        let mut is_listed = vec![false; all.table.n_rows()];
+        table_rows.iter().for_each(|&row| is_listed[row as usize] = true);
+        all.subset(|row| is_listed[all.rows.as_ref().map_or(row, |rows| rows[row] as usize)])
+    };
+    let fold =
+        Fold { train: subset(split.train), held_out: subset(split.validation), needs_refit: true };
+    ensure!(
+        fold.train.n_global_rows() > 0 && fold.held_out.n_global_rows() > 0,
+        "split {number} of cv has a side whose rows all have a weight of 0"
+    );
+    Ok(fold)
 }

@@ -13,7 +13,6 @@ use crate::loss::{
     Loss, Pointwise, SquaredError, loss_units, make_loss, mean_of_outputs, scale_free_loss,
 };
 use crate::model::{Ensemble, Record, StopReason};
-use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::catch_worker_loss;
 use crate::params::{Booster, Params};
 use crate::predict::Model;
@@ -83,18 +82,11 @@ impl<'a> Trainer<'a> {
         for params in boosters {
             allow_presorted &= self.settings(params, schema, sample)?.allows_presorted();
         }
-        let key = RngKey::new(self.params.random_state, Purpose::Folds);
-        let is_gradient_boosting = self.params.booster.is_gradient_boosting();
-        let options = BinningOptions {
-            max_bins: self.params.max_bins,
-            allow_presorted,
-            target_encoding: is_gradient_boosting.then_some((self.classes.len(), key)),
-        };
+        let monotone = self.params.monotonic_cst.as_deref().unwrap_or_default();
+        let options = BinningOptions { max_bins: self.params.max_bins, allow_presorted, monotone };
         let earlier_inputs = self.earlier().map_or(&[][..], |earlier| &earlier.inputs);
-        BinnedData::learn(
-            InputReader::new(sample, schema, earlier_inputs, self.interrupt)?,
-            options,
-        )
+        let reader = InputReader::new(sample, schema, earlier_inputs, self.interrupt)?;
+        BinnedData::learn(reader, options, &|sample| self.encoding_targets(sample))
     }
 
     /// Rules that end a run after a planned number of rounds, at `max_time`, or on a callback's word.

@@ -1,7 +1,7 @@
 //! The fit of one booster, with early stopping and calibration if they apply.
 
 use super::Trainer;
-use super::folds::{Fold, Holdout};
+use super::folds::{Fold, FoldRequest};
 use super::run::{Fitted, Run, attach_model, bin_validation};
 use crate::boost::{Patience, StopRules};
 use crate::data::Sample;
@@ -22,18 +22,20 @@ pub struct Stopping {
     pub max_rounds: usize,
     /// See [`Patience::tolerance`].
     pub tolerance: f64,
+    /// Whether a second fit on all rows is welcome, even if the caller gave neither `cv` nor `groups`.
+    pub may_refit: bool,
 }
 
 impl Stopping {
     /// For early stopping that the caller asked for.
-    pub const REQUESTED: Self = Self { max_rounds: 20_000, tolerance: 0.0 };
-    /// For the default fit, whose time should stay practical.
-    pub const AUTOMATIC: Self = Self { max_rounds: 2_000, tolerance: 3e-4 };
+    pub const REQUESTED: Self = Self { max_rounds: 20_000, tolerance: 0.0, may_refit: false };
 }
 
 impl Trainer<'_> {
-    /// Fits one booster. `given` is the caller's validation rows. Without them, early stopping
-    /// holds some of `all` out, and the booster is trained on the rest.
+    /// Fits one booster. `given` is the caller's validation rows.
+    ///
+    /// Without those, early stopping holds some of `all` out, and the booster is trained on the rest.
+    /// Some folds call for a refit on all rows instead.
     pub(super) fn fit_single(
         &self,
         all: &Sample,
@@ -42,22 +44,40 @@ impl Trainer<'_> {
     ) -> Result<Ensemble> {
         let params = self.params;
         let n_rounds = params.n_estimators.given().map(|count| count as usize);
+        let stopping = Stopping { max_rounds: n_rounds.unwrap_or(stopping.max_rounds), ..stopping };
         let stops_early =
             params.early_stopping.given().unwrap_or(given.is_some() || n_rounds.is_none());
-        let fold = if stops_early && given.is_none() { self.stopping_fold(all)? } else { None };
-        let train = fold.as_ref().map_or(all, |fold| &fold.train);
-        let validation = fold.as_ref().map(|fold| &fold.held_out).or(given);
-
-        let patience = (stops_early && validation.is_some()).then(|| self.patience(stopping));
-        let planned = n_rounds.or(patience.is_none().then_some(ROUNDS_WITHOUT_VALIDATION));
-        let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
-        let time = if calibrates && validation.is_none() { TIME_BEFORE_CALIBRATION } else { 1.0 };
-        let rules = StopRules {
-            is_planned: planned.is_some(),
-            deadline: self.deadline(time),
-            ..self.stop_rules(all, planned.unwrap_or(stopping.max_rounds))
+        let mut folds = if stops_early && given.is_none() {
+            self.stopping_folds(all, stopping)?
+        } else {
+            Vec::new()
         };
-        let mut fitted = self.bin_and_run(train, validation, patience, rules)?;
+        let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
+        let time_without_validation = if calibrates { TIME_BEFORE_CALIBRATION } else { 1.0 };
+
+        let mut refitted = None;
+        if folds.iter().any(|fold| fold.needs_refit) {
+            refitted =
+                self.cross_validate_and_refit(all, &folds, stopping, time_without_validation)?;
+            folds.clear();
+        }
+        let train = folds.first().map_or(all, |fold| &fold.train);
+        let validation = folds.first().map(|fold| &fold.held_out).or(given);
+        let mut fitted = match refitted {
+            Some(fitted) => fitted,
+            None => {
+                let patience =
+                    (stops_early && validation.is_some()).then(|| self.patience(stopping));
+                let planned = n_rounds.or(patience.is_none().then_some(ROUNDS_WITHOUT_VALIDATION));
+                let time = if validation.is_some() { 1.0 } else { time_without_validation };
+                let rules = StopRules {
+                    is_planned: planned.is_some(),
+                    deadline: self.deadline(time),
+                    ..self.stop_rules(all, planned.unwrap_or(stopping.max_rounds))
+                };
+                self.bin_and_run(train, validation, patience, rules)?
+            }
+        };
 
         if calibrates && fitted.ensemble.n_rounds() > 0 {
             fitted.ensemble.link = catch_worker_loss(|| self.calibrate(&fitted, all, validation))
@@ -87,15 +107,16 @@ impl Trainer<'_> {
     }
 
     /// The rows to stop on. Having none is an error only if the caller asked for early stopping.
-    fn stopping_fold<'b>(&self, all: &Sample<'b>) -> Result<Option<Fold<'b>>> {
+    fn stopping_folds<'b>(&self, all: &Sample<'b>, stopping: Stopping) -> Result<Vec<Fold<'b>>> {
         let share = self.validation_share(all);
-        let fold = self.hold_out(all, share, Holdout::Validation, 0);
+        let request = FoldRequest { share, n_folds: 1, may_hold_out_latest: stopping.may_refit };
+        let folds = self.folds(all, &self.schema(all)?, request)?;
         ensure!(
-            fold.is_some() || self.params.early_stopping != Auto::Is(true),
+            !folds.is_empty() || self.params.early_stopping != Auto::Is(true),
             "early_stopping=True holds out no row of these {} at validation_fraction={share}",
             all.n_global_rows()
         );
-        Ok(fold)
+        Ok(folds)
     }
 
     pub(super) fn patience(&self, stopping: Stopping) -> Patience {

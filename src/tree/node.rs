@@ -177,6 +177,7 @@ impl<'a> TreeGrower<'a> {
             bounds: node.bounds,
             min_weight: weight_for_count.max(self.params.min_weight_fraction * root_weight),
             min_count,
+            noise: self.noise,
         }
     }
 

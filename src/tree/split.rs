@@ -3,6 +3,7 @@
 //! - [`criterion`] has the formulas, and [`evaluator`] applies them to a node within its limits.
 //! - [`block`] searches a histogram block by block. [`scan`] forms the running sums along the bins,
 //!   [`numeric`] picks the cuts, and [`categorical`] first puts categories in an order.
+//!   [`optimism`] penalises sets of many categories.
 //! - [`presorted`] searches the inputs that have no histogram.
 //!
 //! A *cut* is a position between two bins. The best one becomes a [`SplitCandidate`].
@@ -12,6 +13,7 @@ mod categorical;
 mod criterion;
 mod evaluator;
 mod numeric;
+mod optimism;
 mod presorted;
 mod scan;
 #[cfg(test)]
@@ -21,6 +23,7 @@ pub use block::{BlockSearch, best_split_in_group};
 pub use criterion::{Criterion, Penalties};
 pub use evaluator::NodeContext;
 pub use numeric::{AddGains, GainTable, ScoredCut};
+pub use optimism::row_noise;
 pub use presorted::PresortedSearch;
 
 use super::stats::NodeSums;

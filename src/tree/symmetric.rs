@@ -124,7 +124,7 @@ impl TreeGrower<'_> {
             if !allowed.allows(input) {
                 continue;
             }
-            let Some(cut) = table.best_cut(lane) else { continue };
+            let Some(cut) = table.best_cut(lane, search.optimism(lane)) else { continue };
             if best.is_none_or(|(best_lane, best_cut)| {
                 is_better((cut.score, input), (best_cut.score, search.inputs[best_lane]))
             }) {

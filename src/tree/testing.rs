@@ -1,7 +1,7 @@
 //! Seeded data for the tests of this module, and a naive search for splits to compare with.
 
 use super::{Criterion, NodeSums, Packing, RowStats, StatsLayout};
-use crate::binning::{BinMapper, BinnedData, BinningOptions, InputReader};
+use crate::binning::{BinMapper, BinnedData, BinningOptions, EncodingTargets, InputReader};
 use crate::data::{Dataset, Indices, Schema, Table};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::{AllReduce, Interrupt};
@@ -91,10 +91,14 @@ impl TestTable {
         let options = BinningOptions {
             max_bins: (storage != Storage::Presorted).then_some(255),
             allow_presorted: storage != Storage::Histograms,
-            target_encoding: None,
+            monotone: &[],
         };
         let reader = InputReader::new(&sample, &schema, &[], &interrupt).unwrap();
-        let bins = BinnedData::learn(reader, options).unwrap();
+        let no_targets =
+            || EncodingTargets { residuals: Vec::new(), n_classes_to_vote: None, key: key(5) };
+        let mut bins = BinnedData::learn(reader, options, &|_| Ok(no_targets())).unwrap();
+        // The naive searches know no penalty on sets of categories, which has tests of its own.
+        bins.noise_factor = None;
         assert_eq!(bins.presorted.is_empty(), storage == Storage::Histograms);
         test(&bins);
     }

@@ -3,6 +3,7 @@
 //! They range from greedy to random, because no one kind suits all data, and because models that
 //! differ average well. A parameter that the caller gave holds in every recipe.
 
+use super::effort::{MAX_ROUNDS, Size};
 use crate::boost::default_l2;
 use crate::data::Sample;
 use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter};
@@ -11,6 +12,8 @@ use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter};
 const REFERENCE_ROWS: f64 = 10_000.0;
 const LEARNING_RATE: f64 = 0.05;
 const LEAVES: f64 = 32.0;
+/// Larger steps than this overshoot, however many rows there are.
+const MAX_LEARNING_RATE: f64 = 0.3;
 /// A tree that serves all classes gives each of them less, so its steps are this much larger.
 const SHARED_TREE_RATE: f64 = 2.0;
 
@@ -26,24 +29,11 @@ const RANDOM: Sampling = Sampling { rows: 0.8, columns: 0.2 };
 /// A symmetric tree has leaves of very few rows, so its L2 penalty is this many times the usual.
 const SYMMETRIC_L2: f64 = 3.0;
 
-/// The most rows times columns for which trials and a second fit take a practical time.
-const AFFORDABLE_VALUES: usize = 1 << 25;
-/// Narrower data counts as this wide, since its gradients take as long as its histograms.
-const MIN_WIDTH: usize = 64;
-/// Data that affords fewer rows than this is so wide that scanning its bins is too slow already.
-const MIN_AFFORDABLE_ROWS: usize = 8192;
-
-/// The most rows on which there is time for trials and a second fit.
-pub fn affordable_rows(sample: &Sample, n_classes: usize) -> usize {
-    let n_rows = AFFORDABLE_VALUES / sample.table.n_columns().max(n_classes).max(MIN_WIDTH);
-    if n_rows < MIN_AFFORDABLE_ROWS { 0 } else { n_rows }
-}
-
 /// The distinct recipes that the caller's own parameters allow, with the greedy one first.
-pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params> {
+pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -> Vec<Params> {
     // More rows support larger trees, and need larger steps to keep the rounds few.
-    let size = (sample.n_global_rows() as f64 / REFERENCE_ROWS).sqrt().sqrt();
-    let growth = size.max(1.0);
+    let scale = (size.n_rows as f64 / REFERENCE_ROWS).sqrt().sqrt();
+    let growth = scale.max(1.0);
     let n_leaves = (LEAVES * growth) as u64;
 
     let mut common = given.clone();
@@ -54,8 +44,11 @@ pub fn recipes(given: &Params, sample: &Sample, n_classes: usize) -> Vec<Params>
     // sure. So the rate of shared trees keeps falling with the number of rows.
     let multi_output_trees =
         n_classes > 2 && common.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree);
-    let rate_factor = if multi_output_trees { SHARED_TREE_RATE * size } else { growth };
-    common.learning_rate = given.learning_rate.or(LEARNING_RATE * rate_factor);
+    let rate_factor = if multi_output_trees { SHARED_TREE_RATE * scale } else { growth };
+    // Where fewer rounds are allowed, each must go further.
+    let haste = MAX_ROUNDS as f64 / size.max_rounds() as f64;
+    let learning_rate = (LEARNING_RATE * rate_factor * haste).min(MAX_LEARNING_RATE);
+    common.learning_rate = given.learning_rate.or(learning_rate);
     let is_shape_free = given.grow_policy == Auto::Auto
         && given.max_depth == Auto::Auto
         && given.max_leaf_nodes == Auto::Auto;

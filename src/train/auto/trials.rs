@@ -1,21 +1,16 @@
 //! Trials: each recipe is boosted on each fold until the held-out rows stop improving.
 
 use crate::binning::{BinnedData, BinnedMatrix};
-use crate::boost::{Callback, Progress, StopRules, VALIDATION_LOSS};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::model::StopReason;
-use crate::numeric::math::{exp, ln};
 use crate::parallel;
 use crate::params::Params;
 use crate::train::Trainer;
 use crate::train::folds::Fold;
-use crate::train::run::{Fitted, Run, attach_model};
+use crate::train::run::{Fitted, Run};
 use crate::train::single::Stopping;
 use std::time::Instant;
-
-/// The share of `max_time` in which trials run.
-pub const TRIAL_TIME: f64 = 0.4;
 
 /// A fold's rows, binned.
 pub struct BinnedFold<'a> {
@@ -25,8 +20,8 @@ pub struct BinnedFold<'a> {
 
 impl<'a> BinnedFold<'a> {
     /// Takes the bins from those of the `whole` that the fold divides.
-    pub fn new(whole: &BinnedData<'a>, fold: &'a Fold<'a>) -> Result<Self> {
-        let train = whole.subset(&fold.train)?;
+    pub fn new(trainer: &Trainer, whole: &BinnedData<'a>, fold: &'a Fold<'a>) -> Result<Self> {
+        let train = whole.subset(&fold.train, &|sample| trainer.encoding_targets(sample))?;
         let held_out = train.bin_alike(&fold.held_out, Some(whole))?;
         Ok(Self { train, held_out })
     }
@@ -51,23 +46,6 @@ impl TriedRecipe<'_> {
         };
         self.trials.len() == self.n_folds && self.trials.iter().all(is_finished)
     }
-
-    /// The folds' mean validation loss after each round. Their curves are first stretched to the
-    /// geometric mean of their lengths: a fold without a hard row can improve for ever, and must
-    /// not outweigh the others.
-    pub fn mean_curve(&self) -> Vec<f64> {
-        let n_trials = self.trials.len() as f64;
-        let curves =
-            self.trials.iter().map(|trial| &trial.ensemble.record.history[VALIDATION_LOSS]);
-        let mean_log_length =
-            curves.clone().map(|curve| ln(curve.len() as f64)).sum::<f64>() / n_trials;
-        let length = exp(mean_log_length).round() as usize;
-        let mean_after = |round: usize| {
-            let loss = |curve: &Vec<f64>| curve[(round * curve.len()).div_ceil(length) - 1];
-            curves.clone().map(loss).sum::<f64>() / n_trials
-        };
-        (1..=length).map(mean_after).collect()
-    }
 }
 
 impl Trainer<'_> {
@@ -77,6 +55,7 @@ impl Trainer<'_> {
         &self,
         recipes: &'b [Params],
         folds: &[TrialRows],
+        stopping: Stopping,
         time: f64,
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let Some((first_rows, _)) = folds.first() else { return Ok(Vec::new()) };
@@ -85,11 +64,11 @@ impl Trainer<'_> {
         let trials =
             parallel::try_map_if(is_parallel, jobs.enumerate(), |(at, (recipe, fold))| {
                 if at == 0 {
-                    self.trial(recipe, fold, 1.0).map(Some)
+                    self.trial(recipe, fold, stopping, 1.0).map(Some)
                 } else if self.is_past(fold.0.sample(), time) {
                     Ok(None)
                 } else {
-                    self.trial(recipe, fold, time).map(Some)
+                    self.trial(recipe, fold, stopping, time).map(Some)
                 }
             })?;
         let mut trials = trials.into_iter();
@@ -101,20 +80,19 @@ impl Trainer<'_> {
         Ok(recipes.iter().map(with_trials).collect())
     }
 
-    fn trial(&self, recipe: &Params, (train, held_out): TrialRows, time: f64) -> Result<Fitted> {
-        // The caller's callbacks follow only the last fit, but a progress bar should keep moving.
-        let bar = self.options.callback.filter(|_| !self.options.callback_pause.is_zero());
-        let tick = bar.map(|bar| move |progress| bar(Progress { round: 0, ..progress }));
-        let rules = StopRules {
-            is_planned: false,
-            deadline: self.deadline(time),
-            callback: tick.as_ref().map(|tick| tick as Callback),
-            ..self.stop_rules(train.sample(), Stopping::AUTOMATIC.max_rounds)
-        };
-        let patience = Some(self.patience(Stopping::AUTOMATIC));
-        let run = Run { train, validation: Some(held_out), patience, rules, blend: &[] };
-        // If a worker is lost, a trial's rounds are not the model that was asked for.
-        self.with_params(recipe).run(run).map_err(|error| attach_model(error, None))
+    fn trial(
+        &self,
+        recipe: &Params,
+        rows: TrialRows,
+        stopping: Stopping,
+        time: f64,
+    ) -> Result<Fitted> {
+        let (train, held_out) = rows;
+        self.with_trial_rules(train.sample(), stopping, time, |rules| {
+            let patience = Some(self.patience(stopping));
+            let run = Run { train, validation: Some(held_out), patience, rules, blend: &[] };
+            self.with_params(recipe).run(run)
+        })
     }
 
     /// Whether this share of `max_time` has passed on any worker.

@@ -2,10 +2,12 @@
 
 use super::categorical::{self, CategoryOrder};
 use super::evaluator::NodeContext;
-use super::numeric::{BestCuts, CutPosition, ScoredCut, random_cuts};
+use super::numeric::{AddGains, BestCuts, CutPosition, GainTable, ScoredCut, random_cuts};
+use super::optimism::Optimism;
 use super::scan::BlockScan;
 use super::{SplitCandidate, is_better};
-use crate::binning::{BinMapper, FeatureGroup};
+use crate::binning::{BinMapper, FeatureGroup, LANES};
+use crate::numeric::rng::RngKey;
 use crate::tree::constraints::AllowedInputs;
 use crate::tree::histogram::{Histogram, HistogramPool};
 use crate::tree::stats::NodeSums;
@@ -29,8 +31,8 @@ pub fn best_split_in_group(
         }
         let search = BlockSearch::new(group, block, mappers, allowed, context, histogram);
         let cuts = search.with_scan(pool, context, histogram, |scan| match allowed.threshold_key {
-            Some(key) => random_cuts(scan, |lane| key.at(search.inputs[lane])),
-            None => context.evaluate(BestCuts { scan, score_to_beat: best_score }),
+            Some(key) => search.random_cuts(scan, key),
+            None => search.best_cuts(scan, best_score),
         });
         let mut best_lane = None;
         for (lane, &input) in search.inputs.iter().enumerate() {
@@ -85,6 +87,45 @@ impl<'a> BlockSearch<'a> {
 
     fn order(&self, lane: usize) -> Option<&CategoryOrder> {
         self.orders.get(lane)?.as_ref()
+    }
+
+    /// The penalties of a lane's cuts, if it has any.
+    pub fn optimism(&self, lane: usize) -> Option<Optimism> {
+        self.order(lane)?.optimism
+    }
+
+    /// The best cut of each lane, as [`BestCuts`] gives them, but after any penalties.
+    fn best_cuts(&self, scan: BlockScan, score_to_beat: f64) -> [ScoredCut; LANES] {
+        let context = scan.context;
+        let is_penalised = std::array::from_fn(|lane| self.optimism(lane).is_some());
+        let enabled = std::array::from_fn(|lane| scan.enabled[lane] && !is_penalised[lane]);
+        let mut cuts =
+            context.evaluate(BestCuts { scan: BlockScan { enabled, ..scan }, score_to_beat });
+        if enabled == scan.enabled {
+            return cuts;
+        }
+        // A penalty differs from cut to cut, so these lanes need the gains of all their cuts.
+        let mut table = GainTable::new(self.n_bins, false);
+        let scan = BlockScan { enabled: is_penalised, ..scan };
+        context.evaluate(AddGains { scan, table: &mut table });
+        let unsplit_score = context.unsplit_score();
+        for lane in (0..LANES).filter(|&lane| is_penalised[lane]) {
+            if let Some(cut) = table.best_cut(lane, self.optimism(lane)) {
+                cuts[lane] = ScoredCut { score: unsplit_score + cut.score, ..cut };
+            }
+        }
+        cuts
+    }
+
+    /// A random cut of each lane, with its score after any penalty.
+    fn random_cuts(&self, scan: BlockScan, key: RngKey) -> [ScoredCut; LANES] {
+        let mut cuts = random_cuts(scan, |lane| key.at(self.inputs[lane]));
+        for (lane, cut) in cuts.iter_mut().enumerate() {
+            if let Some(optimism) = self.optimism(lane) {
+                cut.score -= optimism.penalty(cut.position.last_left);
+            }
+        }
+        cuts
     }
 
     /// Calls `work` with this block of a node's histogram, in which any categories are sorted.

@@ -8,6 +8,7 @@ use super::SplitCandidate;
 use super::criterion::Criterion;
 use super::evaluator::NodeContext;
 use super::numeric::{CutPosition, ScoredCut};
+use super::optimism::Optimism;
 use crate::binning::LANES;
 use crate::model::{ByteSet, Rule};
 use crate::numeric::math::argmax;
@@ -15,7 +16,11 @@ use crate::tree::histogram::{BlockView, Histogram};
 use crate::tree::stats::NodeSums;
 
 /// The occupied bins of one categorical input, in the order in which they are scanned.
-pub struct CategoryOrder(Vec<u8>);
+pub struct CategoryOrder {
+    bins: Vec<u8>,
+    /// The penalties of its sets, if the bins are so many that there are any.
+    pub optimism: Option<Optimism>,
+}
 
 impl CategoryOrder {
     pub fn new(context: &NodeContext, view: BlockView, lane: usize, n_bins: usize) -> Self {
@@ -37,18 +42,19 @@ impl CategoryOrder {
             ratios.push((smoothed_sum / smoothed_weight, bin as u8));
         }
         ratios.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        Self(ratios.into_iter().map(|(_, bin)| bin).collect())
+        let optimism = Optimism::new(context, ratios.len());
+        Self { bins: ratios.into_iter().map(|(_, bin)| bin).collect(), optimism }
     }
 
     /// The bins that a cut in the sorted lane sends left.
     pub fn left_bins(&self, position: CutPosition) -> impl Iterator<Item = usize> + Clone {
-        self.0.iter().take(position.last_left).map(|&bin| usize::from(bin))
+        self.bins.iter().take(position.last_left).map(|&bin| usize::from(bin))
     }
 
     /// The split that a cut in the sorted lane stands for.
     pub fn candidate(&self, input: usize, cut: ScoredCut, left: NodeSums) -> SplitCandidate {
-        let right: ByteSet = self.0.iter().skip(cut.position.last_left).copied().collect();
-        let seen: ByteSet = self.0.iter().copied().collect();
+        let right: ByteSet = self.bins.iter().skip(cut.position.last_left).copied().collect();
+        let seen: ByteSet = self.bins.iter().copied().collect();
         let unseen = ByteSet(seen.0.map(|bits| !bits));
         SplitCandidate {
             score: cut.score,
@@ -77,7 +83,7 @@ pub fn copy_sorted(
         to[..n_bins].copy_from_slice(&from[..n_bins]);
         to[n_bins] = [0; LANES];
         for (lane, order) in (0..LANES).zip(orders) {
-            let Some(CategoryOrder(bins)) = order else { continue };
+            let Some(CategoryOrder { bins, .. }) = order else { continue };
             for cell in to.iter_mut() {
                 cell[lane] = 0;
             }

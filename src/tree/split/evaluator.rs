@@ -26,6 +26,8 @@ pub struct NodeContext<'a> {
     pub min_weight: f64,
     /// The least number of rows in a child. It is checked only if rows are counted.
     pub min_count: f64,
+    /// See [`row_noise`](super::row_noise).
+    pub noise: f64,
 }
 
 /// Work that needs a [`SplitEvaluator`]. It is a trait because a closure cannot be generic.

@@ -6,6 +6,7 @@
 use super::VECTOR_LANES;
 use super::criterion::ScoreFormula;
 use super::evaluator::{Evaluation, ScoreBound, SplitEvaluator, SumsShape};
+use super::optimism::Optimism;
 use super::scan::{BlockScan, MAX_SCANNED_BINS, ScanPass};
 use crate::binning::LANES;
 use crate::numeric::math::at_least;
@@ -151,12 +152,14 @@ impl GainTable {
         Self { gains: vec![vec![[0.0; LANES]; n_bins + 1]; n_passes] }
     }
 
-    /// The cut of a lane with the highest gain, as its score. `None` if none gains anything.
-    pub fn best_cut(&self, lane: usize) -> Option<ScoredCut> {
+    /// The cut of a lane with the highest gain, less any penalty, as its score. `None` if none gains
+    /// anything.
+    pub fn best_cut(&self, lane: usize, optimism: Option<Optimism>) -> Option<ScoredCut> {
         let mut best = ScoredCut { score: 0.0, ..ScoredCut::NONE };
         for (gains, missing_left) in self.gains.iter().zip([false, true]) {
             for (last_left, gains) in gains.iter().enumerate() {
-                let score = gains[lane % LANES];
+                let penalty = optimism.map_or(0.0, |optimism| optimism.penalty(last_left));
+                let score = gains[lane % LANES] - penalty;
                 if score > best.score {
                     best = ScoredCut { score, position: CutPosition { last_left, missing_left } };
                 }
