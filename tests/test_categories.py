@@ -159,7 +159,9 @@ def test_a_useless_column_costs_only_a_few_percent(seed):
     X = pd.DataFrame(rng.normal(size=(9000, 4))).add_prefix("x")
     X["useless"] = (rng.integers(n_levels, size=len(X)) if n_levels else X.index).astype(str)
     offset = rng.normal(size=len(X)) if n_classes < 3 and rng.random() < 0.5 else None
-    y = (X.x0 + X.x1 * X.x2 + rng.normal(size=len(X))).to_numpy() + (0 if offset is None else offset)
+    y = (X.x0 + X.x1 * X.x2 + rng.normal(size=len(X))).to_numpy() + (
+        0 if offset is None else offset
+    )
     if n_classes:
         y = pd.qcut(y, n_classes, labels=False)
     by_target = np.where(y > np.median(y), 4.0, 1.0)

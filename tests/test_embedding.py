@@ -26,9 +26,19 @@ MODELS = ESTIMATORS | {
 }
 
 
+def onnx_trees(graph):
+    """The attributes of the graph's TreeEnsemble."""
+    (node,) = [node for node in graph.graph.node if node.op_type == "TreeEnsemble"]
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+
+
 def run_onnx(model, inputs):
     graph = model.to_onnx()
     onnx.checker.check_model(graph, full_check=True)
+    # Runtimes before 1.30 misread a root whose children have the same number.
+    trees = onnx_trees(graph)
+    for root in trees["tree_roots"]:
+        assert trees["nodes_truenodeids"][root] != trees["nodes_falsenodeids"][root]
     return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
 
 
@@ -67,6 +77,38 @@ def test_onnx_of_a_model_without_trees(make):
     with pytest.warns(UserWarning, match="prior"):
         model = fit(make(), np.zeros((40, 2)), np.arange(40) // 30)
     assert_allclose(run_onnx(model, {"X": np.ones((3, 2))})[-1], output(model, np.ones((3, 2))))
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_onnx_of_trees_without_a_split(strategy):
+    X, _ = table()
+    y = np.digitize(X[:, 0], [-1, 0.3])
+    model = rboost.GradientBoostingClassifier(
+        n_estimators=40, learning_rate=0.5, min_split_gain=2.0, multi_strategy=strategy
+    ).fit(X, y)
+    n_leaves = [len(set(leaves)) for leaves in model.apply(X).reshape(len(X), -1).T]
+    assert min(n_leaves) == 1 < max(n_leaves)
+    assert_allclose(run_onnx(model, {"X": X})[-1], model.predict_proba(X), atol=1e-6, rtol=0)
+
+
+def test_onnx_holds_a_tree_of_votes_once():
+    X, _ = table()
+    model = MODELS["samme"]().fit(X, np.digitize(X[:, 0], [-1, -0.3, 0.3, 1]))
+    assert len(onnx_trees(model.to_onnx())["tree_roots"]) == model.n_estimators_
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_onnx_refuses_a_graph_past_the_limit_before_building_it(name, monkeypatch):
+    frame, y = mixed_frame()
+    model = MODELS[name](n_estimators=60, max_depth=5, min_samples_leaf=2)
+    fit(model, frame, pd.qcut(y, 4, labels=False))
+    n_bytes = model.to_onnx().ByteSize()
+    monkeypatch.setattr("rboost.onnx._MAX_BYTES", n_bytes * 1.05)
+    model.to_onnx()
+    monkeypatch.setattr("rboost.onnx._MAX_BYTES", n_bytes * 0.95)
+    monkeypatch.delattr("rboost.onnx._tree_ensemble")
+    with pytest.raises(ValueError, match="limit is 2 GB"):
+        model.to_onnx()
 
 
 @pytest.fixture(scope="module")

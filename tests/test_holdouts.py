@@ -145,7 +145,9 @@ def test_the_latest_dates_are_held_out_and_then_trained_on():
     day = np.random.default_rng(0).permutation(6000)
     X = pd.DataFrame({"born": pd.to_datetime(-day[::-1], unit="D")})
     X["day"] = pd.to_datetime(day, unit="D")
-    held_out, _, everything = rows_held_out(X, day * 1.0, n_estimators="auto", early_stopping="auto")
+    held_out, _, everything = rows_held_out(
+        X, day * 1.0, n_estimators="auto", early_stopping="auto"
+    )
     assert sorted(held_out) == pytest.approx(np.arange(6000 - len(held_out), 6000))
     assert 1150 <= len(held_out) <= 1250
     assert len(everything) == 6000

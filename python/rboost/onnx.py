@@ -1,5 +1,6 @@
 """Export to ONNX. It needs the `onnx` package; `docs/serving.md` describes the graph."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,6 +21,8 @@ _MISSING_TEXTS = ("", "None", "nan", "<NA>")
 #: TreeEnsemble's modes of a node.
 _BRANCH_LEQ = 0
 _BRANCH_MEMBER = 6
+#: Protocol Buffers, in which ONNX is written, cannot hold a larger message.
+_MAX_BYTES = 2**31 - 1
 
 
 class _Exportable(Protocol):
@@ -84,6 +87,10 @@ class _Graph:
             name = self._prefix + name
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, element_type, shape))
+
+    def n_bytes(self) -> int:
+        """The size of the nodes so far."""
+        return sum(node.ByteSize() for node in self._nodes)
 
     def to_model(self) -> onnx.ModelProto:
         graph = helper.make_graph(self._nodes, "rboost", self._inputs, self._outputs)
@@ -177,6 +184,12 @@ def _category_codes(graph: _Graph, column: str, labels: list[Any]) -> str:
 def _raw_scores(graph: _Graph, ensemble: Ensemble, values: str) -> str:
     if ensemble.combine not in ("sum", "votes", "scores", "median"):
         raise ValueError(f"the ONNX export does not know the combination {ensemble.combine!r}")
+    n_bytes = graph.n_bytes() + _tree_bytes(ensemble)
+    if n_bytes > _MAX_BYTES:
+        raise ValueError(
+            f"this model would take {n_bytes / 2**30:.1f} GB in ONNX, whose limit is 2 GB; "
+            "fit fewer or smaller trees, or serve the file that save() writes"
+        )
     if ensemble.combine == "median" and ensemble.n_trees:
         return _weighted_median(graph, ensemble, values)
     sums = _tree_ensemble(graph, values, list(ensemble.trees()), ensemble.n_outputs)
@@ -209,26 +222,72 @@ class _Branch(NamedTuple):
     false_id: int
 
 
-#: TreeEnsemble needs a tree, and a split in each tree. These two change no result.
+#: TreeEnsemble needs a tree. This one changes no result.
 _ZERO_TREE = Tree(first_output=0, splits=[], values=[[0.0]], covers=[0.0])
-_SPLIT_TO_ONE_LEAF = Split(0, 0.0, False, None, left=1, right=1, gain=0.0)
+#: onnxruntime before 1.30 takes a root for a leaf if its children have the same number, even if
+#: one is a node and the other a leaf. Such a node directly follows its root, so with this many
+#: unused leaves in front, a tree's leaves all have higher numbers.
+_UNUSED_LEAVES = 2
+
+
+def _with_a_split(tree: Tree) -> Tree:
+    """TreeEnsemble needs a split, with two distinct children, so a lone leaf is doubled."""
+    if tree.splits:
+        return tree
+    split = Split(0, 0.0, False, None, left=1, right=2, gain=0.0)
+    return tree._replace(splits=[split], values=tree.values * 2)
+
+
+def _copies(tree: Tree) -> tuple[Array, Array]:
+    """The outputs and values of the leaves, with a row for each copy of the tree.
+
+    An ONNX leaf adds to one output, so a tree is repeated if a leaf adds to more.
+    """
+    values = np.array(tree.values).T
+    n_copies = max(np.count_nonzero(values, axis=0).max(), 1)
+    nonzero_first = np.argsort(values == 0, axis=0, kind="stable")[:n_copies]
+    return tree.first_output + nonzero_first, np.take_along_axis(values, nonzero_first, axis=0)
+
+
+def _tree_bytes(ensemble: Ensemble) -> int:
+    """A close upper bound on the size of `_tree_ensemble`'s lists, found one tree at a time."""
+    n_roots = n_branches = n_members = 0
+    n_leaves = _UNUSED_LEAVES
+    for tree in map(_with_a_split, ensemble.trees()):
+        n_copies = len(_copies(tree)[0])
+        sets = [split.right_groups for split in tree.splits if split.right_groups is not None]
+        n_roots += n_copies
+        n_branches += n_copies * len(tree.splits)
+        n_leaves += n_copies * len(tree.values)
+        n_members += n_copies * sum(len(groups) + 1 for groups in sets)
+    n_outputs = ensemble.n_trees if ensemble.combine == "median" else ensemble.n_outputs
+    node_id = _integer_bytes(n_leaves)
+    number = np.dtype(np.float64).itemsize
+    # A branch has a feature, a mode of one byte, a threshold, three flags and two children.
+    branch = _integer_bytes(len(ensemble.inputs)) + 1 + number + 3 * _integer_bytes(1) + 2 * node_id
+    leaf = _integer_bytes(n_outputs) + number
+    return n_roots * node_id + n_branches * branch + n_leaves * leaf + n_members * number
+
+
+def _integer_bytes(largest: int) -> int:
+    """An integer in an attribute's list takes a tag, and a byte for every seven bits."""
+    return 1 + math.ceil(max(largest.bit_length(), 1) / 7)
 
 
 def _tree_ensemble(graph: _Graph, values: str, trees: list[Tree], n_outputs: int) -> str:
-    """The sum of the trees. An ONNX leaf adds to one output, so a tree with more is repeated."""
+    """The sum of the trees."""
     roots: list[int] = []
     branches: list[_Branch] = []
     members: list[float] = []
-    leaf_outputs: list[int] = []
-    leaf_values: list[float] = []
-    for tree in trees or [_ZERO_TREE]:
-        splits = tree.splits or [_SPLIT_TO_ONE_LEAF]
-        for output, column in enumerate(zip(*tree.values, strict=True), tree.first_output):
+    leaf_outputs = [0] * _UNUSED_LEAVES
+    leaf_values = [0.0] * _UNUSED_LEAVES
+    for tree in map(_with_a_split, trees or [_ZERO_TREE]):
+        for outputs, addends in zip(*_copies(tree), strict=True):
             roots.append(len(branches))
-            branches += _branches(splits, len(branches), len(leaf_values))
-            leaf_outputs += [output] * len(column)
-            leaf_values += column
-            for split in splits:
+            branches += _branches(tree.splits, len(branches), len(leaf_values))
+            leaf_outputs += outputs.tolist()
+            leaf_values += addends.tolist()
+            for split in tree.splits:
                 if split.right_groups is not None:
                     # NaN ends each node's set.
                     members += [*split.right_groups, np.nan]
