@@ -380,6 +380,49 @@ def test_names_are_not_silently_dropped_by_a_model_without_any(make):
         model.predict(frame.to_dict("records"))
 
 
+NAMED_ROWS = {
+    "batch": lambda frame: pa.RecordBatch.from_pandas(frame, preserve_index=False),
+    "batches": lambda frame: pa.Table.from_pandas(frame, preserve_index=False).to_batches(70),
+    "series": lambda frame: [row for _, row in frame.iterrows()],
+}
+
+
+@pytest.mark.parametrize("convert", NAMED_ROWS.values(), ids=NAMED_ROWS)
+def test_batches_and_series_are_matched_by_name(make, convert):
+    frame, y = mixed_frame(200)
+    y = (y > 3).astype(int)
+    model = fit(make(), frame, y)
+    expected = output(model, frame)
+    assert_array_equal(output(model, convert(frame.iloc[:, ::-1])), expected)
+    assert_array_equal(output(fit(make(), convert(frame), y), frame.iloc[:, ::-1]), expected)
+    with pytest.raises(ValueError, match="colour"):
+        model.predict(convert(frame.rename(columns={"colour": "hue"})))
+
+
+@pytest.mark.parametrize("convert", NAMED_ROWS.values(), ids=NAMED_ROWS)
+def test_batches_and_series_warn_a_model_without_names_as_frames_do(convert):
+    X, y = table()
+    model = rboost.AdaBoostClassifier(n_estimators=5).fit(X, y)
+    assert_array_equal(model.predict(convert(pd.DataFrame(X))), model.predict(X))
+    with pytest.warns(UserWarning, match="by position"):
+        model.predict(convert(pd.DataFrame(X).add_prefix("x")))
+
+
+def test_a_series_with_names_is_one_row():
+    frame, y = mixed_frame()
+    model = rboost.GradientBoostingRegressor(n_estimators=20).fit(frame, y)
+    alone = [model.predict(frame.iloc[row, ::-1]) for row in range(30)]
+    assert_array_equal(np.concatenate(alone), model.predict(frame[:30]))
+    with pytest.raises(ValueError, match="2-D"):
+        model.predict(frame["size"][:4])
+    with pytest.raises(ValueError, match=r"more than once: \['size'\]"):
+        model.predict(frame.iloc[0, [0, 1, 2, 3, 0]])
+    with pytest.raises(TypeError, match="mixes rows"):
+        model.predict([frame.iloc[0].tolist(), frame.iloc[1]])
+    with pytest.raises(ValueError, match="batches 0 and 1"):
+        model.predict([NAMED_ROWS["batch"](part) for part in (frame, frame.iloc[:, ::-1])])
+
+
 def test_iso_text_serves_for_a_column_of_dates():
     frame = pd.DataFrame({"day": pd.date_range("2025-01-01", periods=4, freq="h")})
     model = rboost.BoostingTreeRegressor().fit(frame, [0, 1, 2, 3]).model_

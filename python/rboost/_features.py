@@ -1,5 +1,6 @@
 """Converts X to one of the three forms that Rust reads in place: matrix, columns or sparse."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,14 +43,14 @@ def as_table(X: Features) -> Table:
         return X
     if hasattr(type(X), "tocsc"):
         return _from_sparse(X)
-    if isinstance(X, Mapping):
-        return _from_records([X])
-    if isinstance(X, list | tuple):
-        if not X:
-            raise ValueError("X has no rows")
-        return _from_records(X) if isinstance(X[0], Mapping) else _from_lists(X)
     if hasattr(type(X), "map_partitions"):
         raise TypeError("X is a Dask frame; compute it first, or use the estimators in rboost.dask")
+    if isinstance(X, Mapping) or _is_series_row(X):
+        return _from_records([_as_record(X)])
+    if isinstance(X, list | tuple):
+        return _from_sequence(X)
+    if _is_record_batch(X):
+        return _from_sequence([X])
     if _is_small_numeric_frame(X):
         return Columns(list(map(str, X.columns.tolist())), X.to_numpy())
     if not isinstance(X, np.ndarray):
@@ -60,6 +61,53 @@ def as_table(X: Features) -> Table:
             labels, columns = frame
             return Columns([str(label) for label in labels], columns)
     return _from_array(np.asanyarray(X))
+
+
+def _is_series(X: Features) -> bool:
+    return hasattr(type(X), "iloc") and X.ndim == 1
+
+
+def _is_series_row(X: Features) -> bool:
+    """Whether X is a pandas series labelled by names. With other labels, it may be a column."""
+    return _is_series(X) and len(X) > 0 and all(isinstance(label, str) for label in X.index)
+
+
+def _from_sequence(items: Sequence[Any]) -> Table:
+    """Rows with names, rows without, or batches of Arrow rows."""
+    if not items:
+        raise ValueError("X has no rows")
+    examples = {type(item): item for item in items}.values()
+    if all(map(_is_record_batch, examples)):
+        return as_table(_arrow_table(items))
+    have_names = [isinstance(item, Mapping) or _is_series(item) for item in examples]
+    if all(have_names):
+        return _from_records([_as_record(item) for item in items])
+    if any(have_names):
+        raise TypeError("X mixes rows that have column names with rows that have none")
+    return _from_lists(items)
+
+
+def _is_record_batch(X: Any) -> bool:
+    """Whether this is Arrow's `RecordBatch`. It can be only if PyArrow has been imported."""
+    return isinstance(X, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
+
+
+def _arrow_table(batches: Sequence[Any]) -> Any:
+    """Record batches as the table that narwhals reads, without a copy."""
+    for index, batch in enumerate(batches):
+        if batch.schema != batches[0].schema:
+            raise ValueError(f"batches 0 and {index} of X differ in their columns or types")
+    return sys.modules["pyarrow"].Table.from_batches(batches)
+
+
+def _as_record(row: Any) -> Mapping[Any, Any]:
+    """A dict or a pandas series as a dict."""
+    if isinstance(row, Mapping):
+        return row
+    if not row.index.is_unique:
+        repeated = row.index[row.index.duplicated()].unique().tolist()
+        raise ValueError(f"a row of X has these column names more than once: {repeated}")
+    return dict(zip(row.index.tolist(), row.tolist(), strict=True))
 
 
 def _is_small_numeric_frame(X: Features) -> bool:

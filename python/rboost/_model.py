@@ -226,7 +226,7 @@ class Model:
 
 def _check_goes_by_position(X: Features, names: list[str]) -> None:
     """A model without column names goes by position, which a caller with names may not expect."""
-    if isinstance(X, Mapping | list | tuple):
+    if isinstance(X[0] if isinstance(X, list | tuple) else X, Mapping):
         raise ValueError("this model was fitted without column names, so it takes no dicts")
     if names != [str(position) for position in range(len(names))]:
         message = "X has feature names, but the model has none and goes by position"
