@@ -267,6 +267,39 @@ def test_offsets_of_any_kind(client, as_frame):
         model.score(lazy, y, np.r_[np.nan, np.ones(59)])
 
 
+def shuffled_rows():
+    """A frame whose index is out of order, and a value for each of its rows."""
+    X, y = table(200)
+    index = np.random.default_rng(0).permutation(200)
+    return pd.DataFrame(X, index).add_prefix("x"), pd.Series(y, index)
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight", "offset", "qid", "groups", "y_val"])
+def test_pandas_values_in_another_order_are_refused(client, name):
+    frame, y = shuffled_rows()
+    X = dd.from_pandas(frame, npartitions=2)
+    arguments = {"y": y.sort_index(), "qid": np.arange(200) // 10}
+    if name == "y_val":
+        arguments |= {"X_val": X, "qid_val": arguments["qid"]}
+    with pytest.raises(ValueError, match=f"^{name} does not have the index of X"):
+        rboost.dask.GradientBoostingRanker(n_estimators=2).fit(X, **arguments | {name: y})
+
+
+@pytest.mark.parametrize("labels", [int, str, lambda row: row // 3], ids=["int", "str", "repeated"])
+def test_pandas_values_in_the_frames_order_are_paired(client, labels):
+    frame, y = (values.rename(index=labels) for values in shuffled_rows())
+    X = dd.from_pandas(frame, npartitions=2, sort=False)
+    local = R(n_estimators=4).fit(frame, y, y + 1, offset=y / 4)
+    remote = rboost.dask.GradientBoostingRegressor(n_estimators=4).fit(X, y, y + 1, offset=y / 4)
+    assert_same(local, remote)
+    assert remote.score(X, y) == pytest.approx(local.score(frame, y))
+    assert (remote.predict(X, offset=y).compute() == local.predict(frame, offset=y)).all()
+    with pytest.raises(ValueError, match="y does not have the index"):
+        remote.score(X, y[::-1])
+    with pytest.raises(ValueError, match="offset does not have the index"):
+        remote.predict(X, offset=y[::-1])
+
+
 def test_what_cannot_be_done_is_refused(client):
     X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
     Classifier = rboost.dask.GradientBoostingClassifier

@@ -22,6 +22,7 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     X = _parts.whole_rows(X)
     offsets = []
     if offset is not None:
+        _parts.check_indexes(Rows(X, None, offset=offset))
         offsets.append(_parts.same_collection_type(_parts.aligned(offset, X, "offset"), X))
 
     # A row of missing values tells the result's shape and type, and shows wrong columns at once.

@@ -28,6 +28,28 @@ def whole_rows(X: Any) -> Any:
     return X.rechunk({1: -1}) if isinstance(X, da.Array) else X
 
 
+def check_indexes(rows: Rows, suffix: str = "") -> None:
+    """Refuse pandas values beside a Dask frame, unless they have its index in the same order.
+
+    They are paired with its rows by position, but Dask reorders rows, as `from_pandas` does.
+    """
+    indexes = {
+        name: values.index
+        for name, values in zip(Rows._fields, rows, strict=True)
+        if isinstance(values, pd.Series | pd.DataFrame)
+    }
+    if not (indexes and isinstance(rows.X, dd.DataFrame)):
+        return
+    expected = rows.X.index.compute()
+    for name, index in indexes.items():
+        if not index.equals(expected):
+            raise ValueError(
+                f"{name}{suffix} does not have the index of X{suffix} in the same order (Dask's "
+                f"from_pandas sorts rows by index); take both from one Dask frame, or pass "
+                f"{name}{suffix}.to_numpy() if the rows do match by position"
+            )
+
+
 def aligned(values: Any, X: Any, name: str) -> Any:
     """A value for each row, in partitions like X's."""
     if values is None or np.isscalar(values):
@@ -75,6 +97,7 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
     """A delayed `Rows` for each partition."""
     if rows.y is None:
         raise ValueError(f"this requires y{suffix} to be passed")
+    check_indexes(rows, suffix)
     if not is_lazy(rows.groups):
         rows = rows._replace(groups=group_numbers(rows.groups))
     X = whole_rows(rows.X)
