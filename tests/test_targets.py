@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import rboost
 from helpers import PLAIN, fit, fitted_output, mixed_frame, output, separates, table
@@ -215,3 +216,44 @@ def test_predict_is_the_argmax_at_every_stage(make_classifier, n_classes):
     model = make_classifier(min_samples_leaf=1).fit(X, y)
     for labels, proba in zip(model.staged_predict(X), model.staged_predict_proba(X), strict=True):
         assert_array_equal(labels, proba.argmax(axis=1))
+
+
+def chunks(values, **options):
+    """Two dictionary-encoded chunks, each with a dictionary of its own."""
+    halves = values[:101], values[101:]
+    return pa.chunked_array([pa.array(half).dictionary_encode(**options) for half in halves])
+
+
+ENCODED = {
+    "array": lambda values: pa.array(values).dictionary_encode(),
+    "chunks": chunks,
+    "null in the dictionary": lambda values: chunks(values, null_encoding="encode"),
+    "table": lambda values: pa.table({"values": chunks(values)}),
+    "batch": lambda values: pa.record_batch({"values": pa.array(values).dictionary_encode()}),
+    "pandas": lambda values: pd.Series(pd.arrays.ArrowExtensionArray(chunks(values))),
+}
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+@pytest.mark.parametrize("encode", ENCODED.values(), ids=ENCODED)
+@pytest.mark.parametrize(
+    ("estimator", "name", "kind"),
+    [
+        (rboost.AdaBoostClassifier, "y", str),
+        (rboost.GradientBoostingClassifier, "y", int),
+        (rboost.GradientBoostingRegressor, "y", float),
+        (rboost.GradientBoostingRegressor, "sample_weight", float),
+        (rboost.GradientBoostingRegressor, "groups", str),
+        (rboost.GradientBoostingRanker, "qid", str),
+    ],
+)
+def test_dictionary_encoded_values_keep_their_nulls(encode, estimator, name, kind):
+    X, y = table()
+    values = [kind(value) for value in np.digitize(X[:, 0], [-1, 0, 1]).tolist()]
+
+    def fitted(given):
+        return estimator(n_estimators=3).fit(X, **{"y": y} | {name: given})
+
+    assert_array_equal(fitted(encode(values)).predict(X), fitted(values).predict(X))
+    with pytest.raises(ValueError, match=rf"{name}.*(NaN|missing|finite)"):
+        fitted(encode([*values[:-1], None]))

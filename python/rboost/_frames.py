@@ -22,9 +22,21 @@ def read_frame(X: Any) -> tuple[list[Any], list[Column]] | None:
 def read_values(values: Any) -> Array:
     """A series, a frame or anything else that NumPy takes, as an array."""
     wrapped = nw.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(wrapped, nw.Series | nw.DataFrame):
-        return np.asarray(wrapped.to_numpy())
-    return np.asarray(values)
+    if isinstance(wrapped, nw.Series):
+        return _values(wrapped)
+    if not isinstance(wrapped, nw.DataFrame):
+        return np.asarray(values)
+    if wrapped.implementation.is_pyarrow():
+        return np.column_stack([_values(series) for series in wrapped.iter_columns()])
+    return np.asarray(wrapped.to_numpy())
+
+
+def _values(series: "nw.Series[Any]") -> Array:
+    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+        # PyArrow's own conversion puts one of the dictionary's values in the place of each null.
+        encoded = series.to_native()
+        return np.asarray(encoded.cast(encoded.type.value_type))
+    return np.asarray(series.to_numpy())
 
 
 def _column(series: "nw.Series[Any]") -> Column:
