@@ -435,3 +435,11 @@ def test_iso_text_serves_for_a_column_of_dates():
     ).all()
     with pytest.raises(ValueError, match="held dates"):
         model.predict({"day": "01/02/2025"})
+
+
+def test_a_polars_row_whose_text_is_missing():
+    frame, y = mixed_frame()
+    frame = pl.from_pandas(frame)
+    model = rboost.GradientBoostingRegressor(n_estimators=5).fit(frame, y)
+    row = frame["colour"].is_null().arg_max()
+    assert model.predict(frame[row]) == model.predict(frame)[row]
