@@ -24,6 +24,7 @@ enum rboost_output {
 /* This thread's latest error. The text lasts until its next one. */
 const char *rboost_last_error(void);
 
+/* The path is UTF-8 on every platform, including Windows. */
 int rboost_load(const char *path, rboost_model **out);
 int rboost_from_bytes(const unsigned char *bytes, size_t len, rboost_model **out);
 /* NULL is allowed. */

@@ -187,6 +187,13 @@ def test_losses_weights_and_workers_of_one_row(client, local, weighted):
     assert_same(*both(client, local, [(1, 0), (1498, 1), (1, 2)], X, y, **more))
 
 
+def test_the_score_of_quantiles_is_one_machines(client):
+    X, y = table()
+    model = rboost.dask.GradientBoostingRegressor(**CASES["quantiles"].get_params())
+    model.fit(X, X[:, 0] + y)
+    assert model.score(da.from_array(X, chunks=(70, -1)), y) == pytest.approx(model.score(X, y))
+
+
 def test_outputs_of_unlike_scale(client):
     X, y = table(1500)
     Y = np.column_stack([y, 1e6 * X[:, 1], np.ones(1500)])

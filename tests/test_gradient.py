@@ -94,6 +94,24 @@ def test_quantiles_cover_their_share_and_never_cross():
     assert_allclose((y[3000:, None] <= predicted).mean(axis=0), quantiles, atol=0.07)
 
 
+@pytest.mark.parametrize("quantiles", [[0.5], [0.2, 0.5, 0.9]])
+def test_the_score_of_quantiles_is_their_mean_r2(quantiles):
+    X, y = positive(500)
+    weights = np.arange(500) % 3
+    model = Regressor(loss="quantile", quantile=quantiles, n_estimators=10).fit(X, y)
+    columns = model.predict(X).reshape(500, -1).T
+    expected = np.mean([metrics.r2_score(y, column, sample_weight=weights) for column in columns])
+    assert model.score(X, y, weights) == pytest.approx(expected)
+    assert list(model.staged_score(X, y, weights))[-1] == pytest.approx(expected)
+
+
+def test_one_column_does_not_score_several_targets():
+    X, y = positive(500)
+    model = Regressor(n_estimators=2).fit(X, np.column_stack([y, -y]))
+    with pytest.raises(ValueError, match="for each prediction"):
+        model.score(X, y)
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "huber", "poisson"])
 def test_several_outputs_equal_separate_fits(loss):
     X, y = positive(500)

@@ -24,9 +24,12 @@ class Moments(NamedTuple):
     mean_squared_errors: Array
 
     @classmethod
-    def of(cls, predicted: Array, y: Vector, weights: Array | None) -> Self:
+    def of(cls, predicted: Array, y: Vector, weights: Array | None, *, one_target: bool) -> Self:
+        """With `one_target`, all outputs predict the same column, as several quantiles do."""
         n_rows = len(predicted)
         actual = as_numbers(y, "y", n_rows, order="C").reshape(n_rows, -1)
+        if one_target and actual.shape[1] == 1:
+            actual = actual.repeat(predicted.shape[1], axis=1)
         if actual.size != predicted.size or not np.isfinite(actual).all():
             raise ValueError("y must have one finite value for each prediction")
         errors = actual - predicted.reshape(n_rows, -1)

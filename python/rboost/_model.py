@@ -10,6 +10,7 @@ import numpy as np
 
 from rboost import _core
 from rboost._columns import read_dates
+from rboost._ensemble import Ensemble
 from rboost._features import Columns, Table, as_table
 from rboost._public import public
 from rboost._targets import as_numbers, broadcast_scalar
@@ -160,6 +161,11 @@ class Model:
     @cached_property
     def _explainer(self) -> _core.Explainer:
         return _core.Explainer(self._core)
+
+    @cached_property
+    def _predicts_quantiles(self) -> bool:
+        """Whether the outputs are several quantiles of one target."""
+        return Ensemble(self._core).link.name == "sorted"
 
     @cached_property
     def _date_columns(self) -> set[str]:

@@ -130,4 +130,8 @@ def _weighted(data: Dataset, factors: Array | None) -> Dataset:
 
 class Regressor(_Scored, RegressorMixin, Estimator):
     def _score(self, predicted: Array, y: Vector, weights: Array | None) -> float:
-        return Moments.of(predicted, y, weights).r_squared()
+        return self._moments(predicted, y, weights).r_squared()
+
+    def _moments(self, predicted: Array, y: Vector, weights: Array | None) -> Moments:
+        one_target = predicted.ndim == 2 and self._model._predicts_quantiles
+        return Moments.of(predicted, y, weights, one_target=one_target)

@@ -117,7 +117,7 @@ def _score_partition(estimator: Any, part: Rows) -> _PartitionScore | None:
     offset = {} if part.offset is None else {"offset": part.offset}
     if isinstance(estimator, Regressor):
         predicted = estimator.predict(part.X, **offset)  # type: ignore[attr-defined]
-        return _PartitionScore(weights.sum(), Moments.of(predicted, part.y, weights))
+        return _PartitionScore(weights.sum(), estimator._moments(predicted, part.y, weights))
     if isinstance(estimator, Classifier):
         return _PartitionScore(weights.sum(), estimator.score(part.X, part.y, weights, **offset))
 
