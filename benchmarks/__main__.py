@@ -29,6 +29,7 @@ RACES = {
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,
     "defaults": defaults.run,
+    "related": defaults.related,
     "ablation": defaults.ablation,
     "cluster": cluster.run,
     "corners": corners.run,

@@ -104,6 +104,19 @@ def test_groups_and_a_number_of_folds_give_one_machines_model(client, layout):
         assert_same(local, remote.fit(X, y, groups=groups))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize("order", ["shuffled", "x", "shop"])
+def test_copies_and_many_categories_and_classes_give_one_machines_model(client, layout, order):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(300, size=900)
+    frame = pd.DataFrame({"shop": shop.astype(str), "x": rng.normal(size=900), "y": shop % 12})
+    frame = frame.sample(1500, replace=True, random_state=0)
+    frame = (frame if order == "shuffled" else frame.sort_values(order)).reset_index(drop=True)
+    y = frame.pop("y").to_numpy()
+    local = rboost.GradientBoostingClassifier(n_estimators=3, early_stopping=True, max_depth=2)
+    assert_same(*both(client, local, layout, frame, y, sample_weight=1 + y / 7))
+
+
 def test_a_worker_with_only_validation_rows_joins_a_fit_with_groups(client):
     X, y = table(600)
     groups = np.arange(400) // 7

@@ -63,7 +63,7 @@ type Sketching<'a> = (usize, (QuantileSketch, &'a mut BinMapper));
 /// Gives cuts to each input of numbers that has none, from passes over all of its rows.
 pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMapper]) -> Result<()> {
     let weights = &reader.sample.weights;
-    let total_count: u64 = (0..weights.n_local_rows()).map(|row| weights.count(row)).sum();
+    let total_count: u64 = (0..weights.n_local_rows()).map(|row| weights.fixed_point(row)).sum();
     let mut wanted: Vec<_> = (mappers.iter_mut().enumerate())
         .filter(|(_, mapper)| matches!(mapper, BinMapper::Exact(_)))
         .collect();
@@ -115,7 +115,7 @@ fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching])
             dense.push((*input, sketch));
             continue;
         };
-        let counts = rows.iter().map(|&row| weights.count(row as usize));
+        let counts = rows.iter().map(|&row| weights.fixed_point(row as usize));
         sketch.add(&values, counts.clone());
         if rows.len() < weights.n_local_rows() {
             let count_of_zeros = total_count - counts.sum::<u64>();
@@ -126,7 +126,7 @@ fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching])
         if weights.are_ones {
             sketch.add(values, std::iter::repeat(1))
         } else {
-            sketch.add(values, (first_row..).map(|row| weights.count(row)))
+            sketch.add(values, (first_row..).map(|row| weights.fixed_point(row)))
         }
     })
 }

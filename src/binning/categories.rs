@@ -1,7 +1,7 @@
 //! The inputs that a column of categories gives the trees.
 //!
-//! - *Groups* keep each well-filled category's identity, for splits into sets. The rare categories
-//!   share a group, which unseen ones join.
+//! - *Groups* are the bins of a categorical input, which splits divide into two sets. A well-filled
+//!   category has a group of its own. The rare categories share one, which unseen ones join.
 //! - [Target encodings](super::target_encoding) serve categories of any size, shrunk by their size.
 //! - The *frequency* tells rare categories from common ones. An unseen one counts as seen once.
 //! - The *rank* keeps the order of ordered categories.
@@ -81,8 +81,8 @@ pub fn inputs_of_many(
     inputs
         .extend(targets.residuals.iter().filter_map(|residuals| encoder.mean_residual(residuals)));
     if let Some(n_classes) = targets.n_classes_to_vote {
-        let (winners, lead) = encoder.commonest_class();
-        inputs.push(lead);
+        let (winners, shares) = encoder.commonest_class();
+        inputs.push(shares);
         // The winning class is a category in its turn, and its code is its value here.
         let classes: Vec<usize> = (FIRST_CATEGORY..FIRST_CATEGORY + n_classes).collect();
         let max_inputs = max_group_inputs(n_codes);

@@ -110,7 +110,7 @@ impl<'a> OrderedEncoder<'a> {
             [&residuals.gradients, &residuals.hessians].map(|values| self.scale_for(values));
         let add_rows = |sums: &mut [DerivativeSums], rows: &[u32]| {
             for (row, code) in self.rows_and_codes(rows) {
-                let count = i128::from(self.sample.weights.count(row));
+                let count = i128::from(self.sample.weights.fixed_point(row));
                 let fixed_point =
                     |value: f64, scale: f64| i128::from((value * scale) as i64) * count;
                 sums[code].gradient += fixed_point(residuals.gradients[row], scales[0]);
@@ -195,7 +195,11 @@ impl<'a> OrderedEncoder<'a> {
             for (row, code) in self.rows_and_codes(fold) {
                 winners[row] = winner(&by_code[code]);
                 shares[row] = share(&by_code[code]);
-                cast.push((code, self.sample.targets[row] as u32, self.sample.weights.count(row)));
+                cast.push((
+                    code,
+                    self.sample.targets[row] as u32,
+                    self.sample.weights.fixed_point(row),
+                ));
             }
             let cast = self.sample.allreduce().reduce(cast, |all, more| all.extend(more));
             for (code, class, count) in cast {

@@ -53,7 +53,7 @@ pub struct Validation<'a> {
     patience: Option<Patience>,
     /// The scale-free loss after each round.
     losses: Vec<f64>,
-    /// The latest round that beat the one before it here by more than the tolerance.
+    /// The last round that improved by more than the tolerance. Patience counts from it.
     last_improvement: Option<Checkpoint>,
     /// The best round, and the rows' scores after it.
     best: Option<(Checkpoint, Vec<f64>)>,

@@ -151,7 +151,7 @@ impl Derivatives {
 
     /// Whether each row's hessian times its weight is a whole number, which needs no scale.
     fn has_whole_hessians(&self, weights: &Weights) -> bool {
-        !self.has_hessians && weights.repeats
+        !self.has_hessians && weights.are_repeats
     }
 
     /// The wide layout, with scales that keep the sums of all rows within these budgets.
@@ -221,7 +221,7 @@ impl Derivatives {
     ) -> QuantizedTotals {
         let n_rows = self.gradients.len();
         let packing = quantization.packing;
-        let min_weight = if weights.repeats {
+        let min_weight = if weights.are_repeats {
             0.0
         } else {
             weights.total / weights.n_global_rows as f64 / LOST_WEIGHT_RATIO

@@ -80,7 +80,7 @@ impl Copies {
     fn none(sample: &Sample) -> Self {
         let rows = 0..sample.n_local_rows();
         let first_ranks: Vec<usize> = rows.clone().map(|row| sample.ranks.rank(row)).collect();
-        let squares = rows.map(|row| u128::from(sample.weights.count(row)).pow(2)).sum();
+        let squares = rows.map(|row| u128::from(sample.weights.fixed_point(row)).pow(2)).sum();
         Self {
             ids: first_ranks.iter().map(|&rank| rank as u64).collect(),
             first_ranks,
@@ -231,7 +231,7 @@ fn sets_of_equal_rows(sample: &Sample, rows: &[(u64, usize)], targets: &[u64]) -
     let single = |&(hash, row): &(u64, usize)| EqualRows {
         hash,
         first_rank: sample.ranks.rank(row),
-        count: sample.weights.count(row),
+        count: sample.weights.fixed_point(row),
         targets: targets[row],
         are_several: false,
         have_mixed_targets: false,

@@ -22,10 +22,10 @@ pub struct Weights<'a> {
     pub values: Option<Cow<'a, [f64]>>,
     pub are_ones: bool,
     /// Whether they are small whole numbers. Sums then treat each exactly as repeats of its row.
-    pub repeats: bool,
+    pub are_repeats: bool,
     pub total: f64,
     pub n_global_rows: usize,
-    /// The [`Weights::count`] that stands for a weight of 1.
+    /// The [`Weights::fixed_point`] that stands for a weight of 1.
     pub unit: f64,
     pub allreduce: AllReduce<'a>,
     n_local_rows: usize,
@@ -45,10 +45,10 @@ impl<'a> Weights<'a> {
         let n_global_rows = allreduce.sum(n_local_rows);
         let total = allreduce.sum(local_total).value();
         let are_ones = !allreduce.any(listed.is_some());
-        let repeats =
+        let are_repeats =
             !allreduce.any(has_fractions) && total <= MAX_MEAN_REPEATS * n_global_rows as f64;
-        let unit = if repeats { 1.0 } else { FIXED_POINT_MEAN * n_global_rows as f64 / total };
-        Self { values, are_ones, repeats, total, n_global_rows, unit, allreduce, n_local_rows }
+        let unit = if are_repeats { 1.0 } else { FIXED_POINT_MEAN * n_global_rows as f64 / total };
+        Self { values, are_ones, are_repeats, total, n_global_rows, unit, allreduce, n_local_rows }
     }
 
     /// Scales small weights up to a mean of 1, so that weights of `1/n` learn like weights of 1
@@ -85,13 +85,13 @@ impl<'a> Weights<'a> {
     /// rounded to an integer, which gives exactly the sum of that many copies of the row.
     #[inline(always)]
     pub fn after_rounding(&self) -> Option<&[f64]> {
-        self.values.as_deref().filter(|_| self.repeats)
+        self.values.as_deref().filter(|_| self.are_repeats)
     }
 
     /// The weights, if they are not repeats: they then multiply a row's value before it is rounded.
     #[inline(always)]
     pub fn before_rounding(&self) -> Option<&[f64]> {
-        self.values.as_deref().filter(|_| !self.repeats)
+        self.values.as_deref().filter(|_| !self.are_repeats)
     }
 
     /// A row's factors before and after rounding. One of them is its weight, and the other is 1.
@@ -103,13 +103,13 @@ impl<'a> Weights<'a> {
 
     /// A row's weight in fixed point, so that sums of weights do not depend on their order.
     #[inline(always)]
-    pub fn count(&self, row: usize) -> u64 {
+    pub fn fixed_point(&self, row: usize) -> u64 {
         ((self.get(row) * self.unit) as i64).max(1) as u64
     }
 
     /// How many rows these weights stand for: with repeats, each repeat is one.
     pub fn n_effective_rows(&self) -> f64 {
-        if self.repeats { self.total } else { self.n_global_rows as f64 }
+        if self.are_repeats { self.total } else { self.n_global_rows as f64 }
     }
 
     /// The weighted mean. It is summed in fixed point, so it has the same bits for any order of

@@ -14,12 +14,12 @@ const PIVOT_MARGIN: usize = 16;
 /// The number of values of a byte.
 const RADIX: usize = 256;
 
-/// Values, each with its integer weight: see [`Weights::count`].
+/// Values, each with its integer weight: see [`Weights::fixed_point`].
 pub type WeightedValues = Vec<(f64, u64)>;
 
 /// Pairs each row's value with its weight.
 pub fn with_weights(values: impl IntoIterator<Item = f64>, weights: &Weights) -> WeightedValues {
-    values.into_iter().enumerate().map(|(row, value)| (value, weights.count(row))).collect()
+    values.into_iter().enumerate().map(|(row, value)| (value, weights.fixed_point(row))).collect()
 }
 
 pub fn total_weight(values: &[(f64, u64)]) -> u64 {

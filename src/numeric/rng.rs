@@ -18,7 +18,7 @@ pub enum Purpose {
     Rows,
     Features,
     Restart,
-    Folds,
+    TargetEncoding,
     Hashing,
 }
 

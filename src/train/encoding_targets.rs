@@ -34,7 +34,7 @@ impl Trainer<'_> {
         Ok(EncodingTargets {
             residuals,
             n_classes_to_vote: (n_classes > MAX_ENCODED_OUTPUTS).then_some(n_classes),
-            key: RngKey::new(self.params.random_state, Purpose::Folds),
+            key: RngKey::new(self.params.random_state, Purpose::TargetEncoding),
         })
     }
 }

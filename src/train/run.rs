@@ -170,9 +170,9 @@ impl<'a> Trainer<'a> {
             |settings| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
         Ok(match params.booster {
             Booster::AdaBoostClassifier => {
-                let n_features: usize = bins.groups.iter().map(|group| group.inputs.len()).sum();
+                let n_inputs: usize = bins.groups.iter().map(|group| group.inputs.len()).sum();
                 ensure!(
-                    n_features * n_classes <= MAX_FEATURES_TIMES_CLASSES,
+                    n_inputs * n_classes <= MAX_FEATURES_TIMES_CLASSES,
                     "AdaBoost's limit on features times classes is {MAX_FEATURES_TIMES_CLASSES}"
                 );
                 Box::new(Classifier::new(params, &settings[0], bins, n_classes))

@@ -282,7 +282,7 @@ impl<'a> TreeFitter<'a> {
                 sizes.into_iter().map(Vec::with_capacity).collect();
             for (row, &leaf) in rows.zip(leaves).filter(|&(row, _)| is_in_bag(row)) {
                 by_leaf[leaf as usize]
-                    .push((targets[row] - scores[row], sample.weights.count(row)));
+                    .push((targets[row] - scores[row], sample.weights.fixed_point(row)));
             }
             by_leaf
         });

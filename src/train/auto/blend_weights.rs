@@ -8,7 +8,8 @@ use crate::train::Trainer;
 
 /// Weights are whole multiples of one over this.
 const GRID_STEPS: usize = 6;
-/// Uneven weights must win back about this many held-out rows' worth of loss, or they may be chance.
+/// Unequal weights may win by chance. So with `n` held-out rows, a blend's loss is multiplied by
+/// `1 + UNEVENNESS_COST * Σ weight² / n`.
 const UNEVENNESS_COST: f64 = 15.0;
 
 impl Trainer<'_> {

@@ -124,7 +124,7 @@ impl RowPartition {
                     covers[*leaf as usize + 1] += n_right as u64;
                 } else {
                     for row in rows.iter().map(|&row| row as usize) {
-                        covers[leaves[row - shard.first_row] as usize] += weights.count(row);
+                        covers[leaves[row - shard.first_row] as usize] += weights.fixed_point(row);
                     }
                 }
             }

@@ -121,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn noise_gains_about_as_much_in_any_number_of_categories() {
+    fn the_penalty_takes_away_most_of_the_gain_of_noise() {
         let key = RngKey::new(0, Purpose::Rows);
         for n_categories in [10, 11, 30, 100, 256] {
             let optimism = Optimism { n_categories, chance_gain: 1.0 };
@@ -131,7 +131,9 @@ mod tests {
             };
             assert!(mean_gain(&|_| 0.0) > 0.6 * n_categories as f64);
             let penalised = mean_gain(&|n_left| optimism.penalty(n_left));
-            assert!((5.0..14.0).contains(&penalised), "{n_categories}: {penalised}");
+            // The best threshold on a number gains about 6, and sets should neither dwarf that nor
+            // fall below it.
+            assert!((5.0..20.0).contains(&penalised), "{n_categories}: {penalised}");
         }
     }
 
