@@ -42,9 +42,9 @@ def test_small_categories_are_shrunk_about_as_far_as_is_best(size):
     assert rmse(model, X, effect[shop]) < 1.12 * best
 
 
-@pytest.mark.parametrize("n_levels", [4048, 4049, 100_000])
+@pytest.mark.parametrize("n_levels", [506, 507, 4048, 4049, 100_000])
 def test_categories_past_the_last_group_are_still_learned(n_levels):
-    X, shop, rng = shops(n_levels, 6 * n_levels)
+    X, shop, rng = shops(n_levels, 2000 + (20 if 1000 < n_levels < 10_000 else 6) * n_levels)
     y = rng.normal(size=n_levels)[shop] + 0.3 * rng.normal(size=len(X))
     model = Regressor(n_estimators=50).fit(X[2000:], y[2000:])
     assert rmse(model, X[:2000], y[:2000]) < 0.4

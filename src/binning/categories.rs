@@ -34,6 +34,9 @@ const RARE_GROUP: usize = 1;
 const OTHER_GROUP: usize = 2;
 const FIRST_OWN_GROUP: usize = 3;
 const OWN_GROUPS: usize = 256 - FIRST_OWN_GROUP;
+/// Small categories gain little from a group, and each input costs time. So they get one only if
+/// they are among this many largest.
+const MAX_GROUPS_WITH_SMALL: usize = 2 * OWN_GROUPS;
 /// A column gives at most this many inputs of groups,
 const MAX_GROUP_INPUTS: usize = 16;
 /// and fewer if their tables, which have an entry for every category, would hold more than this.
@@ -70,6 +73,8 @@ pub fn inputs_of_many(
     let mut with_own_group: Vec<usize> =
         (FIRST_CATEGORY..n_codes).filter(|&code| sizes[code] >= MIN_GROUP_SIZE).collect();
     with_own_group.sort_by_key(|&code| Reverse(sizes[code]));
+    let n_large = with_own_group.partition_point(|&code| sizes[code] >= SMALL_SIZE);
+    with_own_group.truncate(n_large.max(MAX_GROUPS_WITH_SMALL));
     let mut inputs = group_inputs(&with_own_group, n_codes);
     if !needs_encodings(&sizes[FIRST_CATEGORY..]) {
         return inputs;

@@ -11,7 +11,7 @@ use super::numeric::{CutPosition, ScoredCut};
 use super::optimism::Optimism;
 use crate::binning::LANES;
 use crate::model::{ByteSet, Rule};
-use crate::numeric::math::argmax;
+use crate::numeric::math::{argmax, order_key};
 use crate::tree::histogram::{BlockView, Histogram};
 use crate::tree::stats::NodeSums;
 
@@ -34,16 +34,19 @@ impl CategoryOrder {
             }
         };
         let node_ratio = context.total[sum_index] as f64 / stats.weight(context.total) as f64;
-        let mut ratios: Vec<(f64, u8)> = Vec::with_capacity(n_bins);
+        // Integers sort much faster than pairs, so the bin replaces the last byte of the ratio's key.
+        let mut keys: Vec<u64> = Vec::with_capacity(n_bins);
         for bin in (0..n_bins).filter(|&bin| view.is_occupied(stats, lane, bin)) {
             let sums = view.bin_sums(stats, lane, bin);
             let smoothed_sum = sums[sum_index] as f64 + node_ratio * smoothing;
             let smoothed_weight = stats.weight(&sums) as f64 + smoothing;
-            ratios.push((smoothed_sum / smoothed_weight, bin as u8));
+            keys.push(
+                order_key(smoothed_sum / smoothed_weight) >> u8::BITS << u8::BITS | bin as u64,
+            );
         }
-        ratios.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-        let optimism = Optimism::new(context, ratios.len());
-        Self { bins: ratios.into_iter().map(|(_, bin)| bin).collect(), optimism }
+        keys.sort_unstable();
+        let optimism = Optimism::new(context, keys.len());
+        Self { bins: keys.into_iter().map(|key| key as u8).collect(), optimism }
     }
 
     /// The bins that a cut in the sorted lane sends left.
