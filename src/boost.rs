@@ -13,7 +13,7 @@ mod stop_rules;
 pub use derivatives::Derivatives;
 pub use early_stopping::{Evaluate, Patience, Validation, ValidationLoss};
 pub use gradient::{Blend, BlendShare, GradientBoosting};
-pub use settings::{Settings, default_l2};
+pub use settings::{Settings, default_l2, robust_leaf_size};
 pub use stop_rules::{Callback, Progress, StopRules};
 
 use crate::error::{Result, ensure};

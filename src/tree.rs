@@ -41,6 +41,7 @@ use histogram::HistogramPool;
 use node::{OpenNode, ParentNode, Siblings};
 use partition::{BinnedRule, PresortedPartition};
 use search::{SearchUnit, SplitSearch};
+use split::RowNoise;
 use symmetric::SymmetricLevels;
 
 /// The limits that every tree of a fit must respect.
@@ -85,8 +86,8 @@ pub struct TreeGrower<'a> {
     usable_columns: Vec<usize>,
     presorted: PresortedPartition<'a>,
     pool: HistogramPool,
-    /// The noise of the rows that the current tree grows on. See [`split::row_noise`].
-    noise: f64,
+    /// The noise of the rows that the current tree grows on.
+    noise: RowNoise,
 }
 
 impl<'a> TreeGrower<'a> {
@@ -102,7 +103,7 @@ impl<'a> TreeGrower<'a> {
             usable_columns,
             presorted: PresortedPartition::new(&bins.presorted),
             pool: HistogramPool::new(),
-            noise: 0.0,
+            noise: RowNoise::default(),
         }
     }
 

@@ -42,6 +42,13 @@ def test_small_categories_are_shrunk_about_as_far_as_is_best(size):
     assert rmse(model, X, effect[shop]) < 1.12 * best
 
 
+def test_small_categories_are_learned_under_very_uneven_weights():
+    X, shop, rng = shops(1500, 7000)
+    y = rng.normal(size=1500)[shop] + 0.5 * rng.normal(size=len(X))
+    model = Regressor().fit(X[:5000], y[:5000], np.exp(2 * rng.normal(size=5000)))
+    assert rmse(model, X[5000:], y[5000:]) < 0.85  # Without the categories it is 1.12.
+
+
 @pytest.mark.parametrize("n_levels", [506, 507, 4048, 4049, 100_000])
 def test_categories_past_the_last_group_are_still_learned(n_levels):
     X, shop, rng = shops(n_levels, 2000 + (20 if 1000 < n_levels < 10_000 else 6) * n_levels)
@@ -71,6 +78,18 @@ def test_a_category_keeps_its_own_spread(n_levels):
     is_covered = spread * rng.normal(size=len(X)) <= model.predict(X)
     assert is_covered[spread < 1].mean() == pytest.approx(0.8, abs=0.04)
     assert is_covered[spread > 1].mean() == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+@pytest.mark.parametrize("n_levels", [30, 300, 1500])
+@pytest.mark.parametrize("n_estimators", [100, "auto"])
+def test_many_categories_do_not_help_trees_to_pick_out_outliers(loss, n_levels, n_estimators):
+    X, _, rng = shops(n_levels, 8000)
+    X["z"] = rng.normal(size=len(X))
+    truth = X.x + np.sin(2 * X.z)
+    y = truth + 0.3 * rng.normal(size=len(X)) + 1e4 * (rng.random(len(X)) < 0.02)
+    model = Regressor(loss=loss, n_estimators=n_estimators).fit(X[:5000], y[:5000])
+    assert rmse(model, X[5000:], truth[5000:]) < 0.3
 
 
 @pytest.mark.parametrize("rows_per_level", [4, 100])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rboost
+from scipy.signal import lfilter
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
@@ -175,6 +176,23 @@ def test_sorted_rows_lose_nothing(by):
     test = frame(5000, 1)
     shuffled = loss_on(Regressor().fit(X, y), *test)
     assert loss_on(Regressor().fit(X.iloc[order], y[order]), *test) < 1.08 * shuffled
+
+
+@pytest.mark.parametrize("n_values", [250, None])
+def test_rows_sorted_by_a_number_with_a_jagged_effect_lose_nothing(n_values):
+    rng = np.random.default_rng(0)
+    X = rng.random((6000, 2))
+    X[:, 0] = np.floor(X[:, 0] * n_values) if n_values else X[:, 0]
+    y = np.sin(50 * X[:, 0]) + 0.3 * rng.normal(size=len(X))
+    order = X[:3000, 0].argsort()
+    assert loss_on(Regressor().fit(X[order], y[order]), X[3000:], y[3000:]) < 0.13
+
+
+def test_a_drift_along_a_row_counter_is_not_taken_for_something_to_learn():
+    rng = np.random.default_rng(0)
+    drift = lfilter([0.3], [1, -0.95], rng.normal(size=3000))
+    X = np.c_[np.arange(3000), rng.normal(size=3000)]
+    assert reported(Regressor().fit(X, X[:, 1] + drift)) > 0.5 * drift.var()
 
 
 @pytest.mark.parametrize("rows_per_shop", [12, 15, 17, 45, 55, 200])

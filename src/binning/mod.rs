@@ -17,13 +17,15 @@ mod target_encoding;
 
 pub use bin_mapper::BinMapper;
 pub use binned_matrix::BinnedMatrix;
+pub use categories::FEW_CATEGORIES;
 pub use column_major::ByteColumn;
 pub use feature_group::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
+pub use inputs::has_many_categories;
 pub use presorted::{Entry, PresortedGroup, PresortedInput};
 pub use reader::InputReader;
 pub use target_encoding::{EncodingTargets, Residuals};
 
-use crate::data::{Copies, Sample, Schema};
+use crate::data::{Copies, Information, Sample, Schema};
 use crate::error::Result;
 use crate::model::Input;
 use crate::parallel::{self, AllReduce, Interrupt};
@@ -53,8 +55,8 @@ pub struct BinnedData<'a> {
     pub groups: Arc<[FeatureGroup]>,
     /// The inputs whose splits are found by scanning sorted rows.
     pub presorted: Vec<PresortedGroup>,
-    /// See [`Copies::noise_factor`]. It is `None` unless some column has many categories.
-    pub noise_factor: Option<f64>,
+    /// This is `None` unless some column has many categories.
+    pub information: Option<Information>,
     options: BinningOptions<'a>,
 }
 
@@ -66,8 +68,8 @@ impl<'a> BinnedData<'a> {
         options: BinningOptions<'a>,
         targets_of: TargetsOf,
     ) -> Result<Self> {
-        let (mappers, noise_factor) = add_inputs(&mut reader, options, targets_of)?;
-        Ok(Self { noise_factor, ..Self::build(reader, mappers, options, None)? })
+        let (mappers, information) = add_inputs(&mut reader, options, targets_of)?;
+        Ok(Self { information, ..Self::build(reader, mappers, options, None)? })
     }
 
     /// Some of these rows, such as the training rows of a fold.
@@ -76,13 +78,13 @@ impl<'a> BinnedData<'a> {
     /// their encodings must not know the targets of the rows that are left out.
     pub fn subset(&self, sample: &'a Sample<'a>, targets_of: TargetsOf) -> Result<Self> {
         let mut reader = InputReader::new(sample, self.schema(), &[], self.interrupt())?;
-        let (mut mappers, noise_factor) = add_inputs(&mut reader, self.options, targets_of)?;
+        let (mut mappers, information) = add_inputs(&mut reader, self.options, targets_of)?;
         for (mapper, shared) in mappers.iter_mut().zip(self.matrix.shared_inputs(&reader)) {
             if let Some(input) = shared {
                 mapper.clone_from(&self.mappers()[input]);
             }
         }
-        Ok(Self { noise_factor, ..Self::build(reader, mappers, self.options, Some(&self.matrix))? })
+        Ok(Self { information, ..Self::build(reader, mappers, self.options, Some(&self.matrix))? })
     }
 
     /// Validation rows, in the bins of these training rows. If both were taken from a `whole`
@@ -134,7 +136,7 @@ impl<'a> BinnedData<'a> {
             matrix,
             groups,
             presorted: PresortedGroup::join(presorted),
-            noise_factor: None,
+            information: None,
             options,
         })
     }
@@ -169,18 +171,18 @@ impl<'a> BinnedData<'a> {
     }
 }
 
-/// Gives the reader its inputs. Returns their mappers, and the [`BinnedData::noise_factor`].
+/// Gives the reader its inputs. Returns their mappers, and the [`BinnedData::information`].
 fn add_inputs(
     reader: &mut InputReader,
     options: BinningOptions,
     targets_of: TargetsOf,
-) -> Result<(Vec<BinMapper>, Option<f64>)> {
-    if !inputs::has_many_categories(reader.schema) {
+) -> Result<(Vec<BinMapper>, Option<Information>)> {
+    if !has_many_categories(reader.schema) {
         return Ok((inputs::add(reader, options.monotone, None), None));
     }
     let copies = Copies::find(reader.sample, reader.schema, reader.interrupt)?;
     let observations = Observations { copies: &copies, targets: &targets_of(reader.sample)? };
-    Ok((inputs::add(reader, options.monotone, Some(&observations)), Some(copies.noise_factor)))
+    Ok((inputs::add(reader, options.monotone, Some(&observations)), Some(copies.information)))
 }
 
 /// The inputs whose rows, over all workers, are not all in one bin.

@@ -9,9 +9,7 @@ use super::inputs::NewInput;
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
 use crate::numeric::math::{exponent, power_of_two};
 use crate::numeric::rng::RngKey;
-use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::ops::Add;
 
 const N_FOLDS: usize = 24;
 /// A category's mean starts as if it had at least this many observations with no residual.
@@ -51,22 +49,43 @@ pub struct OrderedEncoder<'a> {
     folds: Vec<Vec<u32>>,
     /// The mean weight of an observation, in fixed point.
     observation_weight: f64,
-    /// See [`Copies::noise_factor`].
-    noise_factor: f64,
+    /// For each row, the weight of its observation as a multiple of that mean.
+    relative_weights: Vec<f64>,
 }
 
-/// The weighted sums of one category's derivatives, in fixed point.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct DerivativeSums {
-    gradient: i128,
-    hessian: i128,
+/// Weighted sums by category code of one value of each row, in fixed point.
+struct CategorySums<'a> {
+    encoder: &'a OrderedEncoder<'a>,
+    values: Vec<f64>,
+    scale: f64,
+    /// The sums of this worker's rows so far.
+    sums: Vec<i128>,
 }
 
-impl Add for DerivativeSums {
-    type Output = Self;
+impl<'a> CategorySums<'a> {
+    fn new(encoder: &'a OrderedEncoder<'a>, value: impl Fn(usize) -> f64) -> Self {
+        let values: Vec<f64> = (0..encoder.codes.len()).map(value).collect();
+        let scale = power_of_two(FIXED_POINT_BITS - exponent(encoder.largest(&values)));
+        Self { encoder, values, scale, sums: vec![0; encoder.n_codes] }
+    }
 
-    fn add(self, other: Self) -> Self {
-        Self { gradient: self.gradient + other.gradient, hessian: self.hessian + other.hessian }
+    fn add(&mut self, rows: &[u32]) {
+        for (row, code) in self.encoder.rows_and_codes(rows) {
+            let weight = i128::from(self.encoder.sample.weights.fixed_point(row));
+            self.sums[code] += i128::from((self.values[row] * self.scale) as i64) * weight;
+        }
+    }
+
+    /// A function from a code to its sum over all workers, in which a mean observation weighs 1.
+    fn so_far(&self) -> impl Fn(usize) -> f64 {
+        let sums = self.encoder.sample.allreduce().sums_borrowed(&self.sums);
+        move |code| sums[code] as f64 / self.scale / self.encoder.observation_weight
+    }
+
+    /// The sums of all rows.
+    fn totals(mut self) -> Vec<f64> {
+        self.encoder.folds.iter().for_each(|fold| self.add(fold));
+        (0..self.encoder.n_codes).map(self.so_far()).collect()
     }
 }
 
@@ -91,87 +110,89 @@ impl<'a> OrderedEncoder<'a> {
             folds[key.at(id as usize).below(N_FOLDS)].push(row);
         }
         let weights = &sample.weights;
-        let observation_weight = weights.total * weights.unit / copies.n_observations as f64;
-        Self {
-            sample,
-            codes,
-            n_codes,
-            folds,
-            observation_weight,
-            noise_factor: copies.noise_factor,
-        }
+        let n_observations = copies.information.n_observations as f64;
+        let observation_weight = weights.total * weights.unit / n_observations;
+        let relative = |&count: &u64| count as f64 / observation_weight;
+        let relative_weights = copies.counts.iter().map(relative).collect();
+        Self { sample, codes, n_codes, folds, observation_weight, relative_weights }
     }
 
     /// Each category's Newton step from the constant model, shrunk towards zero. For the squared
     /// error that is its mean residual. `None` if the categories differ no more than by chance.
     pub fn mean_residual(&self, residuals: &Residuals) -> Option<NewInput> {
-        let allreduce = self.sample.allreduce();
-        let scales =
-            [&residuals.gradients, &residuals.hessians].map(|values| self.scale_for(values));
-        let add_rows = |sums: &mut [DerivativeSums], rows: &[u32]| {
-            for (row, code) in self.rows_and_codes(rows) {
-                let count = i128::from(self.sample.weights.fixed_point(row));
-                let fixed_point =
-                    |value: f64, scale: f64| i128::from((value * scale) as i64) * count;
-                sums[code].gradient += fixed_point(residuals.gradients[row], scales[0]);
-                sums[code].hessian += fixed_point(residuals.hessians[row], scales[1]);
-            }
-        };
-        let mut totals = vec![DerivativeSums::default(); self.n_codes];
-        self.folds.iter().for_each(|fold| add_rows(&mut totals, fold));
-        let totals = allreduce.sums(totals);
+        // Trees do not care about an input's scale, and this one keeps all squares finite.
+        let gradients = self.normalised(&residuals.gradients);
+        let hessians = self.normalised(&residuals.hessians);
+        let prior = self.prior_hessian(&gradients, &hessians)?;
 
-        // Only the order and the ratios of the steps matter, so they stay in fixed-point units.
-        let prior = self.prior_hessian(&totals, residuals, scales)?;
-        let step = |sums: &DerivativeSums| -sums.gradient as f64 / (sums.hessian as f64 + prior);
-        let mut sums = vec![DerivativeSums::default(); self.n_codes];
+        let mut sums = [
+            CategorySums::new(self, |row| gradients[row]),
+            CategorySums::new(self, |row| hessians[row]),
+            CategorySums::new(self, |row| hessians[row] * self.relative_weights[row]),
+        ];
+        let steps = |sums: &[CategorySums; 3],
+                     codes: &mut dyn Iterator<Item = usize>|
+         -> Vec<f64> {
+            let [gradient, hessian, weighted_hessian] = sums.each_ref().map(CategorySums::so_far);
+            // A heavy observation is no more precise than a light one, so the prior grows with them.
+            let step = |code| match hessian(code) {
+                0.0 => 0.0,
+                hessian => -gradient(code) / (hessian + prior * weighted_hessian(code) / hessian),
+            };
+            codes.map(step).collect()
+        };
         let mut training_values = vec![0.0; self.codes.len()];
         for fold in &self.folds {
-            let earlier = allreduce.sums_borrowed(&sums);
-            for (row, code) in self.rows_and_codes(fold) {
-                training_values[row] = step(&earlier[code]);
+            let values = steps(&sums, &mut self.rows_and_codes(fold).map(|(_, code)| code));
+            for (&row, value) in fold.iter().zip(values) {
+                training_values[row as usize] = value;
             }
-            add_rows(&mut sums, fold);
+            sums.iter_mut().for_each(|sums| sums.add(fold));
         }
-        Some(NewInput::encoded(totals.iter().map(step).collect(), training_values))
+        Some(NewInput::encoded(steps(&sums, &mut (0..self.n_codes)), training_values))
     }
 
     /// The hessian that is added to each category's to shrink its step, by empirical Bayes.
     ///
-    /// A one-way analysis of variance gives the share of the residuals' variance that lies between
-    /// the categories. The smaller that is, the more observations a category needs to be believed.
-    /// With the right prior, a step means the same however few rows it comes from, and so the same
-    /// in training as afterwards.
-    fn prior_hessian(
-        &self,
-        totals: &[DerivativeSums],
-        residuals: &Residuals,
-        [gradient_scale, hessian_scale]: [f64; 2],
-    ) -> Option<f64> {
-        let filled = totals.iter().filter(|sums| sums.hessian > 0);
-        let n_categories = filled.clone().count() as f64;
-        let hessian = filled.clone().map(|sums| sums.hessian).sum::<i128>() as f64;
-        let explained: f64 =
-            filled.map(|sums| (sums.gradient as f64).powi(2) / sums.hessian as f64).sum();
+    /// It is the variance within categories over the variance of their true steps, which a one-way
+    /// analysis of variance gives. With the right prior, a step means the same however few rows it
+    /// comes from, and so the same in training as afterwards.
+    fn prior_hessian(&self, gradients: &[f64], hessians: &[f64]) -> Option<f64> {
+        let totals = |value: &dyn Fn(usize) -> f64| CategorySums::new(self, value).totals();
+        let squares =
+            |values: &[f64]| totals(&|row| values[row].powi(2) * self.relative_weights[row]);
+        let gradient = totals(&|row| gradients[row]);
+        let hessian = totals(&|row| hessians[row]);
+        let weighted_hessian = totals(&|row| hessians[row] * self.relative_weights[row]);
+        let gradient_squares = squares(gradients);
+        let hessian_squares = squares(hessians);
 
-        // By chance, the categories explain a chi-squared variable times the noise.
-        let noise = self.sum_of_squares(&residuals.gradients, gradient_scale) / hessian;
-        let excess = explained / noise - n_categories;
-        let is_significant = excess > MIN_STANDARD_ERRORS * (2.0 * n_categories).sqrt();
+        // A squared sum less the sum of squares leaves the products of different observations.
+        // Their gradients agree only as far as the category has a step of its own.
+        let mut gradient_products = 0.0;
+        let mut hessian_products = 0.0;
+        let mut variance_by_chance = 0.0;
+        for code in
+            (0..self.n_codes).filter(|&code| weighted_hessian[code] > 0.0 && hessian[code] > 0.0)
+        {
+            // This divisor lets a category count by its observations, however heavy they are.
+            let divisor = weighted_hessian[code];
+            let squared_hessian = hessian[code].powi(2);
+            let share_in_pairs = (1.0 - hessian_squares[code] / squared_hessian).max(0.0);
+            gradient_products += (gradient[code].powi(2) - gradient_squares[code]) / divisor;
+            hessian_products += squared_hessian * share_in_pairs / divisor;
+            variance_by_chance += 2.0 * (gradient_squares[code] / divisor).powi(2) * share_in_pairs;
+        }
+        let is_significant = gradient_products > MIN_STANDARD_ERRORS * variance_by_chance.sqrt();
+        let between = gradient_products / hessian_products;
 
-        // Observations of unequal weight are worth fewer equal ones.
-        let n_effective =
-            hessian * hessian / self.sum_of_squares(&residuals.hessians, hessian_scale);
-        let share = excess / (n_effective - n_categories).max(1.0);
-        let prior_observations = ((1.0 - share) / share).max(MIN_PRIOR);
-        is_significant.then(|| (prior_observations * hessian / n_effective).max(1.0))
-    }
-
-    /// About the sum, over all observations, of the square of weight times value in fixed point.
-    fn sum_of_squares(&self, values: &[f64], scale: f64) -> f64 {
         let weights = &self.sample.weights;
-        let squares: Vec<f64> = values.iter().map(|value| (value * scale).powi(2)).collect();
-        weights.mean(&squares) * weights.total * self.noise_factor * weights.unit * weights.unit
+        let mean_square = |values: &[f64]| {
+            weights.mean(&values.iter().map(|value| value * value).collect::<Vec<_>>())
+        };
+        let mean_hessian = weights.mean(hessians);
+        let within = (mean_square(gradients) - between * mean_square(hessians)) / mean_hessian;
+        is_significant.then(|| (within / between).max(MIN_PRIOR * mean_hessian))
     }
 
     /// Each category's commonest class, as the code that it would have as a category, and that
@@ -222,8 +243,14 @@ impl<'a> OrderedEncoder<'a> {
         rows.iter().map(|&row| (row as usize, self.codes[row as usize] as usize))
     }
 
-    fn scale_for(&self, values: &[f64]) -> f64 {
+    /// The largest magnitude on any worker.
+    fn largest(&self, values: &[f64]) -> f64 {
         let largest = values.iter().fold(SMALLEST_SCALE, |largest, value| value.abs().max(largest));
-        power_of_two(FIXED_POINT_BITS - exponent(self.sample.allreduce().max(largest)))
+        self.sample.allreduce().max(largest)
+    }
+
+    fn normalised(&self, values: &[f64]) -> Vec<f64> {
+        let largest = self.largest(values);
+        values.iter().map(|value| value / largest).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The parameters, resolved for one data set: each `"auto"` and each share becomes a number.
 //! A value that the caller gave is never changed.
 
+use crate::binning::has_many_categories;
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
@@ -19,6 +20,13 @@ const MAX_LEAVES: u64 = 31;
 const MIN_SAMPLES_LEAF: usize = 5;
 /// Tiny data gets smaller leaves: one row, and one more for each this many rows.
 const ROWS_PER_LEAF_ROW: usize = 25;
+/// Targets have outliers if their standard deviation is this many times their mean deviation. The
+/// ratio is 1.25 for a normal distribution, and above this if up to a tenth of them lie far away.
+const OUTLIER_RATIO: f64 = 1.6;
+/// More rows have more outliers, so a robust leaf needs one row for each this many,
+const ROWS_PER_ROBUST_LEAF_ROW: usize = 200;
+/// up to this size.
+const MAX_ROBUST_LEAF: usize = 20;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -122,6 +130,29 @@ pub fn default_l2(params: &Params, sample: &Sample) -> f64 {
     exp(power * ln(smallest_mean)).min(1.0)
 }
 
+fn usual_leaf_size(n_rows: usize) -> usize {
+    (1 + n_rows / ROWS_PER_LEAF_ROW).min(MIN_SAMPLES_LEAF)
+}
+
+/// The least rows in a leaf that keep a robust loss robust. `None` for any other loss, and for
+/// targets without outliers, which small leaves fit better.
+///
+/// Such a leaf steps to a median or a quantile, so outliers must not be able to fill it. They can
+/// fill a leaf of one row, and sets of many categories can gather a few of them.
+pub fn robust_leaf_size(params: &Params, sample: &Sample) -> Option<usize> {
+    let is_robust =
+        matches!(params.loss, LossName::AbsoluteError | LossName::Huber | LossName::Quantile);
+    let has_outliers = |targets: &[f64]| {
+        let mean = sample.weights.mean(targets);
+        let distances: Vec<f64> = targets.iter().map(|target| (target - mean).abs()).collect();
+        let squares: Vec<f64> = distances.iter().map(|distance| distance * distance).collect();
+        sample.weights.mean(&squares).sqrt() > OUTLIER_RATIO * sample.weights.mean(&distances)
+    };
+    let n_rows = sample.n_global_rows();
+    let size = (n_rows / ROWS_PER_ROBUST_LEAF_ROW).clamp(usual_leaf_size(n_rows), MAX_ROBUST_LEAF);
+    (is_robust && sample.target_columns().any(has_outliers)).then_some(size)
+}
+
 fn tree_params(
     params: &Params,
     schema: &Schema,
@@ -134,7 +165,10 @@ fn tree_params(
         |limit: Option<u64>| limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     let min_samples_leaf = match params.min_samples_leaf.given() {
         Some(amount) => amount.of(n_rows),
-        None => (1 + n_rows / ROWS_PER_LEAF_ROW).min(MIN_SAMPLES_LEAF),
+        None if has_many_categories(schema) => {
+            robust_leaf_size(params, sample).unwrap_or(usual_leaf_size(n_rows))
+        }
+        None => usual_leaf_size(n_rows),
     };
     let n_columns = schema.features.len();
     let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);

@@ -33,6 +33,14 @@ pub struct Copies {
     pub ids: Vec<u64>,
     /// For each row, the rank of the first of its copies, which may be the row itself.
     pub first_ranks: Vec<usize>,
+    /// For each row, the weight of all its copies together, in fixed point.
+    pub counts: Vec<u64>,
+    pub information: Information,
+}
+
+/// How much a sample's rows tell, given their weights and copies.
+#[derive(Clone, Copy)]
+pub struct Information {
     /// The number of observations among all workers' rows.
     pub n_observations: usize,
     /// How many times noisier a weighted sum of the rows is than it would be if each unit of weight
@@ -53,6 +61,13 @@ struct EqualRows {
     have_mixed_targets: bool,
 }
 
+/// For each row, the first rank and the weight of the rows that equal it.
+struct Matches {
+    first_ranks: Vec<usize>,
+    counts: Vec<u64>,
+    summary: Summary,
+}
+
 /// Totals over all sets of equal rows.
 #[derive(Default)]
 struct Summary {
@@ -67,26 +82,29 @@ impl Copies {
         let columns = schema.bind(sample.table)?;
         let hashes = feature_hashes(sample, schema, &columns, interrupt)?;
         let targets = target_hashes(sample);
-        let (first_ranks, summary) = match_rows(sample, &hashes, &targets, interrupt)?;
+        let Matches { first_ranks, counts, summary } =
+            match_rows(sample, &hashes, &targets, interrupt)?;
         let has_equal_rows = summary.n_with_several > 0;
         if has_equal_rows && are_equal_by_chance(sample, schema, &columns, &targets, &summary) {
             return Ok(Self::none(sample));
         }
         let noise_factor = noise_factor(sample, summary.sum_of_squared_counts);
-        Ok(Self { ids: hashes, first_ranks, n_observations: summary.n_sets, noise_factor })
+        let information = Information { n_observations: summary.n_sets, noise_factor };
+        Ok(Self { ids: hashes, first_ranks, counts, information })
     }
 
     /// Each row is an observation of its own.
     fn none(sample: &Sample) -> Self {
         let rows = 0..sample.n_local_rows();
         let first_ranks: Vec<usize> = rows.clone().map(|row| sample.ranks.rank(row)).collect();
-        let squares = rows.map(|row| u128::from(sample.weights.fixed_point(row)).pow(2)).sum();
-        Self {
-            ids: first_ranks.iter().map(|&rank| rank as u64).collect(),
-            first_ranks,
+        let counts: Vec<u64> = rows.map(|row| sample.weights.fixed_point(row)).collect();
+        let squares = counts.iter().map(|&count| u128::from(count).pow(2)).sum();
+        let information = Information {
             n_observations: sample.n_global_rows(),
             noise_factor: noise_factor(sample, sample.allreduce().sum(squares)),
-        }
+        };
+        let ids = first_ranks.iter().map(|&rank| rank as u64).collect();
+        Self { ids, first_ranks, counts, information }
     }
 
     /// Whether a row is the first of its copies.
@@ -99,17 +117,18 @@ impl Copies {
 pub fn first_ranks(sample: &Sample, ids: &[i64], interrupt: &Interrupt) -> Result<Vec<usize>> {
     // The IDs are hashed, so that they spread evenly over the passes.
     let hashes: Vec<u64> = ids.iter().map(|&id| column_key(0).at(id as usize).bits()).collect();
-    Ok(match_rows(sample, &hashes, &hashes, interrupt)?.0)
+    Ok(match_rows(sample, &hashes, &hashes, interrupt)?.first_ranks)
 }
 
-/// Finds the rows that have the same hash. Gives the rank of the first of them for each row.
+/// Finds the rows that have the same hash.
 fn match_rows(
     sample: &Sample,
     hashes: &[u64],
     targets: &[u64],
     interrupt: &Interrupt,
-) -> Result<(Vec<usize>, Summary)> {
+) -> Result<Matches> {
     let mut first_ranks = vec![0; hashes.len()];
+    let mut counts = vec![0; hashes.len()];
     let mut summary = Summary::default();
     let n_passes = sample.n_global_rows().div_ceil(ROWS_PER_PASS) as u64;
     for pass in 0..n_passes {
@@ -124,9 +143,10 @@ fn match_rows(
         for (hash, row) in rows {
             at += sets[at..].iter().take_while(|set| set.hash < hash).count();
             first_ranks[row] = sets[at].first_rank;
+            counts[row] = sets[at].count;
         }
     }
-    Ok((first_ranks, summary))
+    Ok(Matches { first_ranks, counts, summary })
 }
 
 impl Summary {

@@ -14,7 +14,7 @@ mod weights;
 
 pub use binding::{BoundColumn, FIRST_CATEGORY};
 pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
-pub use copies::{Copies, first_ranks};
+pub use copies::{Copies, Information, first_ranks};
 pub use dataset::Dataset;
 pub use label::Label;
 pub use row_ranks::RowRanks;

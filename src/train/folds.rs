@@ -116,7 +116,7 @@ impl Trainer<'_> {
             .collect();
         ensure!(
             !folds.is_empty() || all.groups.is_none(),
-            "groups has too few different values to hold any group out and train on the others"
+            "groups has too few groups to hold one out; a classifier needs two with the same class"
         );
         Ok(folds)
     }

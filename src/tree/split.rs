@@ -23,7 +23,7 @@ pub use block::{BlockSearch, best_split_in_group};
 pub use criterion::{Criterion, Penalties};
 pub use evaluator::NodeContext;
 pub use numeric::{AddGains, GainTable, ScoredCut};
-pub use optimism::row_noise;
+pub use optimism::{RowNoise, row_noise};
 pub use presorted::PresortedSearch;
 
 use super::stats::NodeSums;

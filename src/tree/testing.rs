@@ -98,7 +98,7 @@ impl TestTable {
             || EncodingTargets { residuals: Vec::new(), n_classes_to_vote: None, key: key(5) };
         let mut bins = BinnedData::learn(reader, options, &|_| Ok(no_targets())).unwrap();
         // The naive searches know no penalty on sets of categories, which has tests of its own.
-        bins.noise_factor = None;
+        bins.information = None;
         assert_eq!(bins.presorted.is_empty(), storage == Storage::Histograms);
         test(&bins);
     }

@@ -4,7 +4,7 @@
 //! differ average well. A parameter that the caller gave holds in every recipe.
 
 use super::effort::{MAX_ROUNDS, Size};
-use crate::boost::default_l2;
+use crate::boost::{default_l2, robust_leaf_size};
 use crate::data::Sample;
 use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter};
 
@@ -55,13 +55,16 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
     if is_shape_free {
         common.max_leaf_nodes = Auto::Is(Some(n_leaves));
     }
+    if let Some(n_rows) = robust_leaf_size(given, sample) {
+        common.min_samples_leaf = given.min_samples_leaf.or(Amount::Count(n_rows as u64));
+    }
     let sampled = |Sampling { rows, columns }| Params {
         subsample: given.subsample.or(rows),
         max_features: given.max_features.or(Amount::Share(columns)),
         ..common.clone()
     };
 
-    let min_samples_leaf = given.min_samples_leaf.or(Amount::Count(1));
+    let min_samples_leaf = common.min_samples_leaf.or(Amount::Count(1));
     let l2_regularization = given.l2_regularization.or(SYMMETRIC_L2 * default_l2(given, sample));
     let mut symmetric = Params { l2_regularization, min_samples_leaf, ..sampled(SYMMETRIC) };
     if is_shape_free {

@@ -6,7 +6,7 @@
 //! are merely sorted by a column. A block would then take away a whole range of its values, and
 //! ask the model for something that new rows do not.
 
-use super::probe::{Probe, Source};
+use super::probe::{MIN_RUN, Probe, Source};
 use crate::data::{Kind, Sample, Schema};
 use crate::error::Result;
 use crate::numeric::rng::{Purpose, RngKey};
@@ -78,12 +78,18 @@ impl Layout {
         if !is_by_target && !targets_are_alike {
             return Ok(Self::Scattered);
         }
-        if !is_by_target && !probe.is_categorical(key) && run_length < SHORT_RUN {
-            return Ok(Self::latest(sample, &probe, key));
-        }
-        // The runs are people if the other columns would give them away too.
+        // A sorted column explains similar targets by itself. The rows are related only if other
+        // columns are similar too, or if it merely counts them, as a time stamp does.
+        let is_number = !is_by_target && !probe.is_categorical(key);
+        let counts_rows = is_number
+            && run_length < MIN_RUN
+            && probe.typical_values(key).iter().all(|value| value.fract() == 0.0);
         let others: Vec<Source> = features.into_iter().filter(|&other| !is_sorted(other)).collect();
-        Ok(if probe.features_are_alike(&others, run_length) { blocks() } else { Self::Scattered })
+        if !counts_rows && !probe.features_are_alike(&others, run_length) {
+            return Ok(Self::Scattered);
+        }
+        let may_be_time = is_number && run_length < SHORT_RUN;
+        Ok(if may_be_time { Self::latest(sample, &probe, key) } else { blocks() })
     }
 
     /// For a model that is never trained on the held-out rows, and so must not lose the latest.

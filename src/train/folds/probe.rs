@@ -10,6 +10,8 @@ use std::collections::HashSet;
 
 /// The number of evenly spaced rows.
 const N_PROBES: usize = 2048;
+/// A column whose runs are shorter than this has about one row for each value.
+pub const MIN_RUN: f64 = 1.5;
 /// A column still counts as sorted if one step in this many goes the wrong way.
 const STEPS_PER_EXCEPTION: usize = 100;
 /// Rows that are sorted within each class go back once for each, but only one step in this many may.
@@ -91,7 +93,7 @@ impl<'a> Probe<'a> {
             };
             let n_exceptions = if self.is_categorical(source) {
                 // Unique values lie together in any order.
-                if length < 1.5 {
+                if length < MIN_RUN {
                     return None;
                 }
                 let distinct: HashSet<u64> = probed.iter().map(|&value| order_key(value)).collect();

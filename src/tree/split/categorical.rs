@@ -9,11 +9,18 @@ use super::criterion::Criterion;
 use super::evaluator::NodeContext;
 use super::numeric::{CutPosition, ScoredCut};
 use super::optimism::Optimism;
-use crate::binning::LANES;
+use crate::binning::{FEW_CATEGORIES, LANES};
+use crate::data::FIRST_CATEGORY;
 use crate::model::{ByteSet, Rule};
 use crate::numeric::math::{argmax, order_key};
 use crate::tree::histogram::{BlockView, Histogram};
 use crate::tree::stats::NodeSums;
+
+/// An input with more bins than this has many categories. In a small node each has a row or two,
+/// and a set of them could pick out any rows, such as a few outliers.
+const MAX_BINS_OF_FEW: usize = FIRST_CATEGORY + FEW_CATEGORIES;
+/// So a category that weighs less than this many observations in the node is not told apart there.
+const MIN_OBSERVATIONS: f64 = 2.5;
 
 /// The occupied bins of one categorical input, in the order in which they are scanned.
 pub struct CategoryOrder {
@@ -34,15 +41,19 @@ impl CategoryOrder {
             }
         };
         let node_ratio = context.total[sum_index] as f64 / stats.weight(context.total) as f64;
+        let min_observations = if n_bins > MAX_BINS_OF_FEW { MIN_OBSERVATIONS } else { 0.0 };
+        let min_weight = min_observations * context.noise.observation_weight;
         // Integers sort much faster than pairs, so the bin replaces the last byte of the ratio's key.
         let mut keys: Vec<u64> = Vec::with_capacity(n_bins);
         for bin in (0..n_bins).filter(|&bin| view.is_occupied(stats, lane, bin)) {
             let sums = view.bin_sums(stats, lane, bin);
-            let smoothed_sum = sums[sum_index] as f64 + node_ratio * smoothing;
-            let smoothed_weight = stats.weight(&sums) as f64 + smoothing;
-            keys.push(
-                order_key(smoothed_sum / smoothed_weight) >> u8::BITS << u8::BITS | bin as u64,
-            );
+            let weight = stats.weight(&sums) as f64;
+            let ratio = if weight < min_weight {
+                node_ratio
+            } else {
+                (sums[sum_index] as f64 + node_ratio * smoothing) / (weight + smoothing)
+            };
+            keys.push(order_key(ratio) >> u8::BITS << u8::BITS | bin as u64);
         }
         keys.sort_unstable();
         let optimism = Optimism::new(context, keys.len());

@@ -7,6 +7,7 @@
 use super::criterion::{
     BoundedNewton, ClassPurity, Criterion, PlainNewton, ScoreFormula, ScoreFraction,
 };
+use super::optimism::RowNoise;
 use crate::numeric::simd::vectorized;
 use crate::tree::constraints::UNBOUNDED;
 use crate::tree::stats::{RowStats, StatsLayout};
@@ -26,8 +27,7 @@ pub struct NodeContext<'a> {
     pub min_weight: f64,
     /// The least number of rows in a child. It is checked only if rows are counted.
     pub min_count: f64,
-    /// See [`row_noise`](super::row_noise).
-    pub noise: f64,
+    pub noise: RowNoise,
 }
 
 /// Work that needs a [`SplitEvaluator`]. It is a trait because a closure cannot be generic.

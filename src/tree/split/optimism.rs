@@ -28,6 +28,17 @@ static LN_FACTORIALS: LazyLock<Vec<f64>> = LazyLock::new(|| {
     table
 });
 
+/// What the chance of a gain depends on, in the fixed-point units of one tree's rows. Both are zero
+/// if no column has many categories.
+#[derive(Clone, Copy, Default)]
+pub struct RowNoise {
+    /// The variance of the gradients for each unit of hessian. For classes, each row's weight stands
+    /// for both.
+    pub variance: f64,
+    /// The mean hessian or weight of an observation.
+    pub observation_weight: f64,
+}
+
 /// The penalties of the sets of one input's categories in one node.
 #[derive(Clone, Copy)]
 pub struct Optimism {
@@ -39,7 +50,8 @@ pub struct Optimism {
 impl Optimism {
     /// `None` if no set of this many categories has a penalty.
     pub fn new(context: &NodeContext, n_categories: usize) -> Option<Self> {
-        let optimism = Self { n_categories, chance_gain: context.noise * relative_noise(context) };
+        let optimism =
+            Self { n_categories, chance_gain: context.noise.variance * relative_noise(context) };
         (optimism.penalty(n_categories / 2) > 0.0).then_some(optimism)
     }
 
@@ -72,10 +84,9 @@ fn relative_noise(context: &NodeContext) -> f64 {
     }
 }
 
-/// The variance of the rows' gradients for each unit of hessian, in their fixed-point units. For
-/// classes, each row's weight stands for both. It is zero if no input needs a penalty.
-pub fn row_noise(bins: &BinnedData, stats: RowStats, total: &[i64]) -> f64 {
-    let Some(noise_factor) = bins.noise_factor else { return 0.0 };
+/// Measures the noise of the rows that a tree is to grow on.
+pub fn row_noise(bins: &BinnedData, stats: RowStats, total: &[i64]) -> RowNoise {
+    let Some(information) = bins.information else { return RowNoise::default() };
     let sample = bins.sample();
     let mean_square = sample.average(|rows, terms| {
         match stats.layout {
@@ -100,9 +111,13 @@ pub fn row_noise(bins: &BinnedData, stats: RowStats, total: &[i64]) -> f64 {
         }
         terms.iter_mut().for_each(|term| *term *= *term);
     });
-    let sum_of_squares = noise_factor * mean_square * sample.weights.total;
-    let noise = sum_of_squares / stats.weight(total).max(1) as f64;
-    f64::from_bits(noise.to_bits() >> (u64::BITS - NOISE_BITS) << (u64::BITS - NOISE_BITS))
+    let sum_of_squares = information.noise_factor * mean_square * sample.weights.total;
+    let weight = stats.weight(total).max(1) as f64;
+    let variance = (sum_of_squares / weight).to_bits();
+    RowNoise {
+        variance: f64::from_bits(variance >> (u64::BITS - NOISE_BITS) << (u64::BITS - NOISE_BITS)),
+        observation_weight: weight / information.n_observations as f64,
+    }
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ fn search(
     let stats = naive.stats.row_stats();
     let is_monotone = naive.direction != 0.0;
     let context = &NodeContext {
-        noise: 0.0,
+        noise: Default::default(),
         stats,
         criterion: naive.criterion,
         total: &naive.stats.sums(&rows),
