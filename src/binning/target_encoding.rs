@@ -4,6 +4,9 @@
 //! observations are dealt at random into folds, and a training row gets the encoding of the earlier
 //! folds only. These are CatBoost's ordered target statistics (Prokhorenkova and others, 2018). Any
 //! other row gets the encoding of all the folds.
+//!
+//! So do the training rows of a *settled* category, which is so large that no one row moves it.
+//! There the folds would guard against nothing, and their noise would blur the category's identity.
 
 use super::inputs::NewInput;
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
@@ -14,6 +17,8 @@ use std::collections::HashMap;
 const N_FOLDS: usize = 24;
 /// A category's mean starts as if it had at least this many observations with no residual.
 const MIN_PRIOR: f64 = 0.1;
+/// A category is settled if it has this many observations, and this many times the prior.
+const SETTLED_SIZE: f64 = 10.0;
 /// Categories must differ by this many standard errors more than chance would have them.
 const MIN_STANDARD_ERRORS: f64 = 2.0;
 /// Values are summed as integers of this many bits, so that the order of the rows cannot matter.
@@ -149,7 +154,17 @@ impl<'a> OrderedEncoder<'a> {
             }
             sums.iter_mut().for_each(|sums| sums.add(fold));
         }
-        Some(NewInput::encoded(steps(&sums, &mut (0..self.n_codes)), training_values))
+        let table = steps(&sums, &mut (0..self.n_codes));
+
+        let [_, hessian, weighted_hessian] = sums.each_ref().map(CategorySums::so_far);
+        let enough = SETTLED_SIZE * prior.max(self.sample.weights.mean(&hessians));
+        for (value, &code) in training_values.iter_mut().zip(self.codes) {
+            let code = code as usize;
+            if hessian(code).powi(2) > enough * weighted_hessian(code) {
+                *value = table[code];
+            }
+        }
+        Some(NewInput::encoded(table, training_values))
     }
 
     /// The hessian that is added to each category's to shrink its step, by empirical Bayes.
