@@ -5,7 +5,7 @@
 //! folds only. These are CatBoost's ordered target statistics (Prokhorenkova and others, 2018). Any
 //! other row gets the encoding of all the folds.
 //!
-//! So do the training rows of a *settled* category, which is so large that no one row moves it.
+//! So do the training rows of a category that is so large that no one row moves its encoding.
 //! There the folds would guard against nothing, and their noise would blur the category's identity.
 
 use super::inputs::NewInput;
@@ -17,7 +17,7 @@ use std::collections::HashMap;
 const N_FOLDS: usize = 24;
 /// A category's mean starts as if it had at least this many observations with no residual.
 const MIN_PRIOR: f64 = 0.1;
-/// A category is settled if it has this many observations, and this many times the prior.
+/// No one row moves a category that has this many observations, and this many times the prior.
 const SETTLED_SIZE: f64 = 10.0;
 /// Categories must differ by this many standard errors more than chance would have them.
 const MIN_STANDARD_ERRORS: f64 = 2.0;
@@ -139,7 +139,7 @@ impl<'a> OrderedEncoder<'a> {
                      codes: &mut dyn Iterator<Item = usize>|
          -> Vec<f64> {
             let [gradient, hessian, weighted_hessian] = sums.each_ref().map(CategorySums::so_far);
-            // A heavy observation is no more precise than a light one, so the prior grows with them.
+            // A heavy observation is no more precise than a light one, so the prior grows with the weights.
             let step = |code| match hessian(code) {
                 0.0 => 0.0,
                 hessian => -gradient(code) / (hessian + prior * weighted_hessian(code) / hessian),
