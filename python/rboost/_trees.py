@@ -5,20 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rboost._ensemble import (
-    FIRST_CATEGORY_CODE,
-    MISSING_CODE,
-    UNSEEN_CODE,
-    Ensemble,
-    Split,
-    Tree,
-    by_code,
-)
+from rboost._category_splits import MAX_LISTED, CategoryInput, LeftCategories
+from rboost._ensemble import MISSING_CODE, UNSEEN_CODE, Ensemble, Split, Tree, by_code
 from rboost._model import Model
 from rboost._typing import Array
-
-#: A condition lists this many categories, and counts the rest.
-_MAX_LISTED = 6
 
 
 class Node(NamedTuple):
@@ -34,7 +24,7 @@ class Node(NamedTuple):
     #: Numbers up to and including this go left. Times are in seconds.
     threshold: float | None = None
     #: The categories that go left.
-    categories: list[Any] | None = None
+    categories: LeftCategories | None = None
     missing_left: bool | None = None
     #: Whether a category that training never saw goes left.
     unseen_left: bool | None = None
@@ -54,6 +44,7 @@ class TreeReader:
     def __init__(self, model: Model) -> None:
         self._ensemble = Ensemble(model._core)
         self._categories = model.categories
+        self._category_inputs: dict[int, CategoryInput] = {}
         self._names = model._display_names
         self._kinds = dict(zip(self._names, model.feature_kinds, strict=True))
         self.n_trees = self._ensemble.n_trees
@@ -84,12 +75,14 @@ class TreeReader:
         }
         if not table:
             return fields | {"threshold": split.threshold, "missing_left": not split.missing_right}
-        goes_left = (~split.goes_right(np.array(table))).tolist()
-        known = zip(self._categories[column], goes_left[FIRST_CATEGORY_CODE:], strict=True)
+        if split.input not in self._category_inputs:
+            self._category_inputs[split.input] = CategoryInput(self._categories[column], table)
+        special = np.array([table[MISSING_CODE], table[UNSEEN_CODE]])
+        missing_right, unseen_right = split.goes_right(special)
         return fields | {
-            "categories": [label for label, is_left in known if is_left],
-            "missing_left": goes_left[MISSING_CODE],
-            "unseen_left": goes_left[UNSEEN_CODE],
+            "categories": LeftCategories(self._category_inputs[split.input], split),
+            "missing_left": not missing_right,
+            "unseen_left": not unseen_right,
         }
 
     def title(self, nodes: list[Node]) -> str:
@@ -110,13 +103,11 @@ class TreeReader:
 
         if node.threshold == np.inf:
             return "is not missing"
-        if node.categories == []:
-            return "is " + " or ".join(others)
         if node.categories is None:
             (bound,) = display_values(np.array([node.threshold]), self._kinds[node.feature])
             text = f"<= {_digits(bound) if isinstance(bound, float) else bound}"
-        else:
-            text = f"in {_category_set(node.categories)}"
+        elif not (text := _membership(node.categories)):
+            return "is " + " or ".join(others)
         return " or ".join([text, *others])
 
 
@@ -141,11 +132,13 @@ def _leaf_fields(tree: Tree, leaf: int) -> dict[str, Any]:
     return {"leaf": leaf, "value": values}
 
 
-def _category_set(categories: list[Any]) -> str:
-    items = [repr(category) for category in categories[:_MAX_LISTED]]
-    if len(categories) > _MAX_LISTED:
-        items.append(f"and {len(categories) - _MAX_LISTED} more")
-    return "{" + ", ".join(items) + "}"
+def _membership(categories: LeftCategories) -> str:
+    """Such as "in {'a', 'b'}", or nothing if there are no categories."""
+    first, count = categories.first_and_count()
+    items = [repr(category) for category in first]
+    if count > MAX_LISTED:
+        items.append(f"and {count - MAX_LISTED} more")
+    return "in {" + ", ".join(items) + "}" if items else ""
 
 
 def _digits(number: float) -> str:
@@ -192,7 +185,9 @@ def display_rows(model: Model, columns: Array) -> Array | None:
 def tree_table(model: Model) -> dict[str, list[Any]]:
     reader = TreeReader(model)
     nodes = [node for tree in range(reader.n_trees) for node in reader.nodes(tree)]
-    return {name: [node[field] for node in nodes] for field, name in enumerate(Node._fields)}
+    table = {name: [node[field] for node in nodes] for field, name in enumerate(Node._fields)}
+    table["categories"] = [node.categories and node.categories.to_list() for node in nodes]
+    return table
 
 
 def tree_text(model: Model, tree: int | None) -> str:
