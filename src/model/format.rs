@@ -11,9 +11,6 @@ mod v2;
 use super::Ensemble;
 use crate::error::{Error, Result, ensure, invalid};
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::Path;
 
 /// As in PNG, the first and last byte reveal a file that was transferred as text.
 const SIGNATURE: &[u8; 8] = b"\x89RBOOST\n";
@@ -61,31 +58,6 @@ impl Ensemble {
             ))),
         }
     }
-
-    /// Writes the model to a file. Whatever goes wrong, an earlier file there stays whole.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        write_atomically(path, &self.to_bytes()).map_err(|error| {
-            let message = format!("cannot save to {}: {error}", path.display());
-            Error::Io(io::Error::new(error.kind(), message))
-        })
-    }
-}
-
-/// Writes a temporary file in the same directory, and then renames it to `path`.
-fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // With symbolic links resolved, the rename replaces a link's target and not the link.
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let directory = path.parent().unwrap_or(&path);
-    // `File::create_new` gives the usual permissions, where `tempfile` would give private ones.
-    let mut file = tempfile::Builder::new().make_in(directory, |name| File::create_new(name))?;
-    if let Ok(earlier) = path.metadata() {
-        file.as_file().set_permissions(earlier.permissions())?;
-    }
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(&path).map_err(|failure| failure.error)?;
-    Ok(())
 }
 
 /// Converts each item. For items of the same size, this reuses the vector's memory.

@@ -4,6 +4,7 @@ mod ensemble;
 mod format;
 mod link;
 mod record;
+mod save;
 mod scores;
 mod tree;
 mod validate;
