@@ -18,6 +18,7 @@ pub use stop_rules::{Callback, Progress, StopRules};
 
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
+use crate::parallel::check_interrupt;
 
 /// The names of the losses in a model's history.
 pub const TRAIN_LOSS: &str = "train_loss";
@@ -66,7 +67,7 @@ impl Stage {
         Self {
             trees: ensemble.round(round).to_vec(),
             weight: ensemble.round_weights[round],
-            restarted: ensemble.record.restarts.contains(&(round as u32)),
+            restarted: ensemble.record.restarts.binary_search(&(round as u32)).is_ok(),
             ..Self::default()
         }
     }
@@ -88,7 +89,7 @@ pub fn boost(
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
     ensemble.record.history.insert(TRAIN_LOSS.into(), Vec::new());
     for round in 0..rules.max_rounds {
-        rules.interrupt.check()?;
+        check_interrupt();
         let is_new = round >= n_earlier;
         let stage = match earlier {
             Some(earlier) if !is_new => replay(booster, earlier, round)?,

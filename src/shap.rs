@@ -24,6 +24,7 @@ use crate::data::Table;
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
 use crate::numeric::simd::vectorized;
+use crate::parallel::{self, check_interrupt, interruptible};
 use crate::predict::{BoundInputs, Model, PredictOptions, RowSchedule, split_rows};
 use kernel::{Contributions, EdgeState};
 use quadrature::{QuadraturePoint, gauss_legendre};
@@ -45,8 +46,11 @@ const SHALLOW_POINTS: usize = POINTS_PER_PASS / 2;
 /// A rule of `n` points is exact for a path with up to `2 n` distinct columns.
 const COLUMNS_PER_POINT: usize = 2;
 /// About this many quadrature points at one leaf make a [`RowSchedule`]'s unit of work. The estimate
-/// only decides when to use threads and to poll for an interrupt.
+/// only decides how to use threads.
 const POINTS_PER_WORK_UNIT: usize = 2;
+
+/// A tree with this many leaf values takes long enough to be worth a check for an interrupt.
+const MIN_VALUES_TO_CHECK: usize = 256;
 
 /// Divides a model's [`Output::Decision`](crate::Output::Decision) among the caller's columns.
 pub struct Explainer {
@@ -69,7 +73,7 @@ impl Explainer {
              so its predictions cannot be shared out among the columns"
         );
         let traversals: Vec<Traversal> =
-            ensemble.trees.iter().map(|tree| Traversal::new(tree, &ensemble.inputs)).collect();
+            parallel::map(&ensemble.trees, |tree| Traversal::new(tree, &ensemble.inputs));
         let mut rules = BTreeMap::new();
         for n_points in traversals.iter().map(n_points) {
             rules.entry(n_points).or_insert_with(|| gauss_legendre(n_points));
@@ -97,15 +101,15 @@ impl Explainer {
 
     /// The SHAP values by row, then column, then output. The options' offset has no part in them.
     pub fn values(&self, table: &Table, options: PredictOptions) -> Result<Vec<f64>> {
-        self.run(table, false, options)
+        interruptible(options.poll, || self.run(table, false, options.n_jobs))
     }
 
     /// The SHAP interaction values by row, then column, then column again, then output.
     pub fn interactions(&self, table: &Table, options: PredictOptions) -> Result<Vec<f64>> {
-        self.run(table, true, options)
+        interruptible(options.poll, || self.run(table, true, options.n_jobs))
     }
 
-    fn run(&self, table: &Table, interactions: bool, options: PredictOptions) -> Result<Vec<f64>> {
+    fn run(&self, table: &Table, interactions: bool, n_jobs: Option<i64>) -> Result<Vec<f64>> {
         let inputs = BoundInputs::new(&self.ensemble, table)?;
         let n_columns = inputs.n_columns();
         let per_output = if interactions { n_columns * n_columns } else { n_columns };
@@ -119,7 +123,7 @@ impl Explainer {
             work_per_row: width + tree_work,
             tile_rows: TILE_ROWS,
         };
-        schedule.run(options, |rows, results| {
+        schedule.run(n_jobs, |rows, results| {
             if rows.len() <= MAX_SINGLE_ROWS || width > MAX_TILE_WIDTH {
                 self.explain::<1>(&inputs, rows, interactions, results)
             } else {
@@ -153,6 +157,7 @@ impl Explainer {
             for input in self.used_inputs.iter().map(|&input| input as usize) {
                 inputs.read(input, tile.clone(), &mut values[input][..tile.len()]);
             }
+            check_interrupt();
             sums.fill([0.0; W]);
             for (index, tree) in ensemble.trees.iter().enumerate() {
                 let outputs = sums.chunks_mut(per_output).skip(tree.first_output as usize);
@@ -187,6 +192,9 @@ impl Explainer {
         let traversal = &self.traversals[index];
         let (passes, rest) = self.rules[&n_points(traversal)].as_chunks::<POINTS_PER_PASS>();
         for points in passes {
+            if tree.values.len() >= MIN_VALUES_TO_CHECK {
+                check_interrupt();
+            }
             let stack = &mut stacks.full;
             vectorized!(kernel::run(tree, traversal, output, points, values, stack, contributions));
         }

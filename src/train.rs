@@ -21,7 +21,7 @@ use crate::data::{Dataset, Label};
 use crate::error::{Result, ensure};
 use crate::loss::CustomLoss;
 use crate::model::Ensemble;
-use crate::parallel::{self, Interrupt, Transport, catch_worker_loss};
+use crate::parallel::{self, Poll, Transport, catch_worker_loss};
 use crate::params::{Auto, Params};
 use crate::predict::Model;
 use callbacks::UserFunctions;
@@ -49,8 +49,8 @@ pub struct FitOptions<'a> {
     pub callback_pause: Duration,
     /// The other workers, if the rows are spread over several. All must fit with the same settings.
     pub cluster: Option<Cluster<'a>>,
-    /// Called on the calling thread now and then. An error ends the fit.
-    pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+    /// Called on the calling thread now and then. An error ends the fit, by unwinding within it.
+    pub poll: Option<Poll<'a>>,
 }
 
 /// One fold, as row numbers of the training table. A row may be on neither side.
@@ -84,22 +84,22 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     );
     checks::folds(params, &options, data.table.n_rows())?;
     let start = Instant::now();
-    let interrupt = Interrupt::new(options.poll.unwrap_or(&|| Ok(())));
     let n_outputs = data.classes.len().max(2) - 1;
     let is_small = data.table.n_values().saturating_mul(n_outputs) < MIN_PARALLEL_VALUES;
     let n_threads = if is_small { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
 
     let functions = UserFunctions { callback: options.callback, loss: options.loss };
-    let ensemble = callbacks::run_on_threads(n_threads, &interrupt, functions, |functions| {
+    let job = |functions: UserFunctions| {
         let throttled = (functions.callback)
             .map(|callback| callbacks::throttled(callback, options.callback_pause));
         let callback = throttled.as_ref().map(|throttled| throttled as Callback);
         let options = FitOptions { callback, loss: functions.loss, ..options };
-        let trainer =
-            Trainer { params, classes: &data.classes, options, interrupt: &interrupt, start };
+        let trainer = Trainer { params, classes: &data.classes, options, start };
         catch_worker_loss(|| trainer.fit(data))
-    })?;
-    Model::new(ensemble)
+    };
+    parallel::interruptible(options.poll, || {
+        Model::new(callbacks::run_on_threads(n_threads, functions, job)?)
+    })
 }
 
 /// What all the steps of one fit share.
@@ -108,7 +108,6 @@ struct Trainer<'a> {
     params: &'a Params,
     classes: &'a [Label],
     options: FitOptions<'a>,
-    interrupt: &'a Interrupt<'a>,
     start: Instant,
 }
 

@@ -10,6 +10,7 @@
 //! Boosters differ only in the integer statistics that they give each row ([`stats`]) and in the
 //! [`Criterion`].
 
+mod best_first;
 mod builder;
 mod constraints;
 mod histogram;
@@ -36,6 +37,7 @@ use crate::model::Tree;
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 use crate::params::Policy;
+use best_first::BestFirst;
 use builder::TreeBuilder;
 use histogram::HistogramPool;
 use node::{OpenNode, ParentNode, Siblings};
@@ -117,8 +119,9 @@ impl<'a> TreeGrower<'a> {
         let mut new_nodes = vec![self.root(task, in_bag)];
         // The nodes that have been searched and wait to be split.
         let mut frontier = Vec::new();
+        let mut best_first = BestFirst::default();
         loop {
-            self.bins.interrupt().check()?;
+            parallel::check_interrupt();
             for node in self.build_histograms_and_find_splits(task, new_nodes, frontier.len()) {
                 if node.split.is_some() || (node.can_split && self.is_symmetric()) {
                     frontier.push(node);
@@ -129,7 +132,7 @@ impl<'a> TreeGrower<'a> {
             if self.is_symmetric() {
                 self.find_level_split(task, &mut levels, &mut frontier)?;
             }
-            let selected = self.select_nodes(&mut frontier, builder.n_leaves());
+            let selected = self.select_nodes(&mut frontier, &mut best_first, builder.n_leaves());
             if selected.is_empty() {
                 break;
             }
@@ -182,19 +185,18 @@ impl<'a> TreeGrower<'a> {
     ///
     /// Leaf-wise growth takes the one node that gains most. Without a limit on the leaves the order
     /// cannot change the tree, so it then takes a whole level, as the other policies do.
-    fn select_nodes(&self, frontier: &mut Vec<OpenNode>, n_leaves: usize) -> Vec<OpenNode> {
+    fn select_nodes(
+        &self,
+        frontier: &mut Vec<OpenNode>,
+        best_first: &mut BestFirst,
+        n_leaves: usize,
+    ) -> Vec<OpenNode> {
         let max_splits = self.params.max_leaves - n_leaves;
         if self.params.policy == Policy::Leafwise && self.params.max_leaves < usize::MAX {
-            if max_splits == 0 || frontier.is_empty() {
+            if max_splits == 0 {
                 return Vec::new();
             }
-            let mut best = 0;
-            for (index, node) in frontier.iter().enumerate() {
-                if node.gain > frontier[best].gain {
-                    best = index;
-                }
-            }
-            return vec![frontier.swap_remove(best)];
+            return Vec::from_iter(best_first.take(frontier));
         }
         if frontier.len() > max_splits {
             frontier.sort_by(|a, b| b.gain.total_cmp(&a.gain));

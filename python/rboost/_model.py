@@ -3,12 +3,12 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from rboost import _core
+from rboost._cached import cached_property
 from rboost._columns import read_dates
 from rboost._ensemble import Ensemble
 from rboost._features import Columns, Table, as_table

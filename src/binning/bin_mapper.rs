@@ -2,7 +2,6 @@
 
 use super::sketch::{CellCounts, QuantileSketch};
 use super::{InputReader, cuts};
-use crate::error::Result;
 use crate::numeric::math::{MISSING_ORDER_KEY, from_order_key, order_key};
 use crate::parallel;
 
@@ -61,7 +60,7 @@ impl BinMapper {
 type Sketching<'a> = (usize, (QuantileSketch, &'a mut BinMapper));
 
 /// Gives cuts to each input of numbers that has none, from passes over all of its rows.
-pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMapper]) -> Result<()> {
+pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMapper]) {
     let weights = &reader.sample.weights;
     let total_count: u64 = (0..weights.n_local_rows()).map(|row| weights.fixed_point(row)).sum();
     let mut wanted: Vec<_> = (mappers.iter_mut().enumerate())
@@ -77,7 +76,7 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
             *mapper =
                 BinMapper::Cuts(cuts::between_all(values.iter().map(|&value| (value, value))));
         });
-        return Ok(());
+        return;
     }
 
     for batch in wanted.chunks_mut(SKETCH_BATCH) {
@@ -85,7 +84,7 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
             .map(|(input, mapper)| (*input, (QuantileSketch::new(), &mut **mapper)))
             .collect();
         while !unfinished.is_empty() {
-            reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, total_count, jobs))?;
+            reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, total_count, jobs));
             merge_across_workers(reader, &mut unfinished);
             parallel::map(&mut unfinished, |(_, (sketch, mapper))| {
                 if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
@@ -95,7 +94,6 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
             unfinished.retain(|(_, (_, mapper))| !matches!(mapper, BinMapper::Cuts(_)));
         }
     }
-    Ok(())
 }
 
 /// The distinct numbers that some sorted order keys stand for, without the missing value.
@@ -107,7 +105,7 @@ pub fn distinct_values(sorted_keys: impl IntoIterator<Item = u64>) -> Vec<f64> {
 }
 
 /// Adds this worker's rows to some sketches. `total_count` is the rows' weight in fixed point.
-fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching]) -> Result<()> {
+fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching]) {
     let weights = &reader.sample.weights;
     let mut dense = Vec::new();
     for (input, (sketch, _)) in inputs {

@@ -89,7 +89,7 @@ pub fn byte_columns(
                 None => bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = value as u8),
             }
         })
-    })?;
+    });
     Ok(columns)
 }
 

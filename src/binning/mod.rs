@@ -28,7 +28,7 @@ pub use target_encoding::{EncodingTargets, Residuals};
 use crate::data::{Copies, Information, Sample, Schema};
 use crate::error::Result;
 use crate::model::Input;
-use crate::parallel::{self, AllReduce, Interrupt};
+use crate::parallel::{self, AllReduce};
 use binned_matrix::byte_columns;
 use categories::Observations;
 use column_major::ColumnMajorBins;
@@ -77,7 +77,7 @@ impl<'a> BinnedData<'a> {
     /// Numbers keep their cuts, and their bins are copied. Categories are encoded anew, because
     /// their encodings must not know the targets of the rows that are left out.
     pub fn subset(&self, sample: &'a Sample<'a>, targets_of: TargetsOf) -> Result<Self> {
-        let mut reader = InputReader::new(sample, self.schema(), &[], self.interrupt())?;
+        let mut reader = InputReader::new(sample, self.schema(), &[])?;
         let (mut mappers, information) = add_inputs(&mut reader, self.options, targets_of)?;
         for (mapper, shared) in mappers.iter_mut().zip(self.matrix.shared_inputs(&reader)) {
             if let Some(input) = shared {
@@ -94,7 +94,7 @@ impl<'a> BinnedData<'a> {
         sample: &'a Sample<'a>,
         whole: Option<&BinnedData>,
     ) -> Result<BinnedMatrix<'a>> {
-        let reader = InputReader::new(sample, self.schema(), self.inputs(), self.interrupt())?;
+        let reader = InputReader::new(sample, self.schema(), self.inputs())?;
         let whole = whole.map(|whole| &whole.matrix);
         let columns = byte_columns(&reader, self.mappers(), self.options.allow_presorted, whole)?;
         let bytes = ColumnMajorBins::new(columns, Arc::default());
@@ -116,17 +116,16 @@ impl<'a> BinnedData<'a> {
         whole: Option<&BinnedMatrix>,
     ) -> Result<Self> {
         if let Some(max_bins) = options.max_bins {
-            bin_mapper::learn_cuts(&reader, max_bins, &mut mappers)?;
+            bin_mapper::learn_cuts(&reader, max_bins, &mut mappers);
         }
         let columns = byte_columns(&reader, &mappers, options.allow_presorted, whole)?;
 
         let without_bytes = mappers.iter_mut().enumerate().filter(|(input, mapper)| {
             options.allow_presorted && columns[*input].is_empty() && mapper.n_bins() > 0
         });
-        let presorted = parallel::try_map(without_bytes, |(input, mapper)| {
-            reader.interrupt.check()?;
-            Ok(PresortedGroup::of_input(&reader, input, mapper))
-        })?;
+        let presorted = parallel::map(without_bytes, |(input, mapper)| {
+            PresortedGroup::of_input(&reader, input, mapper)
+        });
 
         let varied = non_constant_inputs(&columns, reader.sample.allreduce());
         let groups: Arc<[FeatureGroup]> = FeatureGroup::build(varied, &mappers, &columns).into();
@@ -157,10 +156,6 @@ impl<'a> BinnedData<'a> {
         &self.matrix.mappers
     }
 
-    pub fn interrupt(&self) -> &'a Interrupt<'a> {
-        self.matrix.reader.interrupt
-    }
-
     /// The inputs that trees can split on, in order.
     pub fn usable_inputs(&self) -> Vec<usize> {
         let presorted = self.presorted.iter().flat_map(|group| &group.inputs);
@@ -180,7 +175,7 @@ fn add_inputs(
     if !has_many_categories(reader.schema) {
         return Ok((inputs::add(reader, options.monotone, None), None));
     }
-    let copies = Copies::find(reader.sample, reader.schema, reader.interrupt)?;
+    let copies = Copies::find(reader.sample, reader.schema)?;
     let observations = Observations { copies: &copies, targets: &targets_of(reader.sample)? };
     Ok((inputs::add(reader, options.monotone, Some(&observations)), Some(copies.information)))
 }

@@ -45,7 +45,7 @@ impl PresortedGroup {
             .unwrap_or_else(|| ((0..n_rows as u32).collect(), reader.read_all(input)));
         let omits_zeros = rows.len() < n_rows;
         let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
-        sorted.sort_unstable_by_key(|&(value, _)| value);
+        parallel::sort_unstable_by_key(&mut sorted, |&(value, _)| value);
         if !matches!(mapper, BinMapper::Cuts(_)) {
             let mut values = distinct_values(sorted.iter().map(|&(value, _)| value));
             if omits_zeros {

@@ -6,7 +6,7 @@
 use crate::data::{BoundColumn, RowSelection, Sample, Schema, Values};
 use crate::error::Result;
 use crate::model::Input;
-use crate::parallel::{self, Interrupt, row_chunks};
+use crate::parallel::{self, check_interrupt, row_chunks};
 use std::collections::HashMap;
 
 /// A tile is long, so that the work on one column finds its lookup tables still in cache.
@@ -26,19 +26,13 @@ pub struct InputReader<'a> {
     /// For target-encoded inputs, each row's value. A training row cannot take the value in the
     /// input's table, which has seen the row's own target.
     pub training_values: HashMap<usize, Vec<f64>>,
-    pub interrupt: &'a Interrupt<'a>,
     columns: Vec<BoundColumn<'a>>,
     /// Each table row's number in the sample. Only a subset of a sparse table needs this.
     sample_rows: Option<Vec<u32>>,
 }
 
 impl<'a> InputReader<'a> {
-    pub fn new(
-        sample: &'a Sample<'a>,
-        schema: &'a Schema,
-        inputs: &[Input],
-        interrupt: &'a Interrupt<'a>,
-    ) -> Result<Self> {
+    pub fn new(sample: &'a Sample<'a>, schema: &'a Schema, inputs: &[Input]) -> Result<Self> {
         let columns = schema.bind(sample.table)?;
         let is_sparse = columns.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
         let sample_rows = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {
@@ -48,7 +42,7 @@ impl<'a> InputReader<'a> {
         });
         let inputs = inputs.to_vec();
         let training_values = HashMap::new();
-        Ok(Self { sample, schema, inputs, training_values, interrupt, columns, sample_rows })
+        Ok(Self { sample, schema, inputs, training_values, columns, sample_rows })
     }
 
     /// Reads an input at these rows of the sample.
@@ -87,6 +81,7 @@ impl<'a> InputReader<'a> {
         let Values::Sparse { rows, values } = self.columns[*column as usize].values else {
             return None;
         };
+        check_interrupt();
         // An input of categories looks its values up, so the zeros do not stay zero.
         if !table.is_empty() {
             return None;
@@ -100,14 +95,10 @@ impl<'a> InputReader<'a> {
     }
 
     /// Shares jobs out among the threads, in batches that fit a tile.
-    pub fn in_batches<T: Send, R: Send>(
-        &self,
-        jobs: &mut [T],
-        work: impl Fn(&mut [T]) -> Result<R> + Sync + Send,
-    ) -> Result<Vec<R>> {
+    pub fn in_batches<T: Send>(&self, jobs: &mut [T], work: impl Fn(&mut [T]) + Sync + Send) {
         let n_batches =
             jobs.len().div_ceil(TILE_COLUMNS).max(1).next_multiple_of(parallel::n_threads());
-        parallel::try_map(jobs.chunks_mut(jobs.len().div_ceil(n_batches).max(1)), work)
+        parallel::map(jobs.chunks_mut(jobs.len().div_ceil(n_batches).max(1)), work);
     }
 
     /// Makes one pass over some inputs, each of which has a state of its own. For each tile,
@@ -116,13 +107,12 @@ impl<'a> InputReader<'a> {
         &self,
         jobs: &mut [(usize, T)],
         mut visit: impl FnMut(&mut T, usize, &[f64]),
-    ) -> Result<()> {
-        self.interrupt.check()?;
+    ) {
         let n_rows = if jobs.is_empty() { 0 } else { self.sample.n_local_rows() };
         let stride = TILE_ROWS.min(n_rows) + COLUMN_GAP;
         let mut tile = vec![0.0; stride * jobs.len()];
         for tile_rows in row_chunks(0..n_rows, TILE_ROWS) {
-            self.interrupt.check()?;
+            check_interrupt();
             for rows in row_chunks(tile_rows.clone(), FILL_ROWS) {
                 let in_tile = rows.start - tile_rows.start..rows.end - tile_rows.start;
                 let in_table = self.sample.table_rows(rows);
@@ -139,6 +129,5 @@ impl<'a> InputReader<'a> {
                 visit(state, tile_rows.start, values);
             }
         }
-        Ok(())
     }
 }

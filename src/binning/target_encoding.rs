@@ -12,6 +12,7 @@ use super::inputs::NewInput;
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
 use crate::numeric::math::{exponent, power_of_two};
 use crate::numeric::rng::RngKey;
+use crate::parallel::check_interrupt;
 use std::collections::HashMap;
 
 const N_FOLDS: usize = 24;
@@ -75,6 +76,7 @@ impl<'a> CategorySums<'a> {
     }
 
     fn add(&mut self, rows: &[u32]) {
+        check_interrupt();
         for (row, code) in self.encoder.rows_and_codes(rows) {
             let weight = i128::from(self.encoder.sample.weights.fixed_point(row));
             self.sums[code] += i128::from((self.values[row] * self.scale) as i64) * weight;
@@ -227,6 +229,7 @@ impl<'a> OrderedEncoder<'a> {
         let mut winners = vec![0.0; self.codes.len()];
         let mut shares = vec![0.0; self.codes.len()];
         for fold in &self.folds {
+            check_interrupt();
             let mut cast = Vec::with_capacity(fold.len());
             for (row, code) in self.rows_and_codes(fold) {
                 winners[row] = winner(&by_code[code]);

@@ -3,7 +3,7 @@
 use super::{VALIDATION_LOSS, Validation};
 use crate::error::Result;
 use crate::model::{Ensemble, StopReason};
-use crate::parallel::{AllReduce, Interrupt};
+use crate::parallel::AllReduce;
 use std::time::Instant;
 
 /// The state of a fit after a round.
@@ -29,7 +29,6 @@ pub struct StopRules<'a> {
     pub is_planned: bool,
     pub deadline: Option<Instant>,
     pub callback: Option<Callback<'a>>,
-    pub interrupt: &'a Interrupt<'a>,
     /// Clocks and callbacks differ between workers, so they must agree on when to stop.
     pub allreduce: AllReduce<'a>,
 }

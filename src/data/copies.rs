@@ -11,7 +11,7 @@ use super::{BoundColumn, Kind, Sample, Schema, Values};
 use crate::error::Result;
 use crate::numeric::math::order_key;
 use crate::numeric::rng::{Purpose, RngKey};
-use crate::parallel::{self, Interrupt};
+use crate::parallel::{self, check_interrupt};
 use serde::{Deserialize, Serialize};
 
 /// Rows are hashed in chunks that stay in cache from one column to the next.
@@ -78,12 +78,11 @@ struct Summary {
 }
 
 impl Copies {
-    pub fn find(sample: &Sample, schema: &Schema, interrupt: &Interrupt) -> Result<Self> {
+    pub fn find(sample: &Sample, schema: &Schema) -> Result<Self> {
         let columns = schema.bind(sample.table)?;
-        let hashes = feature_hashes(sample, schema, &columns, interrupt)?;
+        let hashes = feature_hashes(sample, schema, &columns);
         let targets = target_hashes(sample);
-        let Matches { first_ranks, counts, summary } =
-            match_rows(sample, &hashes, &targets, interrupt)?;
+        let Matches { first_ranks, counts, summary } = match_rows(sample, &hashes, &targets);
         let has_equal_rows = summary.n_with_several > 0;
         if has_equal_rows && are_equal_by_chance(sample, schema, &columns, &targets, &summary) {
             return Ok(Self::none(sample));
@@ -114,25 +113,20 @@ impl Copies {
 }
 
 /// For each row, the rank of the first row on any worker that has the same ID.
-pub fn first_ranks(sample: &Sample, ids: &[i64], interrupt: &Interrupt) -> Result<Vec<usize>> {
+pub fn first_ranks(sample: &Sample, ids: &[i64]) -> Vec<usize> {
     // The IDs are hashed, so that they spread evenly over the passes.
     let hashes: Vec<u64> = ids.iter().map(|&id| column_key(0).at(id as usize).bits()).collect();
-    Ok(match_rows(sample, &hashes, &hashes, interrupt)?.first_ranks)
+    match_rows(sample, &hashes, &hashes).first_ranks
 }
 
 /// Finds the rows that have the same hash.
-fn match_rows(
-    sample: &Sample,
-    hashes: &[u64],
-    targets: &[u64],
-    interrupt: &Interrupt,
-) -> Result<Matches> {
+fn match_rows(sample: &Sample, hashes: &[u64], targets: &[u64]) -> Matches {
     let mut first_ranks = vec![0; hashes.len()];
     let mut counts = vec![0; hashes.len()];
     let mut summary = Summary::default();
     let n_passes = sample.n_global_rows().div_ceil(ROWS_PER_PASS) as u64;
     for pass in 0..n_passes {
-        interrupt.check()?;
+        check_interrupt();
         let in_pass = hashes.iter().copied().zip(0..).filter(|(hash, _)| hash % n_passes == pass);
         let mut rows: Vec<(u64, usize)> = in_pass.collect();
         rows.sort_unstable();
@@ -146,7 +140,7 @@ fn match_rows(
             counts[row] = sets[at].count;
         }
     }
-    Ok(Matches { first_ranks, counts, summary })
+    Matches { first_ranks, counts, summary }
 }
 
 impl Summary {
@@ -176,12 +170,7 @@ fn column_key(column: usize) -> RngKey {
 }
 
 /// A hash of each row's features.
-fn feature_hashes(
-    sample: &Sample,
-    schema: &Schema,
-    columns: &[BoundColumn],
-    interrupt: &Interrupt,
-) -> Result<Vec<u64>> {
+fn feature_hashes(sample: &Sample, schema: &Schema, columns: &[BoundColumn]) -> Vec<u64> {
     let mut dense = Vec::new();
     let mut by_table_row = Vec::new();
     for (index, (column, feature)) in columns.iter().zip(&schema.features).enumerate() {
@@ -203,11 +192,11 @@ fn feature_hashes(
         Some(rows) => rows.iter().map(|&row| by_table_row[row as usize]).collect(),
         None => by_table_row,
     };
-    let outcomes = parallel::map_row_blocks(hashes.len(), &mut hashes[..], |block, hashes| {
+    parallel::map_row_blocks(hashes.len(), &mut hashes[..], |block, hashes| {
         let mut buffer = [0.0; CHUNK_ROWS];
         let chunks = parallel::row_chunks(block, CHUNK_ROWS).zip(hashes.chunks_mut(CHUNK_ROWS));
         for (rows, hashes) in chunks {
-            interrupt.check()?;
+            check_interrupt();
             let values = &mut buffer[..rows.len()];
             for &(column, key) in &dense {
                 column.read(sample.table_rows(rows.clone()), values);
@@ -216,10 +205,8 @@ fn feature_hashes(
                 }
             }
         }
-        Ok(())
     });
-    outcomes.into_iter().collect::<Result<()>>()?;
-    Ok(hashes)
+    hashes
 }
 
 /// A hash of each row's targets.
@@ -283,6 +270,7 @@ fn are_equal_by_chance(
     let mut n_combinations = 1.0;
     let mut values = vec![0.0; sample.n_local_rows()];
     for (index, (column, feature)) in columns.iter().zip(&schema.features).enumerate() {
+        check_interrupt();
         let is_all_zero = matches!(column.values, Values::Sparse { rows, .. } if rows.len() == 0);
         if !sample.allreduce().any(!is_all_zero) {
             continue;

@@ -2,7 +2,7 @@
 
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{at_least, exponent, power_of_two, round};
-use crate::parallel::AllReduce;
+use crate::parallel::{AllReduce, check_interrupt};
 use std::borrow::Cow;
 
 /// Whole weights count as repeats of their rows up to this mean. Repeats multiply values that are
@@ -115,6 +115,7 @@ impl<'a> Weights<'a> {
     /// The weighted mean. It is summed in fixed point, so it has the same bits for any order of
     /// the rows, and for whole weights as for repeated rows.
     pub fn mean(&self, values: &[f64]) -> f64 {
+        check_interrupt();
         let terms = values.iter().enumerate().map(|(row, value)| {
             let (weight, repeats) = self.factors(row);
             (value * weight, repeats)

@@ -205,12 +205,12 @@ impl<'a> Queries<'a> {
             "ranking needs y between 0 and {MAX_RELEVANCE}"
         );
         let mut rows: Vec<usize> = (0..ids.len()).collect();
-        rows.sort_by_key(|&row| ids[row]);
+        parallel::sort_unstable_by_key(&mut rows, |&row| (ids[row], row));
         let by_query = rows.chunk_by(|&a, &b| ids[a] == ids[b]);
         let longest = by_query.clone().map(|rows| rows.len()).max().unwrap_or(0);
         let discounts: Vec<f64> =
             (0..longest + LANES).map(|rank| LN_2 / ln(rank as f64 + 2.0)).collect();
-        let queries = by_query.map(|rows| Query::new(sample, rows, &discounts)).collect();
+        let queries = parallel::map(by_query, |rows| Query::new(sample, rows, &discounts));
         Ok(Self { queries, discounts, allreduce: sample.allreduce() })
     }
 

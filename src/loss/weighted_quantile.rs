@@ -120,7 +120,7 @@ fn radix_select(
 fn cumulative_weights(values: &[(f64, u64)]) -> Vec<(u64, u64)> {
     let mut items: Vec<_> =
         values.iter().map(|&(value, weight)| (order_key(value), weight)).collect();
-    items.sort_unstable_by_key(|&(key, _)| key);
+    parallel::sort_unstable_by_key(&mut items, |&(key, _)| key);
     let mut total = 0;
     for (_, weight) in &mut items {
         total += *weight;

@@ -65,6 +65,9 @@ pub struct Ensemble {
 }
 
 impl Ensemble {
+    /// The factor and the addend that leave a score as it is.
+    const UNSCALED: (f64, f64) = (1.0, 0.0);
+
     /// The number of boosting rounds.
     pub fn n_rounds(&self) -> usize {
         self.round_weights.len()
@@ -95,11 +98,14 @@ impl Ensemble {
     /// The factor and the addend that turn the raw score after `n_rounds` rounds into
     /// scikit-learn's `decision_function`.
     pub fn decision_scale(&self, n_rounds: usize) -> (f64, f64) {
-        const UNCHANGED: (f64, f64) = (1.0, 0.0);
         if n_rounds == 0 {
-            return UNCHANGED;
+            return Self::UNSCALED;
         }
-        let total_weight: f64 = self.round_weights.iter().take(n_rounds).sum();
+        self.decision_scale_at(self.round_weights.iter().take(n_rounds).sum())
+    }
+
+    /// The same, after rounds whose weights have this sum.
+    pub(crate) fn decision_scale_at(&self, total_weight: f64) -> (f64, f64) {
         let n_classes = self.classes.len() as f64;
         match self.combine {
             Combine::Votes if self.n_outputs() == 1 => (2.0 / total_weight, 0.0),
@@ -110,7 +116,7 @@ impl Ensemble {
                 (factor, addend)
             }
             Combine::Scores => (1.0 / total_weight, 0.0),
-            Combine::Sum | Combine::Median => UNCHANGED,
+            Combine::Sum | Combine::Median => Self::UNSCALED,
         }
     }
 

@@ -3,7 +3,7 @@
 //! No kernel fuses a multiply with an add or reorders a float sum, so all levels give equal bits.
 
 use fearless_simd::Level;
-use std::sync::LazyLock;
+use once_cell::race::OnceBox;
 
 /// The levels that this CPU has, by name, from the narrowest to the widest.
 pub fn levels() -> Vec<(&'static str, Level)> {
@@ -22,18 +22,21 @@ pub fn levels() -> Vec<(&'static str, Level)> {
 /// The level that `RBOOST_SIMD` names if this CPU has it, and otherwise the widest.
 #[inline]
 pub fn level() -> Level {
-    static LEVEL: LazyLock<Level> = LazyLock::new(|| {
-        let wanted = std::env::var("RBOOST_SIMD").unwrap_or_default();
-        match levels().into_iter().find(|(name, _)| *name == wanted) {
-            Some((_, level)) => level,
-            None => Level::new(),
-        }
-    });
+    static LEVEL: OnceBox<Level> = OnceBox::new();
     #[cfg(test)]
     if let Some(level) = LEVEL_UNDER_TEST.get() {
         return level;
     }
-    *LEVEL
+    *LEVEL.get_or_init(|| Box::new(choose_level()))
+}
+
+#[cold]
+fn choose_level() -> Level {
+    let wanted = std::env::var("RBOOST_SIMD").unwrap_or_default();
+    match levels().into_iter().find(|(name, _)| *name == wanted) {
+        Some((_, level)) => level,
+        None => Level::new(),
+    }
 }
 
 #[cfg(test)]

@@ -1,52 +1,99 @@
 //! Cancellation: noticing Ctrl-C, or any other request of the caller to stop.
+//!
+//! A long call runs inside [`interruptible`], and [`check_interrupt`] unwinds to there from any
+//! depth and any of its threads. Every parallel map checks before each task, so only a long loop
+//! outside the maps needs a check of its own. Without unwinding, every pass over rows would have to
+//! take the poll as an argument and return a `Result`.
 
 use crate::error::{Error, Result};
-use std::sync::Mutex;
+use scoped_tls_hkt::scoped_thread_local;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 /// The least time between two polls. A poll from Python has to take the GIL, which can be slow.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The error with which other threads stop. The calling thread has the poll's own error.
-pub(super) fn interrupted_error() -> Error {
-    Error::Caller("interrupted".into())
+/// The caller's function that returns an error to stop the work.
+pub type Poll<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+/// How one thread learns that its work is to stop.
+#[derive(Clone, Copy, Default)]
+struct Listener<'a> {
+    flag: InterruptFlag<'a>,
+    /// Only the calling thread polls, because Python handles signals on its main thread alone.
+    poll_if_due: Option<&'a dyn Fn()>,
 }
 
-/// Polls the caller for an interrupt, and makes it known to all threads.
-/// Only the thread that created it polls, because Python handles signals on its main thread alone.
-pub struct Interrupt<'a> {
-    poll: &'a (dyn Fn() -> Result<()> + Sync),
-    calling_thread: ThreadId,
-    last_poll: Mutex<Instant>,
-    is_raised: AtomicBool,
+scoped_thread_local!(static LISTENER: for<'a> Listener<'a>);
+
+fn with_listener<R>(action: impl FnOnce(Listener) -> R) -> R {
+    if LISTENER.is_set() { LISTENER.with(action) } else { action(Listener::default()) }
 }
 
-impl<'a> Interrupt<'a> {
-    /// `poll` returns an error to stop the work.
-    pub fn new(poll: &'a (dyn Fn() -> Result<()> + Sync)) -> Self {
-        Self {
-            poll,
-            calling_thread: thread::current().id(),
-            last_poll: Mutex::new(Instant::now()),
-            is_raised: AtomicBool::new(false),
+/// The payload with which a thread unwinds to [`interruptible`].
+struct Interrupted;
+
+/// Runs work that stops soon after `poll` fails, and then returns the poll's error.
+pub fn interruptible<R>(poll: Option<Poll>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let Some(poll) = poll else { return work() };
+    let is_raised = AtomicBool::new(false);
+    let poll_error: Cell<Option<Error>> = Cell::new(None);
+    let next_poll = Cell::new(Instant::now() + POLL_INTERVAL);
+    let poll_if_due = || {
+        if Instant::now() < next_poll.get() {
+            return;
         }
+        if let Err(error) = uninterrupted(poll) {
+            poll_error.set(Some(error));
+            is_raised.store(true, Ordering::Relaxed);
+        }
+        next_poll.set(Instant::now() + POLL_INTERVAL);
+    };
+    let flag = InterruptFlag(Some(&is_raised));
+    let listener = Listener { flag, poll_if_due: Some(&poll_if_due) };
+    let outcome = catch_unwind(AssertUnwindSafe(|| LISTENER.set(listener, work)));
+    match (outcome, poll_error.take()) {
+        (Err(panic), _) if !panic.is::<Interrupted>() => resume_unwind(panic),
+        (_, Some(error)) => Err(error),
+        (outcome, None) => outcome.expect("only a failed poll raises the flag"),
+    }
+}
+
+/// Unwinds to [`interruptible`] if the work is to stop. It costs about one reading of the clock.
+pub fn check_interrupt() {
+    with_listener(|Listener { flag, poll_if_due }| {
+        if let Some(poll_if_due) = poll_if_due.filter(|_| !flag.is_raised()) {
+            poll_if_due();
+        }
+        if flag.is_raised() {
+            resume_unwind(Box::new(Interrupted));
+        }
+    })
+}
+
+/// Runs the caller's own code. That may call this crate again, and nothing must unwind through it.
+pub fn uninterrupted<R>(work: impl FnOnce() -> R) -> R {
+    LISTENER.set(Listener::default(), work)
+}
+
+/// Tells the threads that help with some work whether it has been interrupted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct InterruptFlag<'a>(Option<&'a AtomicBool>);
+
+impl InterruptFlag<'_> {
+    /// Passes `action` the flag of the work that this thread is doing.
+    pub fn with_current<R>(action: impl FnOnce(InterruptFlag) -> R) -> R {
+        with_listener(|listener| action(listener.flag))
     }
 
-    /// Returns an error if the work should stop. Any thread may call this, and often.
-    pub fn check(&self) -> Result<()> {
-        if self.is_raised.load(Ordering::Relaxed) {
-            return Err(interrupted_error());
-        }
-        if thread::current().id() != self.calling_thread {
-            return Ok(());
-        }
-        let mut last_poll = self.last_poll.lock().expect("only the calling thread locks it");
-        if last_poll.elapsed() < POLL_INTERVAL {
-            return Ok(());
-        }
-        *last_poll = Instant::now();
-        (self.poll)().inspect_err(|_| self.is_raised.store(true, Ordering::Relaxed))
+    /// Runs a part of that work on another thread.
+    pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        LISTENER.set(Listener { flag: self, poll_if_due: None }, work)
+    }
+
+    fn is_raised(self) -> bool {
+        self.0.is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 }

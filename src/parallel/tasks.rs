@@ -1,6 +1,7 @@
 //! Parallel maps over a list of tasks. Results always come in the order of the items.
 
-use super::pool::{n_threads, spin_until};
+use super::interrupt::{InterruptFlag, check_interrupt};
+use super::pool::{n_threads, spin_until, wake_helpers};
 use crate::error::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -15,7 +16,7 @@ struct TaskSlot<T, R> {
     result: Option<R>,
 }
 
-/// Runs `task` on each item in parallel.
+/// Runs `task` on each item in parallel, with a check for an interrupt before each.
 pub fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> R + Sync + Send,
@@ -23,15 +24,22 @@ pub fn map<T: Send, R: Send>(
     map_if(true, items, task)
 }
 
-/// Like [`map`], but on this thread unless the work is `worth_threads`.
+/// Like [`map`], but a plain loop unless the work is `worth_threads`.
 pub fn map_if<T: Send, R: Send>(
     worth_threads: bool,
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> R + Sync + Send,
 ) -> Vec<R> {
     let items = items.into_iter();
+    if !worth_threads {
+        return items.map(task).collect();
+    }
+    let task = |item| {
+        check_interrupt();
+        task(item)
+    };
     let has_at_most_one = items.size_hint().1.is_some_and(|max_len| max_len <= 1);
-    if !worth_threads || n_threads() == 1 || has_at_most_one {
+    if n_threads() == 1 || has_at_most_one {
         return items.map(task).collect();
     }
     let slots: Vec<_> =
@@ -46,23 +54,26 @@ pub fn map_if<T: Send, R: Send>(
             }
             for slot in slots[first..].iter().take(batch_len) {
                 let mut slot = slot.lock().expect("one thread takes each slot");
-                slot.result = slot.item.take().map(&task);
+                slot.result = slot.item.take().map(task);
             }
         }
     };
     // Each spawned job holds a clone until it ends or panics, so the count shows how many are left.
     let running = Arc::new(());
-    rayon::in_place_scope(|scope| {
-        for _ in 1..n_threads().min(slots.len()) {
-            let still_running = running.clone();
-            scope.spawn(|_| {
-                run_batches();
-                drop(still_running);
-            });
-        }
-        run_batches();
-        // The scope would wait for the other threads too, but it would put this one to sleep.
-        spin_until(|| Arc::strong_count(&running) == 1);
+    InterruptFlag::with_current(|flag| {
+        rayon::in_place_scope(|scope| {
+            for _ in 1..n_threads().min(slots.len()) {
+                let still_running = running.clone();
+                scope.spawn(move |_| {
+                    flag.run(run_batches);
+                    drop(still_running);
+                });
+            }
+            wake_helpers();
+            run_batches();
+            // The scope would wait for the other threads too, but it would put this one to sleep.
+            spin_until(|| Arc::strong_count(&running) == 1);
+        })
     });
     slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.result).collect()
 }

@@ -1,25 +1,23 @@
 //! The thread helpers against plain loops, on pools of several sizes.
 
 use super::interrupt::POLL_INTERVAL;
+use super::sort::MAX_ITEMS_AT_ONCE;
 use super::*;
 use crate::error::{Result, ensure, invalid};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Duration;
 
 const POOL_SIZES: [usize; 3] = [1, 2, 5];
-
-fn never_interrupt() -> Result<()> {
-    Ok(())
-}
 
 fn always_interrupt() -> Result<()> {
     Err(invalid!("Ctrl-C"))
 }
 
 fn on_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> R {
-    run_on_own_pool(size, &Interrupt::new(&never_interrupt), |()| Ok(()), |_| Ok(job())).unwrap()
+    run_on_own_pool(size, |()| Ok(()), |_| Ok(job())).unwrap()
 }
 
 /// Runs `check` inside a pool of each size, and passes it the size.
@@ -145,10 +143,9 @@ fn requests_are_answered_on_the_calling_thread() {
         Ok(2 * request)
     };
     for size in POOL_SIZES {
-        let interrupt = Interrupt::new(&never_interrupt);
-        let doubles = run_on_own_pool(size, &interrupt, answer, |ask| try_map(0..20, ask));
+        let doubles = run_on_own_pool(size, answer, |ask| try_map(0..20, ask));
         assert_eq!(doubles.unwrap(), Vec::from_iter((0..40).step_by(2)));
-        let error = run_on_own_pool(size, &interrupt, answer, |ask| ask(20));
+        let error = run_on_own_pool(size, answer, |ask| ask(20));
         assert_eq!(error.unwrap_err().to_string(), "too large");
     }
 }
@@ -156,52 +153,96 @@ fn requests_are_answered_on_the_calling_thread() {
 #[test]
 fn a_panic_in_an_answer_releases_the_pool() {
     for size in POOL_SIZES {
-        let interrupt = Interrupt::new(&never_interrupt);
         let answer = |()| -> Result<()> { resume_unwind(Box::new(7)) };
-        let run = || run_on_own_pool(size, &interrupt, answer, |ask| ask(()));
+        let run = || run_on_own_pool(size, answer, |ask| ask(()));
         assert_eq!(catch_unwind(AssertUnwindSafe(run)).unwrap_err().downcast_ref(), Some(&7));
     }
 }
 
-#[test]
-fn an_interrupt_stops_the_job_with_the_polls_own_error() {
-    for size in POOL_SIZES {
-        let interrupt = Interrupt::new(&always_interrupt);
-        let work_until_interrupted = |_| -> Result<()> {
-            loop {
-                interrupt.check()?;
-                thread::sleep(POLL_INTERVAL / 10);
-            }
-        };
-        let result = run_on_own_pool(
-            size,
-            &interrupt,
-            |()| Ok(()),
-            |_| try_map(0..size, work_until_interrupted),
-        );
-        assert_eq!(result.unwrap_err().to_string(), "Ctrl-C");
+fn work_until_interrupted() {
+    loop {
+        check_interrupt();
+        thread::sleep(POLL_INTERVAL / 10);
     }
 }
 
 #[test]
-fn only_the_calling_thread_polls() {
-    let interrupt = Interrupt::new(&always_interrupt);
-    let check_elsewhere =
-        || thread::scope(|scope| scope.spawn(|| interrupt.check()).join().unwrap());
-    thread::sleep(POLL_INTERVAL);
-    assert!(check_elsewhere().is_ok());
-    assert!(interrupt.check().is_err());
-    assert!(check_elsewhere().is_err());
+fn an_interrupt_stops_every_thread_with_the_polls_own_error() {
+    let caller = thread::current().id();
+    let poll = || {
+        assert_eq!(thread::current().id(), caller);
+        always_interrupt()
+    };
+    for size in POOL_SIZES {
+        let job = || map(0..size, |_| work_until_interrupted());
+        let on_own =
+            interruptible(Some(&poll), || run_on_own_pool(size, |()| Ok(()), |_| Ok(job())));
+        let on_shared = interruptible(Some(&poll), || run_on_shared_pool(size, job));
+        assert_eq!(on_own.unwrap_err().to_string(), "Ctrl-C");
+        assert_eq!(on_shared.unwrap_err().to_string(), "Ctrl-C");
+    }
 }
 
 #[test]
-fn the_shared_pool_runs_jobs() {
-    for size in POOL_SIZES {
-        let job = || (n_threads(), map(0..100, |item| item));
-        let (n_threads, items) = run_on_shared_pool(size, job).unwrap();
-        assert_eq!(items, Vec::from_iter(0..100));
-        // The job runs on the calling thread if another test is looking up a pool just then.
-        assert!(n_threads == size || n_threads == 1);
+fn a_map_stops_between_its_tasks() {
+    let n_calls = AtomicUsize::new(0);
+    let task = |_| {
+        n_calls.fetch_add(1, Ordering::Relaxed);
+        thread::sleep(POLL_INTERVAL);
+    };
+    assert!(interruptible(Some(&always_interrupt), || Ok(map(0..10, task))).is_err());
+    assert!(n_calls.into_inner() <= 1);
+}
+
+#[test]
+fn nothing_unwinds_through_the_callers_own_code() {
+    let mut has_finished = false;
+    let result = interruptible(Some(&always_interrupt), || {
+        thread::sleep(POLL_INTERVAL);
+        uninterrupted(check_interrupt);
+        has_finished = true;
+        check_interrupt();
+        Ok(())
+    });
+    assert!(has_finished && result.is_err());
+}
+
+#[test]
+fn a_panic_is_not_taken_for_an_interrupt() {
+    let run = || interruptible::<()>(Some(&always_interrupt), || resume_unwind(Box::new(7)));
+    assert_eq!(catch_unwind(run).unwrap_err().downcast_ref(), Some(&7));
+}
+
+#[test]
+fn sleeping_threads_wake_for_a_map() {
+    on_every_pool(|size| {
+        let barrier = Barrier::new(size);
+        for pause in 0..10 {
+            thread::sleep(Duration::from_millis(pause));
+            map(0..size, |_| barrier.wait().is_leader());
+        }
+    });
+}
+
+#[test]
+fn the_shared_pool_has_its_threads_however_many_callers_come_at_once() {
+    let call = || {
+        for size in POOL_SIZES {
+            let found = run_on_shared_pool(size, || (n_threads(), map(0..9, |item| item)));
+            assert_eq!(found.unwrap(), (size, Vec::from_iter(0..9)));
+        }
+    };
+    thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(call))));
+}
+
+#[test]
+fn a_sort_in_parts_equals_a_sort_at_once() {
+    for len in [0, 100, MAX_ITEMS_AT_ONCE + 1] {
+        let mut items: Vec<usize> = (0..len).map(|item| item * item % 1009).collect();
+        let mut expected = items.clone();
+        expected.sort_unstable();
+        sort_unstable_by_key(&mut items, |&item| item);
+        assert!(items == expected);
     }
 }
 

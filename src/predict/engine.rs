@@ -4,12 +4,13 @@
 
 use super::batch::{BatchPredictor, TILE_ROWS};
 use super::single_row::SingleRowPredictor;
-use super::{BoundInputs, PredictOptions, RowSchedule, split_rows};
+use super::{BoundInputs, RowSchedule, split_rows};
 use crate::error::Result;
 use crate::model::Tree;
 use crate::numeric::math::{MANTISSA_BITS, exponent, power_of_two};
+use crate::parallel::check_interrupt;
+use once_cell::race::OnceBox;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 /// Up to this many rows are predicted one by one, because encoding them as a batch would not pay.
 pub const MAX_SINGLE_ROWS: usize = 16;
@@ -27,8 +28,8 @@ pub struct Engine {
     pub trees: Vec<Tree>,
     /// Whether all trees are stumps with fixed-point values, which can be added in any order.
     can_merge_stumps: bool,
-    single_row: OnceLock<SingleRowPredictor>,
-    batch: OnceLock<BatchPredictor>,
+    single_row: OnceBox<SingleRowPredictor>,
+    batch: OnceBox<BatchPredictor>,
 }
 
 impl Engine {
@@ -58,15 +59,15 @@ impl Engine {
     }
 
     fn new(base: Vec<f64>, trees: Vec<Tree>, can_merge_stumps: bool) -> Self {
-        Self { base, trees, can_merge_stumps, single_row: OnceLock::new(), batch: OnceLock::new() }
+        Self { base, trees, can_merge_stumps, single_row: OnceBox::new(), batch: OnceBox::new() }
     }
 
     pub fn single_row(&self) -> &SingleRowPredictor {
-        self.single_row.get_or_init(|| SingleRowPredictor::new(&self.trees))
+        self.single_row.get_or_init(|| Box::new(SingleRowPredictor::new(&self.trees)))
     }
 
     fn batch(&self) -> &BatchPredictor {
-        self.batch.get_or_init(|| BatchPredictor::new(&self.trees, self.can_merge_stumps))
+        self.batch.get_or_init(|| Box::new(BatchPredictor::new(&self.trees, self.can_merge_stumps)))
     }
 
     /// Sums the trees for all rows, and returns the `width` results that `finish` makes for each.
@@ -75,7 +76,7 @@ impl Engine {
         &self,
         inputs: &BoundInputs,
         width: usize,
-        options: PredictOptions,
+        n_jobs: Option<i64>,
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         let schedule = RowSchedule {
@@ -84,7 +85,11 @@ impl Engine {
             work_per_row: self.trees.len() + WORK_PER_COLUMN * inputs.n_columns(),
             tile_rows: TILE_ROWS,
         };
-        schedule.run(options, |rows, results| {
+        if inputs.n_rows() > MAX_SINGLE_ROWS {
+            // It is compiled before the threads start, or each of them would compile its own.
+            self.batch();
+        }
+        schedule.run(n_jobs, |rows, results| {
             if rows.len() <= MAX_SINGLE_ROWS {
                 let mut sums = self.sum_one_by_one(inputs, rows.clone());
                 return finish(rows, &mut sums, results);
@@ -94,6 +99,7 @@ impl Engine {
             let mut buffers = predictor.buffers(n_outputs);
             let mut sums = vec![0.0; rows.len().min(TILE_ROWS) * n_outputs];
             for (tile, results) in split_rows(rows, results, TILE_ROWS, width) {
+                check_interrupt();
                 let sums = &mut sums[..tile.len() * n_outputs];
                 predictor.sum_tile(&self.base, inputs, tile.clone(), &mut buffers, sums);
                 finish(tile, sums, results);

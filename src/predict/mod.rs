@@ -21,11 +21,14 @@ pub use staged::Stages;
 use crate::data::{Kind, RowSelection, Table};
 use crate::error::{Result, ensure, invalid};
 use crate::model::{Combine, Ensemble, Input};
+use crate::numeric::simd;
+use crate::parallel::{Poll, interruptible};
 use engine::{Engine, MAX_SINGLE_ROWS};
+use once_cell::race::OnceBox;
 use output::{take_weighted_medians, write_output};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// How to run a prediction.
 #[derive(Clone, Copy, Default)]
@@ -36,8 +39,9 @@ pub struct PredictOptions<'a> {
     pub offset: Option<&'a [f64]>,
     /// The number of threads, with the meaning that it has in training.
     pub n_jobs: Option<i64>,
-    /// Called on the calling thread now and then. An error from it ends the prediction.
-    pub poll: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+    /// Called on the calling thread now and then. An error from it ends the prediction, by
+    /// unwinding within it.
+    pub poll: Option<Poll<'a>>,
 }
 
 /// A fitted model, ready to predict.
@@ -45,16 +49,19 @@ pub struct Model {
     ensemble: Arc<Ensemble>,
     /// Whether the trees' inputs are exactly the caller's columns, and all of them are numbers.
     takes_plain_rows: bool,
-    /// Built on first use, so that loading or fitting a model does not pay for it.
-    engine: OnceLock<Engine>,
+    /// Built on first use, so that loading or fitting a model does not pay for it. Threads that
+    /// come at once each build one, since a lock could stay held for ever in a forked child.
+    engine: OnceBox<Engine>,
 }
 
 impl Model {
     /// Checks an ensemble and wraps it for serving.
     pub fn new(ensemble: Ensemble) -> Result<Self> {
         ensemble.check()?;
+        // The first detection of the CPU holds a lock, which a prediction must not.
+        simd::level();
         let takes_plain_rows = inputs_are_plain_columns(&ensemble);
-        Ok(Self { ensemble: Arc::new(ensemble), takes_plain_rows, engine: OnceLock::new() })
+        Ok(Self { ensemble: Arc::new(ensemble), takes_plain_rows, engine: OnceBox::new() })
     }
 
     /// Reads what [`Ensemble::to_bytes`] wrote. Damaged bytes give an error.
@@ -83,7 +90,7 @@ impl Model {
         Self {
             ensemble: Arc::new(ensemble),
             takes_plain_rows: self.takes_plain_rows,
-            engine: OnceLock::new(),
+            engine: OnceBox::new(),
         }
     }
 
@@ -120,14 +127,17 @@ impl Model {
                 sums
             };
             let offset = options.offset.map(|offset| select_rows(offset, n_rows, rows));
-            write_output(ensemble, output, ensemble.n_rounds(), offset, scores, results);
+            let decision_scale = || ensemble.decision_scale(ensemble.n_rounds());
+            write_output(ensemble, output, decision_scale, offset, scores, results);
         };
-        if let Some(mut sums) = self.sum_plain_rows(table) {
-            let mut results = vec![0.0; n_rows * width];
-            finish(0..n_rows, &mut sums, &mut results);
-            return Ok(results);
-        }
-        self.engine().run(&BoundInputs::new(ensemble, table)?, width, options, finish)
+        interruptible(options.poll, || {
+            if let Some(mut sums) = self.sum_plain_rows(table) {
+                let mut results = vec![0.0; n_rows * width];
+                finish(0..n_rows, &mut sums, &mut results);
+                return Ok(results);
+            }
+            self.engine().run(&BoundInputs::new(ensemble, table)?, width, options.n_jobs, finish)
+        })
     }
 
     /// The index of each row's leaf in each of some trees, row after row.
@@ -145,12 +155,15 @@ impl Model {
         if trees.is_empty() {
             return Ok(Vec::new());
         }
-        let engine =
-            Engine::per_tree(trees, |tree| (0..tree.n_leaves()).map(|leaf| leaf as f64).collect());
-        engine.run(&inputs, trees.len(), options, |_, indices, leaves| {
-            for (leaf, index) in leaves.iter_mut().zip(indices) {
-                *leaf = *index as u32;
-            }
+        interruptible(options.poll, || {
+            let engine = Engine::per_tree(trees, |tree| {
+                (0..tree.n_leaves()).map(|leaf| leaf as f64).collect()
+            });
+            engine.run(&inputs, trees.len(), options.n_jobs, |_, indices, leaves| {
+                for (leaf, index) in leaves.iter_mut().zip(indices) {
+                    *leaf = *index as u32;
+                }
+            })
         })
     }
 
@@ -175,11 +188,11 @@ impl Model {
 
     fn engine(&self) -> &Engine {
         self.engine.get_or_init(|| {
-            if self.predicts_median() {
+            Box::new(if self.predicts_median() {
                 Engine::per_tree(&self.ensemble.trees, |tree| tree.values.clone())
             } else {
                 Engine::summing(self.ensemble.base.clone(), self.ensemble.trees.clone())
-            }
+            })
         })
     }
 

@@ -17,11 +17,12 @@ pub enum Output {
     Class,
 }
 
-/// Turns the raw scores after `n_rounds` rounds into an output. All slices go row after row.
+/// Turns raw scores into an output. All slices go row after row. `decision_scale` gives the
+/// [`Ensemble::decision_scale`] of the rounds that the scores are from.
 pub fn write_output(
     ensemble: &Ensemble,
     output: Output,
-    n_rounds: usize,
+    decision_scale: impl FnOnce() -> (f64, f64),
     offset: Option<&[f64]>,
     scores: &mut [f64],
     results: &mut [f64],
@@ -34,7 +35,7 @@ pub fn write_output(
     match output {
         Output::Raw => results.copy_from_slice(scores),
         Output::Decision => {
-            let (factor, addend) = ensemble.decision_scale(n_rounds);
+            let (factor, addend) = decision_scale();
             for (result, score) in results.iter_mut().zip(scores) {
                 *result = *score * factor + addend;
             }

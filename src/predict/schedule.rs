@@ -1,16 +1,15 @@
-//! Divides a table's rows among threads, with pauses in which the caller can interrupt.
+//! Divides a table's rows among threads.
 //!
 //! Work is measured in units of one row going down one tree.
 
-use super::PredictOptions;
 use crate::error::{Result, invalid};
 use crate::parallel;
 use std::ops::Range;
 
 /// Less work than this is not worth waking threads for.
 const MIN_PARALLEL_WORK: usize = 1 << 16;
-/// Each thread does about this much work between two polls for an interrupt.
-const WORK_BETWEEN_POLLS: usize = 1 << 24;
+/// Each thread does about this much work in one turn. Between turns, other callers get the threads.
+const WORK_PER_TURN: usize = 1 << 24;
 /// With several tasks for each thread, one slow thread holds up the others less.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -28,7 +27,7 @@ impl RowSchedule {
     /// Has `task` write the results of ranges of rows, and returns all results, row after row.
     pub fn run<T: Send + bytemuck::Zeroable>(
         self,
-        options: PredictOptions,
+        n_jobs: Option<i64>,
         task: impl Fn(Range<usize>, &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         let Self { n_rows, width, work_per_row, tile_rows } = self;
@@ -42,18 +41,15 @@ impl RowSchedule {
             return Ok(results);
         }
 
-        let n_threads = parallel::resolve_n_jobs(options.n_jobs)?;
-        let thread_rows = (WORK_BETWEEN_POLLS / work_per_row).max(1).next_multiple_of(tile_rows);
+        let n_threads = parallel::resolve_n_jobs(n_jobs)?;
+        let thread_rows = (WORK_PER_TURN / work_per_row).max(1).next_multiple_of(tile_rows);
         for (rows, results) in split_rows(0..n_rows, &mut results, thread_rows * n_threads, width) {
             let n_tasks = TASKS_PER_THREAD * n_threads;
             let task_rows = rows.len().div_ceil(n_tasks).next_multiple_of(tile_rows);
             let tasks = split_rows(rows, results, task_rows, width);
             parallel::run_on_shared_pool(n_threads, || {
-                parallel::map(tasks, |(rows, results)| task(rows, results))
+                parallel::map(tasks, |(rows, results)| task(rows, results));
             })?;
-            if let Some(poll) = options.poll {
-                poll()?;
-            }
         }
         Ok(results)
     }

@@ -5,6 +5,7 @@
 use super::breadth_first::{ListedNode, breadth_first};
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 use crate::numeric::math::order_key;
+use crate::parallel::check_interrupt;
 use std::collections::HashMap;
 
 /// This many trees are traversed in lockstep, which hides the latency of loading each node.
@@ -60,6 +61,7 @@ impl SingleRowPredictor {
         let mut predictor = Self::default();
         let mut first_keys = HashMap::new();
         for trees in trees.chunks(INTERLEAVED_TREES) {
+            check_interrupt();
             let mut roots = [predictor.nodes.len() as u32; INTERLEAVED_TREES];
             let mut outputs = Vec::with_capacity(trees.len());
             let mut max_depth = 0;

@@ -5,6 +5,7 @@ use super::{Model, Output, PredictOptions};
 use crate::data::Table;
 use crate::error::{Result, ensure};
 use crate::model::Scores;
+use crate::parallel::{check_interrupt, interruptible};
 use std::collections::VecDeque;
 
 /// Leaves are found for many trees at once, so that the table is encoded once for all of them.
@@ -21,6 +22,10 @@ pub struct Stages {
     /// The raw scores after the rounds so far.
     scores: Option<Scores>,
     n_rounds: usize,
+    /// The sum of those rounds' weights.
+    total_weight: f64,
+    /// Whether an interrupt has left the scores between two rounds.
+    is_within_round: bool,
     /// For each of the next trees, each row's leaf.
     leaves_ahead: VecDeque<Vec<u32>>,
 }
@@ -34,8 +39,19 @@ impl Stages {
         output: Output,
         options: PredictOptions,
     ) -> Result<Option<Vec<f64>>> {
+        interruptible(options.poll, || self.advance(model, table, output, options))
+    }
+
+    fn advance(
+        &mut self,
+        model: &Model,
+        table: &Table,
+        output: Output,
+        options: PredictOptions,
+    ) -> Result<Option<Vec<f64>>> {
         let ensemble = model.ensemble();
         let n_rows = table.n_rows();
+        ensure!(!self.is_within_round, "this staged prediction was interrupted; start it again");
         model.check_request(n_rows, output, options.offset)?;
         if self.n_rounds >= ensemble.n_rounds() {
             return Ok(None);
@@ -61,15 +77,19 @@ impl Stages {
         };
         let scores =
             self.scores.get_or_insert_with(|| Scores::new(base, ensemble.combine, n_rows, None));
+        self.is_within_round = true;
         let round_leaves = self.leaves_ahead.drain(..trees_per_round);
         for (tree, leaves) in trees[first_tree..].iter().zip(round_leaves) {
             scores.add(tree, ensemble.round_weights[self.n_rounds], &leaves);
         }
+        self.total_weight += ensemble.round_weights[self.n_rounds];
         self.n_rounds += 1;
+        self.is_within_round = false;
 
         let mut raw = scores.by_row();
         let mut results = vec![0.0; n_rows * model.width(output)];
-        write_output(ensemble, output, self.n_rounds, options.offset, &mut raw, &mut results);
+        let decision_scale = || ensemble.decision_scale_at(self.total_weight);
+        write_output(ensemble, output, decision_scale, options.offset, &mut raw, &mut results);
         Ok(Some(results))
     }
 }
@@ -78,6 +98,7 @@ impl Stages {
 fn transpose(by_row: &[u32], n_trees: usize) -> Vec<Vec<u32>> {
     let mut by_tree = vec![vec![0; by_row.len() / n_trees]; n_trees];
     for (block, rows) in by_row.chunks(TRANSPOSE_ROWS * n_trees).enumerate() {
+        check_interrupt();
         for (tree, leaves) in by_tree.iter_mut().enumerate() {
             let leaves = &mut leaves[block * TRANSPOSE_ROWS..];
             for (leaf, row) in leaves.iter_mut().zip(rows.chunks_exact(n_trees)) {

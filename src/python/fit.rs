@@ -4,7 +4,7 @@ use super::array::{Array, slice};
 use super::cluster::PyCluster;
 use super::model::PyModel;
 use super::table::PyDataset;
-use super::{call_python, check_signals};
+use super::{call_python, check_signals, run_long};
 use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result, RowSplit};
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -99,12 +99,14 @@ pub fn sample_weights<'py>(
     n_rounds: usize,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let data = data.view()?;
-    let weights = py.detach(|| crate::sample_weights(&model.0, &data, n_rounds))?;
+    let weights = run_long(py, || crate::sample_weights(&model.0, &data, n_rounds))?;
     Ok(PyArray1::from_vec(py, weights))
 }
 
 /// The mean NDCG of the data's queries under these scores.
 #[pyfunction]
-pub fn ndcg(data: PyDataset, scores: Array) -> PyResult<f64> {
-    Ok(crate::ndcg(&data.view()?, slice(&scores)?)?)
+pub fn ndcg(py: Python, data: PyDataset, scores: Array) -> PyResult<f64> {
+    let data = data.view()?;
+    let scores = slice(&scores)?;
+    run_long(py, || crate::ndcg(&data, scores))
 }

@@ -9,7 +9,9 @@ mod params;
 mod shap;
 mod table;
 
-use crate::Error;
+use crate::numeric::simd;
+use crate::{Error, parallel};
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -44,8 +46,29 @@ fn check_signals() -> crate::Result<()> {
     call_python(|py| py.check_signals())
 }
 
+/// Runs work without the GIL, and so that Ctrl-C ends it.
+fn run_long<T: Send>(py: Python, work: impl FnOnce() -> crate::Result<T> + Send) -> PyResult<T> {
+    Ok(py.detach(|| parallel::interruptible(Some(&check_signals), work))?)
+}
+
+/// Does at import what must not wait for a first use.
+fn initialize(py: Python) -> PyResult<()> {
+    parallel::omp_thread_limit();
+    // Other crates set these up under locks, which a fork from another thread would leave held.
+    simd::levels();
+    PyArray1::from_vec(py, vec![0.0]).try_readonly()?;
+    Ok(())
+}
+
 #[pymodule]
 mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        super::initialize(module.py())
+    }
+
     #[pymodule_export]
     use super::WorkerLost;
     #[pymodule_export]

@@ -2,11 +2,11 @@
 
 use super::array::{Array, slice};
 use super::table::{PyTable, labels_to_python};
-use super::{check_signals, export};
-use crate::{Model, Output, PredictOptions, Stages};
+use super::{check_signals, export, run_long};
+use crate::{Error, Model, Output, PredictOptions, Stages};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
-use pyo3::exceptions::{PyIndexError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::path::PathBuf;
@@ -30,7 +30,14 @@ impl PyModel {
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
-        Ok(py.detach(|| self.0.ensemble().save(path))?)
+        match py.detach(|| self.0.ensemble().save(&path)) {
+            Err(Error::Io(error)) if let Some(code) = error.raw_os_error() => {
+                let text = py.import("os")?.call_method1("strerror", (code,))?.unbind();
+                // Windows takes the fourth argument for its own code, and other systems ignore it.
+                Err(PyOSError::new_err((code, text, path.into_os_string(), code)))
+            }
+            other => Ok(other?),
+        }
     }
 
     /// The same model with other annotations.
@@ -73,7 +80,7 @@ impl PyModel {
     /// The table as the model reads it: a row of numbers or category codes for each feature.
     fn read<'py>(&self, py: Python<'py>, table: PyTable) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let table = table.view()?;
-        let columns = py.detach(|| self.0.ensemble().schema.read(&table))?;
+        let columns = run_long(py, || self.0.ensemble().schema.read(&table))?;
         PyArray1::from_vec(py, columns).reshape([table.n_columns(), table.n_rows()])
     }
 

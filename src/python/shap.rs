@@ -1,6 +1,7 @@
 //! TreeSHAP from Python.
 
 use super::model::{PyModel, predict_options};
+use super::run_long;
 use super::table::PyTable;
 use crate::Explainer;
 use numpy::PyArray1;
@@ -13,7 +14,7 @@ pub struct PyExplainer(Explainer);
 impl PyExplainer {
     #[new]
     fn new(py: Python, model: &PyModel) -> PyResult<Self> {
-        Ok(Self(py.detach(|| Explainer::new(&model.0))?))
+        Ok(Self(run_long(py, || Explainer::new(&model.0))?))
     }
 
     fn expected_values(&self) -> Vec<f64> {

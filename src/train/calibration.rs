@@ -81,7 +81,7 @@ impl Trainer<'_> {
 
     /// A model's raw scores for some rows.
     fn scores<'b>(&self, model: &Ensemble, sample: &'b Sample<'b>) -> Result<ClassScores<'b>> {
-        let reader = InputReader::new(sample, &model.schema, &model.inputs, self.interrupt)?;
+        let reader = InputReader::new(sample, &model.schema, &model.inputs)?;
         let rows = BinnedData::unbinned(reader)?.matrix;
         let mut partition = RowPartition::new(rows.n_rows());
         let mut scores = Scores::new(&model.base, model.combine, rows.n_rows(), None);

@@ -6,7 +6,7 @@
 use crate::boost::{Callback, Progress};
 use crate::error::Result;
 use crate::loss::CustomLoss;
-use crate::parallel::{self, Interrupt};
+use crate::parallel::{self, uninterrupted};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -49,15 +49,25 @@ impl UserFunctions<'_> {
 /// Runs a job on threads of its own. The functions that it gets forward each call to this thread.
 pub fn run_on_threads<R: Send>(
     n_threads: usize,
-    interrupt: &Interrupt,
     functions: UserFunctions,
     job: impl FnOnce(UserFunctions) -> Result<R> + Send,
 ) -> Result<R> {
+    let callback =
+        functions.callback.map(|callback| move |progress| uninterrupted(|| callback(progress)));
+    let loss = functions.loss.map(|loss| {
+        move |targets: &[f64], scores: &[f64], n_rows| {
+            uninterrupted(|| loss(targets, scores, n_rows))
+        }
+    });
+    let functions = UserFunctions {
+        callback: callback.as_ref().map(|callback| callback as Callback),
+        loss: loss.as_ref().map(|loss| loss as CustomLoss),
+    };
     if n_threads == 1 {
         return job(functions);
     }
     let answer = |request| functions.answer(request);
-    parallel::run_on_own_pool(n_threads, interrupt, answer, |ask| {
+    parallel::run_on_own_pool(n_threads, answer, |ask| {
         let callback = |progress| Ok(ask(Request::Callback(progress))?.should_stop);
         let loss = |targets: &[f64], scores: &[f64], n_rows| {
             let request =

@@ -99,7 +99,7 @@ impl Trainer<'_> {
         }
         let first_ranks = match declared {
             Some(first_ranks) => first_ranks,
-            None => Copies::find(all, schema, self.interrupt)?.first_ranks,
+            None => Copies::find(all, schema)?.first_ranks,
         };
 
         let draw = self.draw(all, &first_ranks, &layout, share, Use::Validation);
@@ -149,7 +149,7 @@ impl Trainer<'_> {
             !sample.allreduce().any(divides_a_query),
             "groups divides a query; all rows of one qid must be in one group"
         );
-        first_ranks(sample, groups, self.interrupt).map(Some)
+        Ok(Some(first_ranks(sample, groups)))
     }
 
     fn draw<'b>(

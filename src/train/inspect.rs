@@ -8,7 +8,7 @@ use crate::data::Dataset;
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
 use crate::model::Combine;
-use crate::parallel::{AllReduce, Interrupt};
+use crate::parallel::AllReduce;
 use crate::params::Params;
 use crate::predict::Model;
 
@@ -25,8 +25,7 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
     params.check()?;
     let n_classes = ensemble.classes.len();
     let sample = checks::sample(data, &params, n_classes, "", None)?;
-    let interrupt = Interrupt::new(&|| Ok(()));
-    let reader = InputReader::new(&sample, &ensemble.schema, &ensemble.inputs, &interrupt)?;
+    let reader = InputReader::new(&sample, &ensemble.schema, &ensemble.inputs)?;
     let bins = BinnedData::unbinned(reader)?;
     let settings = Settings::new(&params, &ensemble.schema, &sample, n_classes)?;
 

@@ -85,7 +85,7 @@ impl<'a> Trainer<'a> {
         let monotone = self.params.monotonic_cst.as_deref().unwrap_or_default();
         let options = BinningOptions { max_bins: self.params.max_bins, allow_presorted, monotone };
         let earlier_inputs = self.earlier().map_or(&[][..], |earlier| &earlier.inputs);
-        let reader = InputReader::new(sample, schema, earlier_inputs, self.interrupt)?;
+        let reader = InputReader::new(sample, schema, earlier_inputs)?;
         BinnedData::learn(reader, options, &|sample| self.encoding_targets(sample))
     }
 
@@ -96,7 +96,6 @@ impl<'a> Trainer<'a> {
             is_planned: true,
             deadline: self.deadline(1.0),
             callback: self.options.callback,
-            interrupt: self.interrupt,
             allreduce: sample.allreduce(),
         }
     }

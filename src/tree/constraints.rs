@@ -77,15 +77,20 @@ impl Constraints {
     /// Draws up to `max_features` of the columns that may interact with `path`, without
     /// replacement.
     fn draw_columns(&self, usable: &[usize], path: &[usize], key: RngKey) -> Vec<bool> {
+        let n_columns = usable.last().map_or(0, |last| last + 1);
         let mut remaining = usable.to_vec();
         if !self.interactions.is_empty() {
             let contains = |set: &[usize], column: &usize| set.binary_search(column).is_ok();
             let covers_path = |set: &&Vec<usize>| path.iter().all(|column| contains(set, column));
-            let sets: Vec<_> = self.interactions.iter().filter(covers_path).collect();
-            remaining.retain(|column| sets.iter().any(|set| contains(set, column)));
+            let mut may_interact = vec![false; n_columns];
+            let sets = self.interactions.iter().filter(covers_path);
+            for &column in sets.flatten().filter(|&&column| column < n_columns) {
+                may_interact[column] = true;
+            }
+            remaining.retain(|&column| may_interact[column]);
         }
         let n_draws = self.max_features.unwrap_or(usize::MAX).min(remaining.len());
-        let mut is_drawn = vec![false; usable.last().map_or(0, |last| last + 1)];
+        let mut is_drawn = vec![false; n_columns];
         for draw in 0..n_draws {
             let column = remaining.swap_remove(key.at(draw).below(remaining.len()));
             is_drawn[column] = true;

@@ -4,7 +4,7 @@ use super::{Criterion, NodeSums, Packing, RowStats, StatsLayout};
 use crate::binning::{BinMapper, BinnedData, BinningOptions, EncodingTargets, InputReader};
 use crate::data::{Dataset, Indices, Schema, Table};
 use crate::numeric::rng::{Purpose, RngKey};
-use crate::parallel::{AllReduce, Interrupt};
+use crate::parallel::AllReduce;
 
 pub const UNPENALISED: Criterion = Criterion::Newton { l1: 0.0, l2: 0.0 };
 
@@ -87,13 +87,12 @@ impl TestTable {
         let dataset = Dataset::new(table.unwrap(), &targets);
         let sample = dataset.sample("", AllReduce::default(), &[]).unwrap();
         let schema = Schema::learn(&sample, &self.categorical).unwrap();
-        let interrupt = Interrupt::new(&|| Ok(()));
         let options = BinningOptions {
             max_bins: (storage != Storage::Presorted).then_some(255),
             allow_presorted: storage != Storage::Histograms,
             monotone: &[],
         };
-        let reader = InputReader::new(&sample, &schema, &[], &interrupt).unwrap();
+        let reader = InputReader::new(&sample, &schema, &[]).unwrap();
         let no_targets =
             || EncodingTargets { residuals: Vec::new(), n_classes_to_vote: None, key: key(5) };
         let mut bins = BinnedData::learn(reader, options, &|_| Ok(no_targets())).unwrap();

@@ -17,6 +17,7 @@ mod traverse;
 use super::BoundInputs;
 use crate::model::{Node, Tree};
 use crate::numeric::simd::vectorized;
+use crate::parallel::check_interrupt;
 use bytemuck::Zeroable;
 use compile::{CompiledSplits, compile_splits, symmetric_splits};
 use deep_walk::DeepWalk;
@@ -87,6 +88,7 @@ impl BatchPredictor {
         // The sum of the stumps that share their outputs and their byte column, for each byte.
         let mut step_functions = BTreeMap::new();
         for tree in trees {
+            check_interrupt();
             let splits = predictor.encoder.byte_splits(tree);
             if merge_stumps && let [split] = splits[..] {
                 let sums = step_functions

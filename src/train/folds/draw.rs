@@ -7,6 +7,7 @@
 use super::order::{Layout, N_STRETCHES};
 use crate::data::Sample;
 use crate::numeric::rng::RngKey;
+use crate::parallel::{self, check_interrupt};
 
 /// A class is drawn again by itself if a fold has this many times too few or too many of its units.
 const MAX_IMBALANCE: f64 = 2.0;
@@ -60,6 +61,7 @@ impl<'a> Draw<'a> {
     /// Whether each row is held out in the fold of this number. The first `1 / share` folds hold
     /// out different rows. Every class keeps a unit to train on, and fold 0 holds one out if it can.
     pub fn held_out(&self, fold: usize) -> Vec<bool> {
+        check_interrupt();
         let mut is_held = vec![false; self.sample.n_local_rows()];
         let mut n_held = vec![0; self.class_sizes.len()];
         for unit in &self.units {
@@ -141,9 +143,11 @@ impl<'a> Draw<'a> {
         let held_units = self.units.iter().filter(|unit| is_held[unit.row]);
         let local: Vec<usize> = held_units.map(|unit| self.first_ranks[unit.row]).collect();
         let mut held_ranks = sample.allreduce().reduce(local, |all, more| all.extend(more));
-        held_ranks.sort_unstable();
-        for (is_held, first_rank) in is_held.iter_mut().zip(self.first_ranks) {
-            *is_held = held_ranks.binary_search(first_rank).is_ok();
-        }
+        parallel::sort_unstable_by_key(&mut held_ranks, |&rank| rank);
+        parallel::map_row_blocks(is_held.len(), is_held, |rows, is_held| {
+            for (is_held, first_rank) in is_held.iter_mut().zip(&self.first_ranks[rows]) {
+                *is_held = held_ranks.binary_search(first_rank).is_ok();
+            }
+        });
     }
 }

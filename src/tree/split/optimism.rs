@@ -9,7 +9,7 @@ use super::evaluator::NodeContext;
 use crate::binning::BinnedData;
 use crate::numeric::math::ln;
 use crate::tree::stats::{RowStats, StatsLayout};
-use std::sync::LazyLock;
+use once_cell::race::OnceBox;
 
 /// The most categories that a categorical input has.
 const MAX_CATEGORIES: usize = 256;
@@ -20,13 +20,17 @@ const NOISE_BITS: u32 = 20;
 /// Rows count as at least this heavy, which keeps their gradients per unit of weight finite.
 const MIN_WEIGHT: f64 = 1e-100;
 
-static LN_FACTORIALS: LazyLock<Vec<f64>> = LazyLock::new(|| {
-    let mut table = vec![0.0];
-    for number in 1..=MAX_CATEGORIES {
-        table.push(table[number - 1] + ln(number as f64));
-    }
-    table
-});
+/// The logarithm of the factorial of each number up to [`MAX_CATEGORIES`].
+fn ln_factorials() -> &'static [f64] {
+    static TABLE: OnceBox<[f64; MAX_CATEGORIES + 1]> = OnceBox::new();
+    TABLE.get_or_init(|| {
+        let mut table = Box::new([0.0; MAX_CATEGORIES + 1]);
+        for number in 1..=MAX_CATEGORIES {
+            table[number] = table[number - 1] + ln(number as f64);
+        }
+        table
+    })
+}
 
 /// What the chance of a gain depends on, in the fixed-point units of one tree's rows. Both are zero
 /// if no column has many categories.
@@ -58,7 +62,7 @@ impl Optimism {
     /// What is taken off the gain of a split that sends this many categories left.
     pub fn penalty(self, n_left: usize) -> f64 {
         let Some(n_right) = self.n_categories.checked_sub(n_left) else { return 0.0 };
-        let table = &*LN_FACTORIALS;
+        let table = ln_factorials();
         let ln_choices = table[self.n_categories] - table[n_left] - table[n_right];
         let ln_free_choices = table[FREE_CHOICES] - table[FREE_CHOICES - 1];
         self.chance_gain * (ln_choices - ln_free_choices).max(0.0)
