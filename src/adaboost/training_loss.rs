@@ -7,7 +7,7 @@ use crate::model::{Combine, Scores, Tree};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::rng::{Purpose, RngKey};
 
-/// A running median needs a sorted list for each row, so regression watches at most this many.
+/// A running median keeps every prediction of a row, so regression watches at most this many.
 const MAX_WATCHED_ROWS: usize = 4096;
 
 pub enum TrainingLoss<'a> {

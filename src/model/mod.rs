@@ -3,6 +3,7 @@
 mod ensemble;
 mod format;
 mod link;
+mod medians;
 mod record;
 mod save;
 mod scores;
@@ -11,6 +12,7 @@ mod validate;
 
 pub use ensemble::{Combine, Ensemble, Input};
 pub use link::Link;
+pub(crate) use medians::weighted_median;
 pub use record::{Record, StopReason};
-pub(crate) use scores::{Scores, add_values, weighted_median};
+pub(crate) use scores::{Scores, add_values};
 pub use tree::{ByteSet, Node, Rule, Split, Tree};

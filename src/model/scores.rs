@@ -1,27 +1,9 @@
 //! The raw scores of a fixed set of rows, updated one tree at a time as boosting goes on.
 
+use super::medians::RunningMedians;
 use super::{Combine, Link, Tree};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-
-/// Updating a row's median is about this many times the work of adding to its score, so blocks of
-/// rows are that much shorter.
-const MEDIAN_COST: usize = 8;
-
-/// The lowest value at which the cumulative weight reaches half of `total`. It takes pairs of a
-/// value and its weight, in ascending order of value.
-pub fn weighted_median(ascending: impl Iterator<Item = (f64, f64)>, total: f64) -> f64 {
-    let mut median = 0.0;
-    let mut cumulative = 0.0;
-    for (value, weight) in ascending {
-        median = value;
-        cumulative += weight;
-        if cumulative >= total / 2.0 {
-            break;
-        }
-    }
-    median
-}
 
 /// The raw scores of some rows under the trees so far.
 #[derive(Clone)]
@@ -76,7 +58,7 @@ impl Scores {
     /// Adds a tree, given its round's weight and each row's leaf.
     pub fn add(&mut self, tree: &Tree, weight: f64, leaves: &[u32]) {
         match &mut self.medians {
-            Some(medians) => medians.add(tree, weight, leaves, &mut self.values),
+            Some(medians) => medians.add(&tree.values, weight, leaves, &mut self.values),
             None => {
                 let start = tree.first_output as usize * self.n_rows;
                 add_values(&mut self.values[start..], tree, leaves);
@@ -122,44 +104,4 @@ pub fn add_values(scores: &mut [f64], tree: &Tree, leaves: &[u32]) {
             *score += values[leaf as usize];
         }
     });
-}
-
-/// Each row's predictions so far, kept sorted so that a new tree needs one insertion and no sort.
-#[derive(Clone)]
-struct RunningMedians {
-    /// For every leaf of every tree, its value and its tree's weight.
-    all_leaves: Vec<(f64, f64)>,
-    /// For each row, the leaves that it reached, as positions in `all_leaves`, by ascending value.
-    reached: Vec<Vec<u32>>,
-    total_weight: f64,
-}
-
-impl RunningMedians {
-    fn new(n_rows: usize) -> Self {
-        Self { all_leaves: Vec::new(), reached: vec![Vec::new(); n_rows], total_weight: 0.0 }
-    }
-
-    /// Adds a tree, and writes each row's new median.
-    fn add(&mut self, tree: &Tree, weight: f64, leaves: &[u32], medians: &mut [f64]) {
-        let first_leaf = self.all_leaves.len() as u32;
-        self.all_leaves.extend(tree.values.iter().map(|&value| (value, weight)));
-        self.total_weight += weight;
-
-        let all_leaves = &self.all_leaves;
-        let total_weight = self.total_weight;
-        let block_len = parallel::row_block_len(MEDIAN_COST * medians.len()) / MEDIAN_COST;
-        let blocks = medians
-            .chunks_mut(block_len)
-            .zip(self.reached.chunks_mut(block_len))
-            .zip(leaves.chunks(block_len));
-        parallel::map(blocks, |((medians, reached), leaves)| {
-            for ((median, reached), &leaf) in medians.iter_mut().zip(reached).zip(leaves) {
-                let value = tree.values[leaf as usize];
-                let position = reached.partition_point(|&at| all_leaves[at as usize].0 <= value);
-                reached.insert(position, first_leaf + leaf);
-                let ascending = reached.iter().map(|&at| all_leaves[at as usize]);
-                *median = weighted_median(ascending, total_weight);
-            }
-        });
-    }
 }
