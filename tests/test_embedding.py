@@ -22,23 +22,26 @@ MODELS = ESTIMATORS | {
     "quantiles": partial(Regressor, loss="quantile", quantile=[0.4, 0.5, 0.6]),
     "symmetric": partial(Regressor, grow_policy="symmetric"),
     "default": partial(rboost.GradientBoostingClassifier, learning_rate=0.5, n_iter_no_change=3),
+    "shared": partial(ESTIMATORS["gradient-classifier"], multi_strategy="multi_output_tree"),
     "stumps": partial(Regressor, max_depth=1),
 }
 
 
 def onnx_trees(graph):
-    """The attributes of the graph's TreeEnsemble."""
-    (node,) = [node for node in graph.graph.node if node.op_type == "TreeEnsemble"]
-    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+    """For each tree in the graph, the numbers of its root's two children."""
+    children = []
+    for node in graph.graph.node:
+        lists = {item.name: item.ints for item in node.attribute}
+        for root in lists.get("tree_roots", ()):
+            children.append((lists["nodes_truenodeids"][root], lists["nodes_falsenodeids"][root]))
+    return children
 
 
 def run_onnx(model, inputs):
     graph = model.to_onnx()
     onnx.checker.check_model(graph, full_check=True)
     # Runtimes before 1.30 misread a root whose children have the same number.
-    trees = onnx_trees(graph)
-    for root in trees["tree_roots"]:
-        assert trees["nodes_truenodeids"][root] != trees["nodes_falsenodeids"][root]
+    assert all(true != false for true, false in onnx_trees(graph))
     return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
 
 
@@ -91,22 +94,37 @@ def test_onnx_of_trees_without_a_split(strategy):
     assert_allclose(run_onnx(model, {"X": X})[-1], model.predict_proba(X), atol=1e-6, rtol=0)
 
 
-def test_onnx_holds_a_tree_of_votes_once():
+@pytest.mark.parametrize("n_classes", [3, 40])
+@pytest.mark.parametrize("name", ["samme", "real", "shared"])
+def test_onnx_holds_a_tree_once_for_all_classes(name, n_classes):
     X, _ = table()
-    model = MODELS["samme"]().fit(X, np.digitize(X[:, 0], [-1, -0.3, 0.3, 1]))
-    assert len(onnx_trees(model.to_onnx())["tree_roots"]) == model.n_estimators_
+    y = pd.qcut(X[:, 0] + X[:, 1], n_classes, labels=False)
+    model = MODELS[name](n_estimators=30).fit(X, y)
+    assert len(onnx_trees(model.to_onnx())) == model.n_estimators_ == 30
+    for rows in (X, X[:1]):
+        probabilities = run_onnx(model, {"X": rows})[-1]
+        assert_allclose(probabilities, model.predict_proba(rows), atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize(("n_targets", "n_copies"), [(2, 2), (3, 1)])
+def test_onnx_repeats_a_tree_only_for_two_outputs(n_targets, n_copies):
+    X, _ = table()
+    model = Regressor(multi_strategy="multi_output_tree").fit(X, X[:, :n_targets])
+    assert len(onnx_trees(model.to_onnx())) == model.n_estimators_ * n_copies
+    assert_allclose(run_onnx(model, {"X": X})[-1], model.predict(X), atol=1e-6, rtol=0)
+    assert run_onnx(model, {"X": X[:0]})[-1].shape == (0, n_targets)
+
+
+@pytest.mark.parametrize("name", [*ESTIMATORS, "shared"])
 def test_onnx_refuses_a_graph_past_the_limit_before_building_it(name, monkeypatch):
     frame, y = mixed_frame()
     model = MODELS[name](n_estimators=60, max_depth=5, min_samples_leaf=2)
     fit(model, frame, pd.qcut(y, 4, labels=False))
     n_bytes = model.to_onnx().ByteSize()
-    monkeypatch.setattr("rboost.onnx._MAX_BYTES", n_bytes * 1.05)
+    monkeypatch.setattr("rboost._onnx_trees._MAX_BYTES", n_bytes * 1.05)
     model.to_onnx()
-    monkeypatch.setattr("rboost.onnx._MAX_BYTES", n_bytes * 0.95)
-    monkeypatch.delattr("rboost.onnx._tree_ensemble")
+    monkeypatch.setattr("rboost._onnx_trees._MAX_BYTES", n_bytes * 0.95)
+    monkeypatch.delattr("rboost._onnx_trees._tree_ensemble")
     with pytest.raises(ValueError, match="limit is 2 GB"):
         model.to_onnx()
 
