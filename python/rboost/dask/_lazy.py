@@ -23,7 +23,7 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     offsets = []
     if offset is not None:
         _parts.check_indexes(Rows(X, None, offset=offset))
-        offsets.append(_parts.same_collection_type(_parts.aligned(offset, X, "offset"), X))
+        offsets.append(_parts.aligned(offset, X, "offset"))
 
     # A row of missing values tells the result's shape and type, and shows wrong columns at once.
     missing_row: Any = np.full((1, X.shape[1]), np.nan)
@@ -33,7 +33,7 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
 
     call = partial(_predict_partition, estimator, method, empty)
     if isinstance(X, da.Array):
-        return _map_blocks(call, X, offsets, empty)
+        return _map_blocks(call, X, list(map(_parts.as_array, offsets)), empty)
     if empty.ndim > 2:
         return X.map_partitions(call, *offsets, meta=empty)
     names = None
@@ -42,7 +42,11 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     elif method == "shap_values":
         names = estimator.model_._display_names
     as_pandas = partial(_as_pandas, call, names)
-    return X.map_partitions(as_pandas, *offsets, meta=as_pandas(X._meta))
+    meta = as_pandas(X._meta)
+    if not any(map(_parts.is_lazy, offsets)):
+        return X.map_partitions(as_pandas, *offsets, meta=meta)
+    pieces = map(dask.delayed(as_pandas), *map(_parts.pieces_of, (X, *offsets)))
+    return _parts.from_pieces(list(pieces), meta, X.divisions)
 
 
 def _map_blocks(call: Callable[..., Array], X: Any, offsets: list[Any], empty: Array) -> Any:

@@ -42,7 +42,8 @@ def check_indexes(rows: Rows, suffix: str = "") -> None:
         return
     expected = rows.X.index.compute()
     for name, index in indexes.items():
-        if not index.equals(expected):
+        # Dask turns an index of Python strings into Arrow's, which pandas 2 calls unequal.
+        if not (index.equals(expected) or index.astype(object).equals(expected.astype(object))):
             raise ValueError(
                 f"{name}{suffix} does not have the index of X{suffix} in the same order (Dask's "
                 f"from_pandas sorts rows by index); take both from one Dask frame, or pass "
@@ -63,20 +64,38 @@ def aligned(values: Any, X: Any, name: str) -> Any:
         return values
     if hasattr(X, "iloc") and hasattr(values, "iloc"):
         raise ValueError(f"{name} must have the same partitions as X")
-    lengths = _with_lengths(X).chunks[0]
+    lengths = _lengths(X)
     values = _with_lengths(values)
     if len(values) != sum(lengths):
         raise ValueError(f"{name} has {len(values)} rows, but X has {sum(lengths)}")
     return values.rechunk((lengths, *values.shape[1:]))
 
 
-def same_collection_type(values: Any, X: Any) -> Any:
-    """Aligned values as the kind of collection that X is."""
-    if not is_lazy(values) or isinstance(values, da.Array) == isinstance(X, da.Array):
+def as_array(values: Any) -> Any:
+    """A Dask frame or series as an array with the same partitions. Anything else is left alone."""
+    if not isinstance(values, dd.DataFrame | dd.Series):
         return values
-    if isinstance(X, da.Array):
-        return values.to_dask_array(lengths=_known_lengths(X))
-    return dd.from_dask_array(values, index=X.index)
+    meta = np.asarray(values._meta)
+    shape = (np.nan, *meta.shape[1:])
+    pieces = map(dask.delayed(np.asarray), pieces_of(values))
+    return da.concatenate([da.from_delayed(piece, shape, meta=meta) for piece in pieces])
+
+
+def pieces_of(values: Any) -> list[Any]:
+    """A delayed value for each partition.
+
+    Dask's optimizer is kept out. It merges the partitions of Parquet files, and the fewer columns
+    are read, the more it merges, so collections with the same partitions would no longer match.
+    """
+    pieces = values.to_delayed(optimize_graph=False)
+    return list(pieces.ravel() if isinstance(values, da.Array) else pieces)
+
+
+def from_pieces(pieces: list[Any], meta: Any, divisions: tuple[Any, ...]) -> Any:
+    """A Dask frame or series of exactly these partitions."""
+    # Otherwise, Dask would turn whatever a column of objects holds into text.
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(pieces, meta, divisions, verify_meta=False)
 
 
 def _known_lengths(values: Any) -> tuple[int, ...] | None:
@@ -86,10 +105,14 @@ def _known_lengths(values: Any) -> tuple[int, ...] | None:
     return None
 
 
+def _lengths(X: Any) -> tuple[int, ...]:
+    """The lengths of the partitions, which can take a pass over them."""
+    return _known_lengths(X) or tuple(dask.compute(*(piece.shape[0] for piece in pieces_of(X))))
+
+
 def _with_lengths(values: Any) -> Any:
     """An array whose partitions' lengths are known, which can take a pass over them."""
-    if not isinstance(values, da.Array):
-        return values.to_dask_array(lengths=True)
+    values = as_array(values)
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape[0]) else values
 
 
@@ -104,13 +127,10 @@ def partitions(rows: Rows, suffix: str = "") -> list[Any]:
     fields = [X]
     for name, values in zip(Rows._fields[1:], rows[1:], strict=True):
         fields.append(aligned(values, X, name + suffix))
-    pieces = [_pieces(values) if is_lazy(values) else [values] * X.npartitions for values in fields]
+    pieces = [
+        pieces_of(values) if is_lazy(values) else [values] * X.npartitions for values in fields
+    ]
     return [dask.delayed(checked)(suffix, *part) for part in zip(*pieces, strict=True)]
-
-
-def _pieces(values: Any) -> list[Any]:
-    pieces = values.to_delayed(optimize_graph=False)
-    return list(pieces.ravel() if isinstance(values, da.Array) else pieces)
 
 
 def checked(suffix: str, X: Any, *others: Any) -> Rows:
