@@ -1,10 +1,11 @@
 """The estimators' methods for SHAP values, importances, step functions and printed trees."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from rboost import _trees
+from rboost._ensemble import by_code
 from rboost._model import Model
 from rboost._steps import StepFunction, step_functions
 from rboost._typing import Array, Features
@@ -55,7 +56,7 @@ class Explainable:
             values,
             base_values=np.broadcast_to(expected, (len(values), *np.shape(expected))).copy(),
             data=columns.T,
-            display_data=_trees.display_rows(model, columns),
+            display_data=_display_rows(model, columns),
             feature_names=model._display_names,
             output_names=None if classes is None else [str(label) for label in classes],
         )
@@ -83,6 +84,43 @@ class Explainable:
     def tree_text(self, tree: int | None = None) -> str:
         """One tree, or all of them, as indented questions and values."""
         return _trees.tree_text(self._model, tree)
+
+
+def _display_rows(model: Model, columns: Array) -> Array | None:
+    """Columns that the model has read, as rows of the caller's values; None if all are numbers."""
+    kinds = model.feature_kinds
+    if set(kinds) <= {"number", "empty"}:
+        return None
+    categories = model.categories
+    rows = np.empty(columns.T.shape, object)
+    for column, values in enumerate(columns):
+        if kinds[column] == "categories":
+            labels = by_code("(missing)", "(unseen)", [str(label) for label in categories[column]])
+            rows[:, column] = np.array(labels, object)[values.astype(np.intp)]
+        elif kinds[column] in ("instant", "duration"):
+            times = _trees.display_values(values, kinds[column])
+            rows[:, column] = np.fromiter(map(_Seconds, values, times), object)
+        else:
+            rows[:, column] = values
+    return rows
+
+
+class _Seconds(float):
+    """A date or a duration as a number, which prints as the time that it stands for.
+
+    shap's bar and force plots take only numbers and text, and text would give its scatter plot a
+    tick for every distinct time.
+    """
+
+    time: Any
+
+    def __new__(cls, seconds: float, time: Any = None) -> Self:
+        number = super().__new__(cls, seconds)
+        number.time = time
+        return number
+
+    def __repr__(self) -> str:
+        return str(self.time)
 
 
 class _NoExpectedValue(ValueError, AttributeError):

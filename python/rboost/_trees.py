@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rboost._category_splits import MAX_LISTED, CategoryInput, LeftCategories
-from rboost._ensemble import MISSING_CODE, UNSEEN_CODE, Ensemble, Split, Tree, by_code
+from rboost._ensemble import MISSING_CODE, UNSEEN_CODE, Ensemble, Split, Tree
 from rboost._model import Model
 from rboost._typing import Array
 
@@ -164,22 +164,6 @@ def display_values(values: Array, kind: str) -> list[Any]:
         microseconds = (values * 1e6).round()
         values = microseconds.astype("M8[us]" if kind == "instant" else "m8[us]")
     return list(values.tolist())
-
-
-def display_rows(model: Model, columns: Array) -> Array | None:
-    """Columns that the model has read, as rows of the caller's values; None if all are numbers."""
-    kinds = model.feature_kinds
-    if set(kinds) <= {"number", "empty"}:
-        return None
-    categories = model.categories
-    rows = np.empty(columns.T.shape, object)
-    for column, values in enumerate(columns):
-        if kinds[column] == "categories":
-            labels = by_code("(missing)", "(unseen)", [str(label) for label in categories[column]])
-            rows[:, column] = np.array(labels, object)[values.astype(np.intp)]
-        else:
-            rows[:, column] = display_values(values, kinds[column])
-    return rows
 
 
 def tree_table(model: Model) -> dict[str, list[Any]]:
