@@ -393,10 +393,19 @@ def test_many_categories_are_learned_without_leaking_the_target():
         assert model.score(X[20_000:], y[20_000:]) > least
 
 
-def test_warm_start_allows_another_loss_with_the_same_link():
-    X, y = table()
-    y = np.abs(y)
-    model = rboost.GradientBoostingRegressor(n_estimators=2, warm_start=True).fit(X, y)
-    assert model.set_params(n_estimators=3, loss="huber").fit(X, y).n_estimators_ == 3
-    with pytest.raises(ValueError, match="change of link function"):
-        model.set_params(n_estimators=4, loss="poisson").fit(X, y)
+@pytest.mark.parametrize(
+    ("first", "same_link", "other_link"),
+    [("squared_error", "huber", "poisson"), ("poisson", "gamma", "absolute_error")],
+)
+def test_warm_start_allows_another_loss_with_the_same_link(first, same_link, other_link):
+    X, _ = table()
+    y = np.exp(X[:, 0])
+    model = rboost.GradientBoostingRegressor(loss=first, n_estimators=2, warm_start=True).fit(X, y)
+    before = model.predict(X)
+    model.set_params(n_estimators=9, loss=same_link).fit(X, y)
+    assert_allclose(list(model.staged_predict(X))[1], before)
+    assert model.history_["train_loss"][-1] < model.history_["train_loss"][1]
+    with pytest.raises(ValueError, match="same link function"):
+        model.set_params(n_estimators=10, loss=other_link).fit(X, y)
+    with pytest.raises(ValueError, match="same number of outputs"):
+        model.set_params(loss=first).fit(X, np.c_[y, y])

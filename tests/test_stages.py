@@ -150,3 +150,32 @@ def test_warm_start_on_other_rows_keeps_the_earlier_trees(make):
     assert fit(model.set_params(n_estimators=9), X, (y > 3) * 1, **misleading).n_estimators_ >= 6
     with pytest.raises(ValueError, match="warm_start"):
         fit(model.set_params(n_estimators=2), X, (y > 3) * 1)
+
+
+@pytest.mark.parametrize("present", [["b", "c"], ["a", "c"], ["b"]], ids="".join)
+@pytest.mark.parametrize(
+    "params", [{}, {"class_weight": "balanced"}, {"early_stopping": True}], ids=str
+)
+def test_a_warm_start_keeps_the_classes_that_its_rows_lack(make_classifier, present, params):
+    X, _ = table(900)
+    y = np.array(["a", "b", "c"])[np.digitize(X[:, 0] + X[:, 1] / 2, [-0.5, 0.5])]
+    model = make_classifier(warm_start=True, **params).fit(X, y)
+    n_rounds = model.n_estimators_
+    before = model.decision_function(X)
+    batch = np.isin(y, present)
+    model.set_params(n_estimators=n_rounds + 2).fit(X[batch], y[batch])
+    assert list(model.classes_) == ["a", "b", "c"]
+    assert_allclose(list(model.staged_decision_function(X))[n_rounds - 1], before)
+    assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+    assert model.score(X[batch], y[batch]) > 0.85
+    # Validation rows may hold the class that the batch lacks.
+    model.set_params(n_estimators=n_rounds + 3).fit(X[batch], y[batch], X_val=X, y_val=y)
+    assert np.isfinite(model.history_["validation_loss"]).all()
+
+
+def test_a_warm_start_cannot_add_a_class(make_classifier):
+    X, y = table()
+    model = make_classifier(warm_start=True).fit(X, y)
+    with pytest.raises(ValueError, match=r"label 2.*warm_start cannot add a class"):
+        model.set_params(n_estimators=21).fit(X, y + 1)
+    assert list(model.fit(X, y + 1, y == 0).classes_) == [0, 1]

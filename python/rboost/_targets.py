@@ -109,8 +109,17 @@ def _factorize_objects(array: Array, name: str) -> tuple[Array, Array]:
     return np.fromiter(seen, object), codes
 
 
-def learn_classes(y: Vector, n_rows: int, weights: Array | None) -> tuple[Array, Array]:
-    """The classes and each row's class. A class whose rows all weigh nothing is not one."""
+def learn_classes(
+    y: Vector, n_rows: int, weights: Array | None, known: Array | None
+) -> tuple[Array, Array]:
+    """The classes and each row's class. A class whose rows all weigh nothing is not one.
+
+    A warm start keeps the classes that are `known`, even those that y lacks.
+    """
+    if known is not None:
+        return known, find_classes(
+            y, "y", n_rows, known, weights, "; warm_start cannot add a class"
+        )
     classes, codes = factorize(y, "y", n_rows)
     if classes.dtype.kind in "fO":
         for label in labels_of(classes):
@@ -130,7 +139,9 @@ def _check_label(label: Any) -> None:
         raise TypeError(f"Unknown label type in y: {type(label).__name__}; use text or numbers")
 
 
-def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Array | None) -> Array:
+def find_classes(
+    y: Vector, name: str, n_rows: int, classes: Array, weights: Array | None, advice: str = ""
+) -> Array:
     """Each row's position among known classes. Only a row of no weight may have another label."""
     distinct, codes = factorize(y, name, n_rows)
     positions = {label: position for position, label in enumerate(classes.tolist())}
@@ -140,7 +151,7 @@ def find_classes(y: Vector, name: str, n_rows: int, classes: Array, weights: Arr
         unknown &= weights != 0
     if unknown.any():
         label = distinct.tolist()[int(codes[unknown.argmax()])]
-        raise ValueError(f"{name} holds the label {label!r}, which training did not see")
+        raise ValueError(f"{name} holds the label {label!r}, which training did not see{advice}")
     return found.clip(0)
 
 
@@ -173,8 +184,13 @@ def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Arra
     """The factor on the weight of each class's rows."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = class_totals(codes, weights, len(classes))[:, 0]
+        # A class that these rows lack, as those of a warm start may, takes no part in the balance.
+        is_present = totals != 0
+        factors = np.ones(len(classes))
         with np.errstate(all="ignore"):
-            return np.asarray(np.abs(totals.mean() / totals))
+            mean = totals[is_present].sum() / is_present.sum()
+            factors[is_present] = np.abs(mean / totals[is_present])
+        return factors
     if not isinstance(class_weight, Mapping):
         raise TypeError(f'class_weight must be None, "balanced" or a dict, not {class_weight!r}')
     labels = classes.tolist()

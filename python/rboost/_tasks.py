@@ -74,17 +74,20 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
         return super()._rust_params(params)
 
     def _datasets(self, request: Request) -> tuple[Dataset, Dataset | None, dict[str, Any]]:
+        # As in Rust, a warm start from a model without trees is a new fit.
+        earlier = request.earlier
+        known = earlier.classes if earlier and earlier.n_rounds else None
         if request.labels is None:
-            train, classes = self._dataset_and_classes(request.train)
+            train, classes = self._dataset_and_classes(request.train, known)
             factors = self._class_factors(classes, train.targets, train.weights)
             n_rows = len(train.targets)
-            if len(classes) > max(n_rows, _MIN_ROWS_TO_JUDGE) / 2:
+            if known is None and len(classes) > max(n_rows, _MIN_ROWS_TO_JUDGE) / 2:
                 message = f"y has {len(classes)} classes in {n_rows} rows; use a regressor?"
                 warnings.warn(message, UserWarning, stacklevel=5)
         else:
             # A worker may lack some classes, so it learns them from the labels of all workers.
             labels, weights = request.labels
-            classes, codes = learn_classes(labels, len(labels), weights)
+            classes, codes = learn_classes(labels, len(labels), weights, known)
             train = self._known_dataset(request.train, "", classes)
             factors = self._class_factors(classes, codes, weights)
 
@@ -94,13 +97,13 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
             validation = _weighted(validation, factors)
         return _weighted(train, factors), validation, {"class_dtype": classes.dtype.str}
 
-    def _dataset_and_classes(self, rows: Rows) -> tuple[Dataset, Array]:
-        """Training rows, and the classes that they hold."""
+    def _dataset_and_classes(self, rows: Rows, known: Array | None) -> tuple[Dataset, Array]:
+        """Training rows, and their classes, which for a warm start are already `known`."""
         classes = np.empty(0)
 
         def learn(y: Vector, _: str, n_rows: int, weights: Array | None) -> Array:
             nonlocal classes
-            classes, codes = learn_classes(y, n_rows, weights)
+            classes, codes = learn_classes(y, n_rows, weights, known)
             return codes
 
         data = self._dataset(rows, encode=learn)

@@ -130,12 +130,18 @@ pub fn warm_start(
         earlier_params.categorical_features == params.categorical_features,
         "warm_start needs the same categorical_features as before"
     );
-    // AdaBoost's link holds its calibration, which each fit makes anew.
-    let same_link = earlier.link == initial.link || params.booster == Booster::AdaBoostClassifier;
-    let same_outputs = earlier.n_outputs() == initial.base.len();
+    ensure!(earlier.combine == initial.combine, "warm_start needs the same algorithm as before");
     ensure!(
-        same_link && same_outputs && earlier.combine == initial.combine,
-        "warm_start cannot go on after a change of link function, algorithm or number of outputs"
+        earlier.n_outputs() == initial.base.len(),
+        "warm_start needs the same number of outputs as before, which was {}",
+        earlier.n_outputs()
+    );
+    // The loss may change as long as the earlier trees' scores keep their meaning. AdaBoost's link
+    // holds its calibration, which each fit makes anew.
+    ensure!(
+        earlier.link == initial.link || params.booster == Booster::AdaBoostClassifier,
+        "warm_start can change the loss only to one with the same link function, such as from \
+         \"poisson\" to \"gamma\"; this loss would misread the scores of the earlier trees"
     );
     Ok(())
 }
