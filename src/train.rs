@@ -30,6 +30,8 @@ use std::time::{Duration, Instant};
 
 /// A fit on fewer values than this stays on the calling thread, since starting threads costs more.
 const MIN_PARALLEL_VALUES: usize = 1 << 12;
+/// Nobody can read a progress bar that changes more often than this.
+const TRIAL_CALLBACK_PAUSE: Duration = Duration::from_millis(100);
 
 /// Everything about a fit other than its parameters and training rows.
 #[derive(Clone, Copy, Default)]
@@ -44,9 +46,11 @@ pub struct FitOptions<'a> {
     pub loss: Option<CustomLoss<'a>>,
     /// Called after each round.
     pub callback: Option<Callback<'a>>,
-    /// After a call, the callback is skipped for this long. A pause marks the callback as a
-    /// progress bar, which is also called during trials, with round 0.
+    /// After a call, the callback is skipped for this long.
     pub callback_pause: Duration,
+    /// Called up to ten times a second during trials, which `callback` does not see, so that a
+    /// progress bar can keep moving. It cannot ask to stop, so its answer is ignored.
+    pub trial_callback: Option<Callback<'a>>,
     /// The other workers, if the rows are spread over several. All must fit with the same settings.
     pub cluster: Option<Cluster<'a>>,
     /// Called on the calling thread now and then. An error ends the fit, by unwinding within it.
@@ -88,12 +92,22 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     let is_small = data.table.n_values().saturating_mul(n_outputs) < MIN_PARALLEL_VALUES;
     let n_threads = if is_small { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
 
-    let functions = UserFunctions { callback: options.callback, loss: options.loss };
+    let functions = UserFunctions {
+        callback: options.callback,
+        trial_callback: options.trial_callback,
+        loss: options.loss,
+    };
     let job = |functions: UserFunctions| {
-        let throttled = (functions.callback)
+        let callback = (functions.callback)
             .map(|callback| callbacks::throttled(callback, options.callback_pause));
-        let callback = throttled.as_ref().map(|throttled| throttled as Callback);
-        let options = FitOptions { callback, loss: functions.loss, ..options };
+        let trial_callback = (functions.trial_callback)
+            .map(|callback| callbacks::throttled(callback, TRIAL_CALLBACK_PAUSE));
+        let options = FitOptions {
+            callback: callback.as_ref().map(|callback| callback as Callback),
+            trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
+            loss: functions.loss,
+            ..options
+        };
         let trainer = Trainer { params, classes: &data.classes, options, start };
         catch_worker_loss(|| trainer.fit(data))
     };

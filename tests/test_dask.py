@@ -1,5 +1,6 @@
 """Fits on a real cluster of separate processes."""
 
+import asyncio
 import os
 import pickle
 import signal
@@ -15,6 +16,7 @@ import rboost
 import rboost.dask
 from distributed import Client, LocalCluster
 from helpers import mixed_frame, output, table
+from rboost.dask._worker import _n_threads
 from scipy import sparse
 from sklearn.model_selection import KFold
 
@@ -320,6 +322,66 @@ def test_pandas_values_in_the_frames_order_are_paired(client, labels):
         remote.predict(X, offset=y[::-1])
 
 
+@pytest.mark.parametrize("form", ["array", "dask array", "column"])
+def test_a_few_columns_of_many_parquet_files(client, form, tmp_path):
+    frame = pd.DataFrame(table(600, 12)[0]).add_prefix("x")
+    for number in range(6):
+        frame[100 * number :][:100].to_parquet(tmp_path / f"{number}.parquet", index=False)
+    files = dd.read_parquet(tmp_path)
+    names = ["x0", "x1", "x2", "x3"]
+    y = frame["x11"].to_numpy()
+    given = {"array": y, "dask array": da.from_array(y, 250), "column": files["x11"]}[form]
+    local = R(n_estimators=3).fit(frame[names], y)
+    remote = rboost.dask.GradientBoostingRegressor(n_estimators=3).fit(files[names], given)
+    assert_same(local, remote)
+    assert remote.score(files[names], given) == pytest.approx(local.score(frame[names], y))
+    predicted = remote.predict(files[names], offset=given).compute()
+    assert list(predicted) == list(local.predict(frame[names], offset=y))
+
+
+def test_an_array_beside_a_column_of_many_parquet_files(client, tmp_path):
+    X, _ = table(600, 12)
+    dd.from_pandas(pd.DataFrame(X).add_prefix("x"), 6).to_parquet(tmp_path)
+    y = dd.read_parquet(tmp_path)["x0"]
+    remote = rboost.dask.GradientBoostingRegressor(n_estimators=3).fit(da.from_array(X, 250), y)
+    assert_same(R(n_estimators=3).fit(X, X[:, 0]), remote)
+
+
+def test_n_jobs_counts_from_a_workers_threads(client):
+    assert [_n_threads(n_jobs, 6) for n_jobs in (None, -1, -2, -9, 3)] == [6, 6, 5, 1, 3]
+    X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
+    for n_jobs in (0, -1.5, "all"):
+        with pytest.raises(ValueError, match="n_jobs"):
+            rboost.dask.AdaBoostClassifier(n_jobs=n_jobs).fit(X, y)
+
+
+def test_a_warm_start_may_lack_a_class(client, make_classifier):
+    X, _ = table(3000)
+    y = np.array(["a", "b", "c"])[np.digitize(X[:, 0], [-0.5, 0.5])]
+    local = make_classifier(n_estimators=3, max_depth=1, class_weight="balanced").fit(X, y)
+    remote = getattr(rboost.dask, type(local).__name__)(**local.get_params()).fit(X, y)
+    batch = [values[y != "a"][:1500] for values in (X, y)]
+    lazy = [spread(client, values, LAYOUTS["three"]) for values in batch]
+    more = {"warm_start": True, "n_estimators": 6}
+    assert_same(local.set_params(**more).fit(*batch), remote.set_params(**more).fit(*lazy))
+    with pytest.raises(ValueError, match=r"'z'.*cannot add a class"):
+        remote.fit(lazy[0], np.r_[batch[1][:-1], ["z"]])
+
+
+def test_waiting_for_the_workers_piles_nothing_up(client, monkeypatch):
+    X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
+    model = rboost.dask.GradientBoostingRegressor(n_estimators=10**9, max_depth=2, max_time=0.5)
+    monkeypatch.setattr("rboost.dask._client._POLL_SECONDS", 0.005)
+    counts = []
+    with ThreadPoolExecutor(1) as pool:
+        fitting = pool.submit(model.fit, X, y)
+        while not fitting.done():
+            counts.append(len(asyncio.all_tasks(client.loop.asyncio_loop)))
+            time.sleep(0.05)
+    assert fitting.result().stop_reason_ == "max_time"
+    assert max(counts) < counts[0] + 30
+
+
 def test_what_cannot_be_done_is_refused(client):
     X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
     Classifier = rboost.dask.GradientBoostingClassifier
@@ -414,8 +476,12 @@ def test_the_bar_is_all_that_a_slow_fit_prints(client, capsys, caplog):
     model = rboost.dask.GradientBoostingClassifier(
         verbose=1, learning_rate=0.5, max_depth=2, n_iter_no_change=2
     )
-    model.fit(X, y)
-    assert f"{model.n_estimators_}/{model.n_estimators_}" in capsys.readouterr().err
+    seen = []
+    model.fit(X, y, callbacks=seen.append)
+    shown = capsys.readouterr().err
+    assert "trying recipes" in shown
+    assert f"{model.n_estimators_}/{model.n_estimators_}" in shown
+    assert [progress.round for progress in seen] == list(range(1, model.n_estimators_ + 1))
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 

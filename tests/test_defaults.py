@@ -163,6 +163,15 @@ def test_the_bar_shows_the_trials(capsys):
     assert "trying recipes" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_beside_the_bar_a_callback_still_sees_only_the_last_fit(capsys, n_jobs):
+    seen = []
+    model = Classifier(verbose=1, n_jobs=n_jobs, learning_rate=0.5, n_iter_no_change=3)
+    model.fit(*table(300, 16), callbacks=seen.append)
+    assert "trying recipes" in capsys.readouterr().err
+    assert [progress.round for progress in seen] == list(range(1, model.n_estimators_ + 1))
+
+
 def test_a_class_for_most_rows_is_pointed_out():
     with pytest.warns(UserWarning, match="30 classes in 30 rows"):
         Classifier(n_estimators=1).fit(np.arange(30)[:, None], np.arange(30.0))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -187,6 +188,38 @@ def test_explanations_drive_shaps_own_plots(n_classes, figures):
     ]:
         getattr(shap.plots, plot)(part, show=False)
         figures.close("all")
+
+
+def test_shaps_plots_of_one_row_take_dates_and_durations(figures):
+    frame, y = mixed_frame(100)
+    frame["wait"] = (frame["day"] - pd.Timestamp("2024")).mask(frame.index == 1)
+    explanation = rboost.BoostingTreeRegressor().fit(frame, y).explain(frame)
+    shown = pickle.loads(pickle.dumps(explanation.display_data))[0]
+    assert pd.Timestamp(str(shown[3])) == frame["day"][0]
+    assert pd.Timedelta(str(shown[4])) == frame["wait"][0]
+    for row in (explanation[0], explanation[1]):
+        shap.plots.bar(row, show=False)
+        shap.plots.force(row, matplotlib=True, show=False)
+        assert "wait" in shap.plots.force(row).html()
+        figures.close("all")
+    shap.plots.waterfall(explanation[0], show=False)
+    labels = [label.get_text() for label in figures.gcf().axes[0].get_yticklabels()]
+    assert f"{frame['day'][0]} = day" in labels
+    figures.close("all")
+    shap.plots.scatter(explanation[:, "day"], show=False)
+    assert len(figures.gcf().axes[0].get_xticks()) < 15
+
+
+def test_shaps_kernel_explainer_serves_for_a_median():
+    X, y = table()
+    frame = pd.DataFrame(X).add_prefix("x")
+    model = rboost.AdaBoostRegressor(n_estimators=5).fit(frame, y)
+    explainer = shap.KernelExplainer(model.predict, frame[:10])
+    totals = explainer.shap_values(frame[:2], silent=True).sum(axis=1) + explainer.expected_value
+    np.testing.assert_allclose(totals, model.predict(frame[:2]), atol=1e-9)
+    assert list(model.feature_names_in_) == list(frame)
+    with pytest.raises(AttributeError, match="only be set to None"):
+        model.feature_names_in_ = list("abcd")
 
 
 @pytest.mark.parametrize("name", ADDITIVE)

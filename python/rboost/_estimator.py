@@ -136,6 +136,7 @@ class Estimator(Explainable, BaseEstimator):
             loss=loss,
             callback=request.reporter.callback,
             callback_pause=request.reporter.pause,
+            trial_callback=request.reporter.trial_callback,
             cluster=request.cluster,
         )
         params_json = for_rust(params | {"booster": self._booster}, train.table)
@@ -231,6 +232,13 @@ class Estimator(Explainable, BaseEstimator):
         if names is None or not self._model._annotations.get("has_names", True):
             raise AttributeError("the training columns had no names")
         return np.array(names, dtype=object)
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: None) -> None:
+        # shap's KernelExplainer hides the names of its copy of an estimator in this way.
+        if names is not None:
+            raise AttributeError("feature_names_in_ can only be set to None; fit again to rename")
+        self.model_ = self._model._annotated(has_names=False)
 
     @property
     def n_estimators_(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from rboost._public import public
@@ -28,12 +29,14 @@ Callback: TypeAlias = Callable[[Progress], Any]
 
 
 class Reporter(NamedTuple):
-    """Passes the progress of a fit on to the callbacks and the bar."""
+    """The functions that Rust calls with the fields of a `Progress`. None means nobody listens."""
 
-    #: The one function that Rust calls after rounds, or None if nobody listens.
+    #: Called after the rounds of the last fit. It answers whether to stop.
     callback: Callable[..., bool] | None = None
-    #: The seconds for which Rust need not call again.
+    #: The seconds for which Rust need not call that again.
     pause: float = 0.0
+    #: Called now and then during the trials that come before the last fit.
+    trial_callback: Callable[..., Any] | None = None
     bar: Callback | None = None
 
     def finish(self, history: dict[str, Array]) -> None:
@@ -60,32 +63,28 @@ def reporting(callbacks: Callback | Iterable[Callback] | None, verbose: int) -> 
     if not verbose:
         yield Reporter(report if listeners else None)
         return
-    with _bar() as bar:
-        # A user's callback must see every round.
-        pause = 0.0 if listeners else _BAR_PAUSE
-        listeners.append(bar)
-        yield Reporter(report, pause, bar)
 
-
-@contextmanager
-def _bar() -> Iterator[Callback]:
     from tqdm.auto import tqdm
 
     with tqdm(unit="round", postfix="preparing", mininterval=_BAR_PAUSE / 2) as bar:
+        # A user's callback must see every round.
+        pause = 0.0 if listeners else _BAR_PAUSE
+        show_round = partial(_show_round, bar)
+        listeners.append(show_round)
+        yield Reporter(report, pause, partial(_show_trial, bar), show_round)
 
-        def show(progress: Progress) -> None:
-            if progress.round == 0:
-                loss = progress.validation_loss
-                bar.set_postfix_str(f"trying recipes, validation_loss={loss:.5g}")
-                return
-            if bar.n == 0:
-                # Binning and trials say nothing about the speed of the rounds.
-                bar.reset(progress.n_rounds)
-            text = f"train_loss={progress.train_loss:.5g}"
-            if progress.validation_loss is not None:
-                text += f", validation_loss={progress.validation_loss:.5g}"
-            bar.set_postfix_str(text, refresh=False)
-            bar.total = progress.n_rounds
-            bar.update(progress.round - bar.n)
 
-        yield show
+def _show_trial(bar: Any, *fields: Any) -> None:
+    bar.set_postfix_str(f"trying recipes, validation_loss={Progress(*fields).validation_loss:.5g}")
+
+
+def _show_round(bar: Any, progress: Progress) -> None:
+    if bar.n == 0:
+        # Binning and trials say nothing about the speed of the rounds.
+        bar.reset(progress.n_rounds)
+    text = f"train_loss={progress.train_loss:.5g}"
+    if progress.validation_loss is not None:
+        text += f", validation_loss={progress.validation_loss:.5g}"
+    bar.set_postfix_str(text, refresh=False)
+    bar.total = progress.n_rounds
+    bar.update(progress.round - bar.n)

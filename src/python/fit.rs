@@ -20,6 +20,7 @@ pub struct PyFitOptions<'py> {
     callback: Option<Py<PyAny>>,
     /// In seconds.
     callback_pause: f64,
+    trial_callback: Option<Py<PyAny>>,
     cluster: Option<PyCluster>,
 }
 
@@ -48,6 +49,8 @@ pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> 
     });
     let callback =
         options.callback.as_ref().map(|function| move |progress| call_callback(function, progress));
+    let trial_callback = (options.trial_callback.as_ref())
+        .map(|function| move |progress| call_callback(function, progress));
     let cluster = options.cluster.as_ref();
     // A worker gets no Ctrl-C. Its task is cancelled instead.
     let poll = || cluster.map_or_else(check_signals, PyCluster::check_cancelled);
@@ -59,6 +62,7 @@ pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> 
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
         callback: callback.as_ref().map(|callback| callback as Callback),
         callback_pause: Duration::from_secs_f64(options.callback_pause),
+        trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
         cluster: cluster.map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
         poll: Some(&poll),
     };

@@ -14,12 +14,14 @@ use std::time::{Duration, Instant};
 #[derive(Clone, Copy)]
 pub struct UserFunctions<'a> {
     pub callback: Option<Callback<'a>>,
+    pub trial_callback: Option<Callback<'a>>,
     pub loss: Option<CustomLoss<'a>>,
 }
 
 /// A call that a fitting thread asks the caller's thread to make.
 enum Request {
     Callback(Progress),
+    TrialCallback(Progress),
     Loss { targets: Vec<f64>, scores: Vec<f64>, n_rows: usize },
 }
 
@@ -33,11 +35,12 @@ struct Reply {
 impl UserFunctions<'_> {
     fn answer(self, request: Request) -> Result<Reply> {
         let mut reply = Reply::default();
-        match (request, self.callback, self.loss) {
-            (Request::Callback(progress), Some(callback), _) => {
+        match (request, self) {
+            (Request::Callback(progress), Self { callback: Some(callback), .. })
+            | (Request::TrialCallback(progress), Self { trial_callback: Some(callback), .. }) => {
                 reply.should_stop = callback(progress)?;
             }
-            (Request::Loss { targets, scores, n_rows }, _, Some(loss)) => {
+            (Request::Loss { targets, scores, n_rows }, Self { loss: Some(loss), .. }) => {
                 reply.derivatives = loss(&targets, &scores, n_rows)?;
             }
             _ => unreachable!("only the functions that were given are forwarded"),
@@ -54,6 +57,8 @@ pub fn run_on_threads<R: Send>(
 ) -> Result<R> {
     let callback =
         functions.callback.map(|callback| move |progress| uninterrupted(|| callback(progress)));
+    let trial_callback = (functions.trial_callback)
+        .map(|callback| move |progress| uninterrupted(|| callback(progress)));
     let loss = functions.loss.map(|loss| {
         move |targets: &[f64], scores: &[f64], n_rows| {
             uninterrupted(|| loss(targets, scores, n_rows))
@@ -61,6 +66,7 @@ pub fn run_on_threads<R: Send>(
     });
     let functions = UserFunctions {
         callback: callback.as_ref().map(|callback| callback as Callback),
+        trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
     };
     if n_threads == 1 {
@@ -69,6 +75,7 @@ pub fn run_on_threads<R: Send>(
     let answer = |request| functions.answer(request);
     parallel::run_on_own_pool(n_threads, answer, |ask| {
         let callback = |progress| Ok(ask(Request::Callback(progress))?.should_stop);
+        let trial_callback = |progress| Ok(ask(Request::TrialCallback(progress))?.should_stop);
         let loss = |targets: &[f64], scores: &[f64], n_rows| {
             let request =
                 Request::Loss { targets: targets.to_vec(), scores: scores.to_vec(), n_rows };
@@ -76,6 +83,7 @@ pub fn run_on_threads<R: Send>(
         };
         job(UserFunctions {
             callback: functions.callback.and(Some(&callback)),
+            trial_callback: functions.trial_callback.and(Some(&trial_callback)),
             loss: functions.loss.and(Some(&loss)),
         })
     })

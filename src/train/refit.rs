@@ -5,7 +5,7 @@ use super::Trainer;
 use super::folds::{Fold, FoldRequest};
 use super::run::{Fitted, attach_model};
 use super::single::Stopping;
-use crate::boost::{Callback, Progress, StopRules, VALIDATION_LOSS};
+use crate::boost::{Callback, StopRules, VALIDATION_LOSS};
 use crate::data::{Sample, Schema};
 use crate::error::Result;
 use crate::model::StopReason;
@@ -41,13 +41,12 @@ impl Trainer<'_> {
         time: f64,
         trial: impl FnOnce(StopRules) -> Result<Fitted>,
     ) -> Result<Fitted> {
-        // The caller's callbacks follow only the last fit, but a progress bar should keep moving.
-        let bar = self.options.callback.filter(|_| !self.options.callback_pause.is_zero());
-        let tick = bar.map(|bar| move |progress| bar(Progress { round: 0, ..progress }));
+        let callback = (self.options.trial_callback)
+            .map(|callback| move |progress| callback(progress).map(|_| false));
         let rules = StopRules {
             is_planned: false,
             deadline: self.deadline(time),
-            callback: tick.as_ref().map(|tick| tick as Callback),
+            callback: callback.as_ref().map(|callback| callback as Callback),
             ..self.stop_rules(sample, stopping.max_rounds)
         };
         // If a worker is lost, a trial's rounds are not the model that was asked for.

@@ -1,17 +1,17 @@
 """The client's side of a fit: it starts a task on each worker that holds rows, and waits."""
 
+import threading
 import uuid
-from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from distributed import Client, Future, KilledWorker, get_client, wait
+from distributed import Client, Future, KilledWorker, get_client
 
 from rboost._estimator import Estimator, Request
 from rboost._features import Columns
 from rboost._params import seed
+from rboost._progress import Reporter
 from rboost._splits import chooses_rows
 from rboost._tasks import Classifier
 from rboost.dask import _link, _parts, _worker
@@ -22,6 +22,8 @@ from rboost.dask._worker import Job, Outcome
 _POLL_SECONDS = 0.2
 #: Without a limit, Dask would wait for ever for a result whose worker has just died.
 _RESULT_TIMEOUT_SECONDS = 60
+#: The functions of a `Reporter` that workers can have the client call.
+_LISTENERS = ("callback", "trial_callback")
 
 
 def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
@@ -62,7 +64,7 @@ def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
                 workers=[address],
                 pure=False,
             )
-        return _overall_outcome(job, _wait_for(client, job, tasks, request.reporter.callback))
+        return _overall_outcome(job, _wait_for(client, job, tasks, request.reporter))
     finally:
         client.cancel(list(tasks.values()))
 
@@ -110,25 +112,31 @@ def _job(
         labels=_parts.all_labels(summaries),
         has_validation=request.validation is not None,
         has_groups=request.train.groups is not None,
-        pause=request.reporter.pause if request.reporter.callback else None,
+        listeners=[name for name in _LISTENERS if getattr(request.reporter, name)],
+        pause=request.reporter.pause,
         missing_row=Columns(names, np.full((1, X.shape[1]), np.nan)),
     )
 
 
 def _wait_for(
-    client: Client, job: Job, tasks: dict[str, Future], callback: Callable[..., bool] | None
+    client: Client, job: Job, tasks: dict[str, Future], reporter: Reporter
 ) -> dict[str, Outcome]:
-    """Each worker's outcome. Meanwhile, progress reports are answered by the callback."""
-    reports, answers = _worker.queues(job.name) if callback else (None, None)
+    """Each worker's outcome. Meanwhile, progress reports are answered by the reporter."""
+    reports, answers = _worker.queues(job.name) if job.listeners else (None, None)
+    any_done = threading.Event()
+    # `distributed.wait` would leave a coroutine behind each time that it timed out.
+    for task in tasks.values():
+        task.add_done_callback(lambda _: any_done.set())
     running = dict(tasks)
     outcomes = {}
     try:
         while running:
-            if not callback:
-                with suppress(TimeoutError, CancelledError):
-                    wait(list(running.values()), _POLL_SECONDS, return_when="FIRST_COMPLETED")
-            elif answers and (progress := _worker.poll(reports)):
-                answers.put(callback(*progress))
+            if answers is None:
+                any_done.wait(_POLL_SECONDS)
+                any_done.clear()
+            elif report := _worker.poll(reports):
+                listener, *progress = report
+                answers.put(bool(getattr(reporter, listener)(*progress)))
                 continue
             members = client.nthreads()
             for address, task in running.items():

@@ -1,7 +1,9 @@
 """A worker's side of a fit: the ordinary fit on its own rows, with a link to the others."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,8 +40,9 @@ class Job(SimpleNamespace):
     labels: tuple[Array, Array] | None
     has_validation: bool
     has_groups: bool
-    #: The pause between reports to the client, or None if it wants none.
-    pause: float | None
+    #: The names of the functions that the client's `Reporter` has, and that reporter's pause.
+    listeners: list[str]
+    pause: float
     #: A row of missing values in the columns of X.
     missing_row: Columns
 
@@ -67,7 +70,7 @@ def train(
         if job.has_groups:
             # All workers must take the same steps, so the placeholder needs a group as well.
             placeholder = placeholder._replace(groups=np.zeros(1, np.int64))
-        params = job.params | {"n_jobs": job.params["n_jobs"] or worker.state.nthreads}
+        params = job.params | {"n_jobs": _n_threads(job.params["n_jobs"], worker.state.nthreads)}
         request = Request(
             params=params,
             train=concatenate(train_parts) if train_parts else placeholder,
@@ -87,6 +90,16 @@ def train(
         return Outcome(finished, cause)
     finally:
         link.close()
+
+
+def _n_threads(n_jobs: Any, n_available: int) -> Any:
+    """On a worker, None and negative numbers count from its Dask threads, not from the cores."""
+    if n_jobs is None:
+        return n_available
+    if isinstance(n_jobs, int | np.integer) and n_jobs < 0:
+        return max(n_available + 1 + int(n_jobs), 1)
+    # Rust refuses what is not a number of threads.
+    return n_jobs
 
 
 def _weightless_row(like: Rows, missing_row: Columns) -> Rows:
@@ -115,16 +128,22 @@ def poll(queue: Queue) -> Any:
 
 def _reporter(job: Job, link: Link, rank: int) -> Reporter:
     """The first worker asks the client whether to stop, and Rust tells the others the answer."""
-    if job.pause is None:
+    if not job.listeners:
         return Reporter()
     if rank != 0:
-        return Reporter(lambda *_: False, job.pause)
+        return _calling(lambda *_: False, job)
     reports, answers = queues(job.name)
 
-    def report(*progress: Any) -> bool:
-        reports.put(list(progress))
+    def report(listener: str, *progress: Any) -> bool:
+        reports.put([listener, *progress])
         while (answer := poll(answers)) is None:
             link.check_cancelled()
         return bool(answer)
 
-    return Reporter(report, job.pause)
+    return _calling(report, job)
+
+
+def _calling(report: Callable[..., bool], job: Job) -> Reporter:
+    """A reporter like the client's, whose functions pass their name and arguments to `report`."""
+    functions: dict[str, Any] = {name: partial(report, name) for name in job.listeners}
+    return Reporter(pause=job.pause, **functions)
