@@ -1,6 +1,7 @@
 """Features as users hold them give the model of clean data, or an error that names the cause."""
 
 import datetime as dt
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -84,6 +85,26 @@ def test_booleans_memory_maps_and_broadcasts_are_read_and_left_alone(make, tmp_p
     assert (weights == 0.25).all()
     assert_array_equal(X, before)
     assert_array_equal(output(model, np.broadcast_to(X[0], (40, 4))), output(model, X[[0] * 40]))
+
+
+@pytest.mark.parametrize(
+    "form", ["f4", "i1", "u8", "bool", "fortran", "sliced", "reversed", "read-only", "mapped"]
+)
+def test_arrays_are_read_in_place(form, tmp_path):
+    X = np.random.default_rng(0).integers(0, 2, (4000, 100)) * 1.0
+    y = X[:, 0]
+    np.save(tmp_path / "X.npy", X)
+    more = {"bool": lambda a: a > 0, "mapped": lambda _: np.load(tmp_path / "X.npy", "r")}
+    given = (FORMS | more)[form](X)
+    model = rboost.BoostingTreeRegressor(n_estimators=1).fit(X, y)
+    # This traces NumPy's memory, and not Rust's.
+    tracemalloc.start()
+    try:
+        model.fit(given, y).predict(given)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < given.nbytes / 2
 
 
 def test_masked_values_are_missing(make):
@@ -331,6 +352,16 @@ def test_odd_names_are_kept_exactly(make, tmp_path):
     names = ["a[0], b", 'say "hi"\n', "$x_1$", "年龄"]
     fit(make(), pd.DataFrame(X, columns=names), y).save(tmp_path / "model")
     assert list(rboost.load(tmp_path / "model").feature_names_in_) == names
+
+
+def test_odd_names_are_kept_in_exports():
+    X, _ = table()
+    names = ["a[0], b", 'say "hi"\n', "$x_1$", "年龄"]
+    frame = pd.DataFrame(np.where(X > 0, "high", "low"), columns=names)
+    model = rboost.BoostingTreeRegressor(n_estimators=8).fit(frame, (X > 0).sum(axis=1))
+    assert [column.name for column in model.to_onnx().graph.input] == names
+    assert set(model.importances()) == set(model.tree_table()["feature"]) - {None} == set(names)
+    assert all(name.replace("\n", r"\n") in model.tree_text() for name in names)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import rboost
-from helpers import PLAIN, fit, fitted_output, mixed_frame, output, separates, table
+from helpers import CLASSIFIERS, PLAIN, fit, fitted_output, mixed_frame, output, separates, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -52,7 +52,8 @@ def test_labels_as_series_categories_and_columns(make_classifier):
         pl.Series(labels.tolist()),
         labels.tolist(),
     ):
-        assert_array_equal(make_classifier().fit(X, form).predict(X), expected)
+        saved = make_classifier().fit(X, form).model_.to_bytes()
+        assert_array_equal(rboost.Model.from_bytes(saved).predict(X), expected)
     with pytest.warns(UserWarning, match="column-vector"):
         assert_array_equal(make_classifier().fit(X, labels[:, None]).predict(X), expected)
 
@@ -257,3 +258,15 @@ def test_dictionary_encoded_values_keep_their_nulls(encode, estimator, name, kin
     assert_array_equal(fitted(encode(values)).predict(X), fitted(values).predict(X))
     with pytest.raises(ValueError, match=rf"{name}.*(NaN|missing|finite)"):
         fitted(encode([*values[:-1], None]))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_tied_votes_go_to_the_most_probable_class(n_classes):
+    # Fits seldom give exact ties, so these come from a prior of equally frequent classes.
+    X = np.zeros((60, 1))
+    y = np.arange(60) % n_classes
+    for make in CLASSIFIERS.values():
+        with pytest.warns(UserWarning, match="prior"):
+            model = make().fit(X, y)
+        assert_allclose(model.predict_proba(X), 1 / n_classes)
+        assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
