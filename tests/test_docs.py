@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,14 @@ def test_scripts_run(script, capsys, tmp_path, monkeypatch, figures):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
     assert re.search(EXAMPLES[script.stem], capsys.readouterr().out)
+
+
+def test_the_oldest_build_tools_are_the_same_everywhere():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert project["dependency-groups"]["build"] == project["build-system"]["requires"]
+    rust = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["rust-version"]
+    for page in ("README.md", "docs/releases.md"):
+        assert f"Rust {rust} or" in (ROOT / page).read_text()
 
 
 def test_every_parameter_is_documented(make):
