@@ -1,5 +1,6 @@
 import pytest
-from helpers import CLASSIFIERS, ESTIMATORS, REGRESSORS
+import rboost
+from helpers import CLASSIFIERS, ESTIMATORS, REGRESSORS, table
 
 
 @pytest.fixture(params=ESTIMATORS)
@@ -26,3 +27,13 @@ def figures():
     plt.switch_backend("agg")
     yield plt
     plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def large_model():
+    """A `Model` that takes a noticeable time to prepare for its first prediction."""
+    X, _ = table(4000, 5)
+    booster = rboost.GradientBoostingRegressor(
+        n_estimators=80, learning_rate=0.01, max_depth=20, min_samples_leaf=1, max_bins=None
+    )
+    return booster.set_params(l2_regularization=0).fit(X[:, 1:], X[:, 0]).model_

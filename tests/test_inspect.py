@@ -110,6 +110,25 @@ def test_adaboosts_own_plots(n_levels, figures):
         rboost.plot.margins(rboost.BoostingTreeRegressor().fit(frame, y), frame, y)
 
 
+@pytest.mark.parametrize("n_categories", [5, 30, 900])
+def test_conditions_list_the_categories_that_go_left(n_categories):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(n_categories, size=4000)
+    X = np.where(rng.random(4000) < 0.05, np.nan, codes)[:, None]
+    model = rboost.GradientBoostingRegressor(n_estimators=30, max_depth=1, categorical_features=[0])
+    model.fit(X, rng.normal(size=n_categories)[codes])
+    categories = model.model_.categories[0]
+    leaves = model.apply(np.array(categories, float)[:, None])
+    nodes = model.tree_table()
+    for tree in range(30):
+        root = nodes["tree"].index(tree)
+        left_leaf = nodes["leaf"][root + nodes["left"][root]]
+        left = [categories[at] for at in np.flatnonzero(leaves[:, tree] == left_leaf)]
+        assert nodes["categories"][root] == left
+        listed = [*map(repr, left[:6]), *[f"and {len(left) - 6} more"] * (len(left) > 6)]
+        assert not left or "in {" + ", ".join(listed) + "}" in model.tree_text(tree)
+
+
 def test_a_large_threshold_keeps_its_digits():
     X = 1.7e9 + np.arange(200)[:, None]
     assert (

@@ -39,6 +39,25 @@ def test_a_forked_child_fits_and_predicts_with_threads(make):
     assert child.exitcode == 0
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("method", "n_rows"), [("predict", 999), ("shap_values", 2)])
+def test_a_child_that_is_forked_during_a_first_use_can_use_the_model(large_model, method, n_rows):
+    X, _ = table(n_rows)
+    expected = getattr(large_model, method)(X)
+    use = getattr(rboost.Model.from_bytes(large_model.to_bytes()), method)
+    thread = threading.Thread(target=use, args=(X,))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(use(X), expected), daemon=True
+    )
+    thread.start()
+    time.sleep(0.005)
+    child.start()
+    thread.join()
+    child.join(30)
+    assert child.exitcode == 0
+
+
 def test_threads_share_a_model_and_fit_side_by_side(make):
     X, y = table(5000)
     expected, fresh = fitted_output(make, X, y), fit(make(), X, y)
@@ -68,6 +87,43 @@ before = len(os.listdir("/proc/self/task"))
 model.fit(X, X[:, 0], callbacks=[lambda _: print(len(os.listdir("/proc/self/task")) - before)])
 """
     assert run_python(code, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "0\n"
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+def test_a_thread_limit_that_is_set_after_the_import_is_left_to_child_processes():
+    """Dask sets this variable when it starts a local cluster, and never sets it back."""
+    code = """
+import os, numpy, rboost
+if os.environ["SET_LATER"]:
+    os.environ["OMP_NUM_THREADS"] = "1"
+model, X = rboost.BoostingTreeRegressor(n_estimators=1), numpy.random.rand(50_000, 9)
+before = len(os.listdir("/proc/self/task"))
+model.fit(X, X[:, 0], callbacks=[lambda _: print(len(os.listdir("/proc/self/task")) - before)])
+"""
+    env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    with_limit = run_python(code, env=env | {"SET_LATER": "yes"})
+    assert with_limit == run_python(code, env=env | {"SET_LATER": ""})
+
+
+@pytest.mark.parametrize("waits_for", ["callback", "loss"])
+def test_threads_sleep_while_a_fit_waits(waits_for):
+    used = []
+
+    def wait(*_):
+        if not used:
+            start = time.process_time()
+            time.sleep(0.5)
+            used.append(time.process_time() - start)
+
+    def loss(y, raw):
+        wait()
+        return raw - y, 1.0
+
+    model = rboost.GradientBoostingRegressor(n_estimators=2, n_jobs=3)
+    if waits_for == "loss":
+        model.set_params(loss=loss)
+    model.fit(*table(5000), callbacks=[wait])
+    assert used[0] < 0.08
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
