@@ -66,7 +66,7 @@ def warm_start(size):
     ("prepare", "size"),
     [
         (leaves, 5000),
-        (interaction_sets, 2000),
+        (interaction_sets, 4000),
         (monotone_columns, 2000),
         (classes, 25),
         (stages, 3000),

@@ -32,9 +32,9 @@ def after_cpu_time():
 
 
 def target_encoding(n_jobs):
-    X = np.random.default_rng(0).integers(500, size=(60_000, 60))
+    X = np.random.default_rng(0).integers(500, size=(150_000, 24))
     model = GradientBoostingClassifier(
-        n_estimators=1, categorical_features=range(60), n_jobs=n_jobs
+        n_estimators=1, categorical_features=range(24), n_jobs=n_jobs
     )
     return partial(model.fit, X, np.arange(len(X)) % 10)
 

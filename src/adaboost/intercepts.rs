@@ -189,6 +189,7 @@ impl<'a> ClassScores<'a> {
         let mut values = vec![0.0; n_rows * n_classes];
         // A single output is the score of the second of two classes. The first's is zero.
         for (class, scores) in (n_classes - n_outputs..).zip(scores.chunks(n_rows.max(1))) {
+            parallel::check_interrupt();
             let slots = values[class..].iter_mut().step_by(n_classes);
             slots.zip(scores).for_each(|(slot, &score)| *slot = score);
         }

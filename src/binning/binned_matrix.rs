@@ -69,6 +69,7 @@ pub fn byte_columns(
     };
     let mut jobs = Vec::new();
     for (input, (column, mapper)) in columns.iter_mut().zip(mappers).enumerate() {
+        parallel::check_interrupt();
         let bucketizer = match mapper {
             _ if !column.is_empty() => continue,
             BinMapper::Cuts(cuts) if !stays_sparse(input) => Some(Bucketizer::new(cuts)),

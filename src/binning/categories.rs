@@ -13,6 +13,7 @@ use super::inputs::NewInput;
 use super::target_encoding::{EncodingTargets, OrderedEncoder};
 use super::{BinMapper, InputReader};
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
+use crate::parallel::check_interrupt;
 use std::cmp::Reverse;
 
 /// Up to this many categories, each has a group and the column gives no other input. There are
@@ -99,6 +100,7 @@ pub fn inputs_of_many(
 
 /// The number of observations with each code, over all workers.
 fn count_observations(sample: &Sample, copies: &Copies, codes: &[u32], n_codes: usize) -> Vec<u64> {
+    check_interrupt();
     let mut sizes = vec![0; n_codes];
     for (row, &code) in codes.iter().enumerate() {
         sizes[code as usize] += u64::from(copies.is_first(sample, row));

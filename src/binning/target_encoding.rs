@@ -116,6 +116,7 @@ impl<'a> OrderedEncoder<'a> {
         for (&id, row) in copies.ids.iter().zip(0..) {
             folds[key.at(id as usize).below(N_FOLDS)].push(row);
         }
+        check_interrupt();
         let weights = &sample.weights;
         let n_observations = copies.information.n_observations as f64;
         let observation_weight = weights.total * weights.unit / n_observations;
@@ -263,6 +264,7 @@ impl<'a> OrderedEncoder<'a> {
 
     /// The largest magnitude on any worker.
     fn largest(&self, values: &[f64]) -> f64 {
+        check_interrupt();
         let largest = values.iter().fold(SMALLEST_SCALE, |largest, value| value.abs().max(largest));
         self.sample.allreduce().max(largest)
     }

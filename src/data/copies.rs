@@ -94,6 +94,7 @@ impl Copies {
 
     /// Each row is an observation of its own.
     fn none(sample: &Sample) -> Self {
+        check_interrupt();
         let rows = 0..sample.n_local_rows();
         let first_ranks: Vec<usize> = rows.clone().map(|row| sample.ranks.rank(row)).collect();
         let counts: Vec<u64> = rows.map(|row| sample.weights.fixed_point(row)).collect();
@@ -130,6 +131,7 @@ fn match_rows(sample: &Sample, hashes: &[u64], targets: &[u64]) -> Matches {
         let in_pass = hashes.iter().copied().zip(0..).filter(|(hash, _)| hash % n_passes == pass);
         let mut rows: Vec<(u64, usize)> = in_pass.collect();
         rows.sort_unstable();
+        check_interrupt();
         let sets = sets_of_equal_rows(sample, &rows, targets);
         summary.add(&sets);
         // The rows and the sets are both in order of hash.

@@ -2,7 +2,7 @@
 
 use super::{RowRanks, RowSelection, Table, Weights};
 use crate::numeric::exact_sum::ExactSum;
-use crate::parallel::{AllReduce, map_row_blocks, row_chunks};
+use crate::parallel::{AllReduce, check_interrupt, map_row_blocks, row_chunks};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -138,6 +138,7 @@ impl<'a> Sample<'a> {
 fn pick<T: Copy>(columns: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
     let mut picked = Vec::with_capacity(columns.len() / n_rows.max(1) * kept.len());
     for column in columns.chunks(n_rows.max(1)) {
+        check_interrupt();
         picked.extend(kept.iter().map(|&row| column[row as usize]));
     }
     picked.into()

@@ -19,11 +19,13 @@ pub struct Scores {
 impl Scores {
     /// The scores before any tree. An offset has one column, or one for each output.
     pub fn new(base: &[f64], combine: Combine, n_rows: usize, offset: Option<&[f64]>) -> Self {
-        let mut values: Vec<f64> =
-            base.iter().flat_map(|&base| std::iter::repeat_n(base, n_rows)).collect();
-        if let Some(offset) = offset {
-            for (score, offset) in values.iter_mut().zip(offset.iter().cycle()) {
-                *score += offset;
+        let mut values = Vec::with_capacity(base.len() * n_rows);
+        let mut offset_columns = offset.unwrap_or_default().chunks(n_rows.max(1)).cycle();
+        for &base in base {
+            parallel::check_interrupt();
+            match offset_columns.next() {
+                Some(column) => values.extend(column.iter().map(|offset| base + offset)),
+                None => values.extend(std::iter::repeat_n(base, n_rows)),
             }
         }
         let medians = (combine == Combine::Median).then(|| RunningMedians::new(n_rows));
@@ -73,6 +75,7 @@ impl Scores {
         }
         let mut rows = vec![0.0; self.values.len()];
         for (output, scores) in self.values.chunks(self.n_rows.max(1)).enumerate() {
+            parallel::check_interrupt();
             let slots = rows[output..].iter_mut().step_by(self.n_outputs);
             slots.zip(scores).for_each(|(slot, &score)| *slot = score);
         }
