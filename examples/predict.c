@@ -1,5 +1,4 @@
 /* Predicts one row: predict MODEL VALUE...   An empty value is missing. */
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -23,14 +22,7 @@ int main(int argc, char **argv) {
 
   double *row = malloc(n_features * sizeof *row), *out = malloc(width * sizeof *out);
   for (size_t feature = 0; feature < n_features; feature++) {
-    const char *value = argv[feature + 2];
-    if (!*value) {
-      row[feature] = NAN;
-    } else if (rboost_is_text(model, feature)) {
-      check(rboost_encode_category(model, feature, value, &row[feature]));
-    } else {
-      row[feature] = atof(value);
-    }
+    check(rboost_encode_category(model, feature, argv[feature + 2], &row[feature]));
   }
   check(rboost_predict(model, row, 1, NULL, RBOOST_VALUE, 1, out));
   for (size_t at = 0; at < width; at++) {

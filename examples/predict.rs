@@ -8,12 +8,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = Model::load(path)?;
 
     let mut row = Vec::new();
-    for (feature, text) in model.ensemble().schema.features.iter().zip(texts) {
-        row.push(match text.as_str() {
-            "" => f64::NAN,
-            category if feature.holds_text() => feature.position_of(&category.into()),
-            number => number.parse()?,
-        });
+    for (feature, text) in texts.iter().enumerate() {
+        row.push(model.ensemble().schema.encode(feature, &text.as_str().into())?);
     }
     let columns =
         row.chunks(1).map(|value| Column { values: value.into(), meaning: Meaning::Encoded });

@@ -41,7 +41,9 @@ const char *rboost_class_name(const rboost_model *model, size_t position);
 
 /* Whether a feature's values must go through rboost_encode_category. */
 bool rboost_is_text(const rboost_model *model, size_t feature);
-/* The number that stands for a category. One that training never saw has a number too. */
+/* The number that stands for a cell of UTF-8 text, in any feature. A category that training never
+ * saw has a number too. Numbers and ISO 8601 dates are parsed, and a marker such as "NA" gives NaN.
+ * Text that the feature cannot hold is RBOOST_INVALID. */
 int rboost_encode_category(const rboost_model *model, size_t feature, const char *category,
                            double *out);
 

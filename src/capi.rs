@@ -42,11 +42,6 @@ impl ModelHandle {
     fn features(&self) -> &[Feature] {
         &self.model.ensemble().schema.features
     }
-
-    /// The feature at a position, if there is one and it holds text.
-    fn text_feature(&self, position: usize) -> Option<&Feature> {
-        self.features().get(position).filter(|feature| feature.holds_text())
-    }
 }
 
 thread_local! {
@@ -198,7 +193,7 @@ extern "C" fn rboost_class_name(handle: Option<&ModelHandle>, class: usize) -> *
 
 #[unsafe(no_mangle)]
 extern "C" fn rboost_is_text(handle: Option<&ModelHandle>, feature: usize) -> bool {
-    handle.is_some_and(|handle| handle.text_feature(feature).is_some())
+    handle.and_then(|handle| handle.features().get(feature)).is_some_and(Feature::holds_text)
 }
 
 #[unsafe(no_mangle)]
@@ -209,12 +204,10 @@ unsafe extern "C" fn rboost_encode_category(
     out: Option<&mut f64>,
 ) -> c_int {
     status_of(|| {
-        let feature = non_null(handle, "model")?
-            .text_feature(feature)
-            .ok_or_else(|| invalid!("feature {feature} does not hold text"))?;
+        let schema = &non_null(handle, "model")?.model.ensemble().schema;
         // SAFETY: the header asks for a C string.
         let category = unsafe { borrow_str(category, "category") }?;
-        *non_null(out, "out")? = feature.position_of(&Label::from(category));
+        *non_null(out, "out")? = schema.encode(feature, &Label::from(category))?;
         Ok(())
     })
 }

@@ -112,7 +112,7 @@ impl Random {
     }
 
     fn model(&mut self, case: Case, n_trees: usize) -> Model {
-        let mut features = vec![Feature { name: None, kind: Kind::Number }; case.n_columns];
+        let mut features = vec![Feature::new(None, Kind::Number); case.n_columns];
         let mut inputs: Vec<Input> =
             (0..case.n_columns as u32).map(|column| Input { column, table: Vec::new() }).collect();
         let labels = (0..N_CATEGORIES as i128).map(Label::Int);

@@ -158,11 +158,11 @@ def programs(tmp_path_factory):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_rust_and_c_give_the_same_bits(programs, name, tmp_path):
-    (frame, y), (rows, numbers) = mixed_frame(), new_rows()
+    (frame, y), (rows, _) = mixed_frame(), new_rows()
     model = fit(MODELS[name](), frame, np.digitize(y, [2, 4]))
     model.save(tmp_path / "model")
     for values, expected in zip(
-        numbers[:25].itertuples(index=False), output(model, rows), strict=False
+        rows[:25].itertuples(index=False), output(model, rows), strict=False
     ):
         arguments = ["" if pd.isna(value) else str(value) for value in values]
         for program in programs:
@@ -170,6 +170,27 @@ def test_rust_and_c_give_the_same_bits(programs, name, tmp_path):
                 [program, tmp_path / "model", *arguments], text=True
             ).splitlines()
             assert_array_equal([float(line.split()[-1]) for line in lines], np.atleast_1d(expected))
+
+
+def test_rust_and_c_read_cells_in_any_spelling(programs, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "city": [b"Lyon", b"Nice", b"Nice"] * 20,
+            "size": np.float32([0.1, 0.2, 0.3, 0.7] * 15),
+            "volume": [1.0, 2.0, np.nan, 4.0, 5.0] * 12,
+        }
+    )
+    y = np.random.default_rng(0).normal(size=60)
+    model = rboost.BoostingTreeRegressor(max_depth=None, categorical_features=["size"])
+    model.fit(frame, y).save(tmp_path / "model")
+    for program in programs:
+        for row, cells in ((0, ["lyon ", "0.1", "1"]), (2, ["Nice", "0.30", "N/A"])):
+            printed = subprocess.check_output([program, tmp_path / "model", *cells], text=True)
+            assert float(printed.split()[-1]) == model.predict(frame)[row]
+        arguments = [program, tmp_path / "model", "Nice", "0.1", "12 kg"]
+        done = subprocess.run(arguments, capture_output=True, text=True)
+        assert done.returncode == 1
+        assert "volume" in done.stderr
 
 
 def test_c_reports_errors_by_status(programs, tmp_path):

@@ -1,59 +1,79 @@
-"""Converts one column of any type to numbers that Rust can read, and says what they stand for."""
+"""Converts one column of any type to numbers that Rust can read, and says what they stand for.
+
+Text is passed on as it is. Rust decides what it holds, and matches it to a model's column.
+"""
 
 import datetime as dt
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rboost._times import as_numpy_time, seconds, seconds_of_objects
 from rboost._typing import Array
 
 #: The types that Rust reads in place.
 NATIVE = frozenset(np.dtype(code) for code in "?bhilqBHILQfd")
-_EPOCH = dt.datetime(1970, 1, 1)
-_MEANINGS = {"number", "instant", "duration", "categories"}
+_TIMES = {"instant", "duration"}
+_MEANINGS = {"number", "text", *_TIMES}
+#: The types that Rust takes as categories.
+_LABELS = {str, int, float, bool, bytes}
+
+
+class Sparsity(NamedTuple):
+    """Where a sparse column's values are."""
+
+    n_rows: int
+    rows: Array
+    #: The value of all other rows.
+    fill: float
 
 
 class Column(NamedTuple):
     """A column as Rust takes it. Dates and durations are in seconds."""
 
     values: Array
-    #: "number", "instant", "duration", "categories" or "ordered_categories". For the last two, the
-    #: values are positions in the list.
+    #: "number", "instant", "duration", "text", "categories" or "ordered_categories". For the last
+    #: three, the values are positions in the list.
     meaning: str = "number"
     categories: Sequence[Any] = ()
+    sparsity: Sparsity | None = None
 
 
-def native(array: Array, title: str) -> Array:
+def read_column(convert: Callable[[Any], Column], values: Any, label: Any) -> Column:
+    """Convert a column. Whichever library then fails, the error names the column."""
+    try:
+        return convert(values)
+    except MemoryError:
+        raise
+    except Exception as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"column {label!r} cannot be read: {error}") from error
+
+
+def native(array: Array) -> Array:
     """The array itself if Rust can read it, else a copy as floats. Masked items become NaN."""
     if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {title}")
+        raise ValueError("Complex data not supported")
     if hasattr(array, "filled"):
         return np.asarray(array.astype(np.float64).filled(np.nan))  # type: ignore[attr-defined]
     return array if array.dtype in NATIVE else array.astype(np.float64)
 
 
-def from_array(values: Array, title: str) -> Column:
-    """A column from a vector of any dtype. `title` names it in error messages."""
+def as_unsigned(indices: Array) -> Array:
+    """The indices of sparse data, as Rust takes them."""
+    return np.require(indices, requirements=["C", "A"]).view(f"u{indices.itemsize}")
+
+
+def from_array(values: Array) -> Column:
+    """A column from a vector of any dtype."""
     kind = values.dtype.kind
     if kind in "biufc":
-        return Column(native(values, title))
+        return Column(native(values))
     if kind in "Mm":
-        return Column(_seconds(values), "instant" if kind == "M" else "duration")
-    return from_objects(values.tolist(), title)
-
-
-def seconds_and_nanoseconds(times: Array) -> tuple[Array, Array]:
-    """Whole seconds and the rest, as integers that do not depend on the array's unit."""
-    whole = times.astype(f"{times.dtype.kind}8[s]")
-    nanoseconds = (times - whole).astype("m8[ns]")
-    return whole.astype(np.int64), nanoseconds.astype(np.int64)
-
-
-def _seconds(times: Array) -> Array:
-    seconds, nanoseconds = seconds_and_nanoseconds(times)
-    return np.where(np.isnat(times), np.nan, seconds + nanoseconds / 1e9)
+        return Column(seconds(values), "instant" if kind == "M" else "duration")
+    return from_objects(values.tolist())
 
 
 def is_missing(value: Any) -> bool:
@@ -74,91 +94,72 @@ def meaning_of(kind: type) -> str | None:
         return "duration"
     if issubclass(kind, numbers.Real | np.bool_) or kind.__name__ == "Decimal":
         return "number"
-    return "categories" if issubclass(kind, str | bytes) else kind.__name__
-
-
-def _as_numpy_time(value: Any) -> Any:
-    if type(value).__name__ == "Period":
-        value = value.start_time
-    if hasattr(value, "to_numpy"):
-        return value.to_numpy()
-    if isinstance(value, dt.time):
-        value = dt.datetime.combine(_EPOCH, value, tzinfo=None) - _EPOCH
-    if isinstance(value, dt.datetime) and value.tzinfo:
-        value = value.astimezone(dt.UTC).replace(tzinfo=None)
-    return value
-
-
-def time_array(values: list[Any], meaning: str) -> Array:
-    """Objects that all mean an "instant", or all a "duration", as NumPy's times."""
-    times = [_as_numpy_time(value) for value in values]
-    return np.array(times, dtype="M8" if meaning == "instant" else "m8")
+    is_text = issubclass(kind, str | bytes) or kind.__name__ in ("Interval", "UUID")
+    return "text" if is_text else kind.__name__
 
 
 def _meanings(kinds: Iterable[type]) -> set[str]:
     return {meaning for meaning in map(meaning_of, kinds) if meaning}
 
 
-def _common_meaning(values: list[Any], kinds: set[type], title: str) -> str:
-    """What all the values stand for, given their types."""
+def _common_meaning(values: list[Any], kinds: set[type]) -> str:
+    """What all the values stand for, given their types. Anything beside text counts as text."""
     meanings = _meanings(kinds)
     if unknown := meanings - _MEANINGS:
         raise TypeError(
-            f"{title} holds a {unknown.pop()}, but each argument must be a string, a number, "
+            f"it holds a {unknown.pop()}, but each argument must be a string, a number, "
             "a date or missing"
         )
+    if "text" in meanings:
+        return "text"
     if len(meanings) > 1:
         # NaN is a number by its type, but marks a missing value among values of any kind.
         meanings = _meanings({type(value) for value in values if not is_missing(value)})
     if len(meanings) > 1:
-        words = sorted(meaning.replace("categories", "text") for meaning in meanings)
-        raise TypeError(f"{title} mixes {' and '.join(words)} values; convert it to one kind")
+        raise TypeError(f"it mixes {' and '.join(sorted(meanings))} values; convert it to one kind")
     return meanings.pop() if meanings else "number"
 
 
-def from_objects(values: list[Any], title: str) -> Column:
-    """A column from Python objects, which must all be numbers, text, dates or durations."""
+def from_objects(values: list[Any]) -> Column:
+    """A column from Python objects: numbers, text, dates or durations."""
     kinds = set(map(type, values))
+    if kinds == {int}:
+        # Integers of 64 bits keep all their digits, which an ID needs.
+        return Column(native(np.array(values)))
     if kinds <= {float, int, bool, type(None)}:
         return Column(np.array(values, dtype=np.float64))
-    meaning = _common_meaning(values, kinds, title)
-    if meaning == "categories":
-        distinct = [value for value in dict.fromkeys(values) if isinstance(value, str | bytes)]
+    meaning = _common_meaning(values, kinds)
+    if meaning == "text":
+        distinct = [value for value in dict.fromkeys(values) if not is_missing(value)]
         positions = {value: position for position, value in enumerate(distinct)}
-        return from_codes(np.array([positions.get(value, -1) for value in values]), distinct)
+        codes = np.array([positions.get(value, -1) for value in values])
+        return from_codes(codes, distinct, "text")
     values = [None if is_missing(value) else value for value in values]
     if meaning == "number":
         return Column(np.array(values, dtype=np.float64))
-    return from_array(time_array(values, meaning), title)
+    return Column(seconds_of_objects(values), meaning)
 
 
-def from_codes(codes: Array, categories: list[Any], *, is_ordered: bool = False) -> Column:
+def from_codes(codes: Array, categories: list[Any], meaning: str) -> Column:
     """A column from positions among categories, where a negative or NaN position is missing.
 
     Categories that are times become a column of times. Others, such as intervals, go by their text.
     """
     kinds = set(map(type, categories))
-    if not kinds <= {str, int, float, bool, bytes}:
+    if not kinds <= _LABELS:
         if _meanings(kinds) in ({"instant"}, {"duration"}):
             # Position -1 finds the None at the end.
-            times = from_objects([*categories, None], "a categorical column")
+            times = from_objects([*categories, None])
             positions = np.nan_to_num(codes, nan=-1).astype(np.intp)
             return Column(times.values[positions], times.meaning)
-        categories = [_as_category(value) for value in categories]
-    return Column(codes, "ordered_categories" if is_ordered else "categories", categories)
+        categories = [_as_label(value) for value in categories]
+    return Column(codes, meaning, categories)
 
 
-def _as_category(value: Any) -> Any:
+def _as_label(value: Any) -> Any:
     if is_missing(value):
         return np.nan
+    if meaning_of(type(value)) in _TIMES:
+        return str(as_numpy_time(value))
     value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, str | int | float | bytes) else str(value)
-
-
-def read_dates(column: Column) -> Column:
-    """Parse a column of ISO 8601 text, which is how JSON holds dates. Others stay as they are."""
-    try:
-        dates = [dt.datetime.fromisoformat(text) for text in column.categories]
-    except (TypeError, ValueError):
-        return column
-    return from_codes(column.values, dates) if dates else column
+    return value if isinstance(value, tuple(_LABELS)) else str(value)

@@ -76,6 +76,8 @@ class Ensemble:
         structure = core.structure()
         self._core = core
         self.inputs = [Input(*fields) for fields in structure["inputs"]]
+        #: For each column, the code of a missing cell. A category such as "NA" may stand for it.
+        self.missing_codes: list[int] = structure["missing_codes"]
         self.base: list[float] = structure["base"]
         self.n_trees: int = structure["n_trees"]
         self.round_weights: list[float] = structure["round_weights"]

@@ -216,7 +216,7 @@ class Estimator(Explainable, BaseEstimator):
     @property
     def _model(self) -> Model:
         try:
-            return self.model_
+            return self.model_._strict
         except AttributeError:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet") from None
 
@@ -271,7 +271,9 @@ class Estimator(Explainable, BaseEstimator):
         leaves = self._model._core.leaves(self._model._table(X), self.n_jobs)
         n_rows, n_trees = leaves.shape
         n_rounds = self.n_estimators_
-        return leaves if n_trees == n_rounds else leaves.reshape(n_rows, n_rounds, -1)
+        return (
+            leaves if n_trees == n_rounds else leaves.reshape(n_rows, n_rounds, n_trees // n_rounds)
+        )
 
     def save(self, path: Path) -> None:
         """Write the fitted estimator for `rboost.load` or `rboost.Model.load`.

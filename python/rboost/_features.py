@@ -1,18 +1,28 @@
 """Converts X to one of the three forms that Rust reads in place: matrix, columns or sparse."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from rboost._columns import NATIVE, Column, from_array, from_objects, native
+from rboost._columns import (
+    NATIVE,
+    Column,
+    as_unsigned,
+    from_array,
+    from_objects,
+    native,
+    read_column,
+)
 from rboost._typing import Array, Features
 
 #: Taking one column out of a frame costs as much as copying this many rows of it.
 _FEW_ROWS = 20_000
 #: A frame with more values than this is never copied whole, which bounds the memory for copies.
 _FEW_VALUES = 1 << 22
+#: From here on, a float cannot hold every integer.
+_MAX_EXACT_FLOAT = 2.0**53
 
 
 class Columns(NamedTuple):
@@ -33,10 +43,16 @@ class Sparse(NamedTuple):
 
 
 Table: TypeAlias = Array | Columns | Sparse
+#: From the labels of X's columns to the positions of those to read, or None to read all.
+ColumnChooser: TypeAlias = Callable[[Sequence[Any]], Sequence[int] | None]
 
 
-def as_table(X: Features) -> Table:
-    """X in a form that Rust reads. Other libraries' types are told by their methods."""
+def as_table(X: Features, choose: ColumnChooser | None = None) -> Table:
+    """X in a form that Rust reads. Other libraries' types are told by their methods.
+
+    A fitted model passes `choose`. Columns that it leaves out are never read, so they may hold
+    anything.
+    """
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype in NATIVE:
         return X
     if isinstance(X, Columns | Sparse):
@@ -46,21 +62,37 @@ def as_table(X: Features) -> Table:
     if hasattr(type(X), "map_partitions"):
         raise TypeError("X is a Dask frame; compute it first, or use the estimators in rboost.dask")
     if isinstance(X, Mapping) or _is_series_row(X):
-        return _from_records([_as_record(X)])
+        return _from_records([_as_record(X)], choose)
     if isinstance(X, list | tuple):
-        return _from_sequence(X)
+        return _from_sequence(X, choose)
     if _is_record_batch(X):
-        return _from_sequence([X])
-    if _is_small_numeric_frame(X):
-        return Columns(list(map(str, X.columns.tolist())), X.to_numpy())
+        return _from_sequence([X], choose)
+    if hasattr(type(X), "iloc") and X.ndim == 2:
+        if choose and (positions := choose(X.columns.tolist())) is not None:
+            X = X.iloc[:, positions]
+        if (matrix := _small_numeric_matrix(X)) is not None:
+            return Columns(list(map(str, X.columns.tolist())), matrix)
     if not isinstance(X, np.ndarray):
         # This imports narwhals, which serving arrays and dicts does not need.
-        from rboost._frames import read_frame
+        from rboost._frames import as_frame, from_series
 
-        if frame := read_frame(X):
-            labels, columns = frame
-            return Columns([str(label) for label in labels], columns)
-    return _from_array(np.asanyarray(X))
+        if (frame := as_frame(X)) is not None:
+            labels = _chosen(frame.columns, choose)
+            return _from_named(labels, frame.get_column, from_series)
+    return _from_array(np.asanyarray(X), choose)
+
+
+def _chosen(labels: Sequence[Any], choose: ColumnChooser | None) -> Sequence[Any]:
+    positions = choose(labels) if choose else None
+    return labels if positions is None else [labels[position] for position in positions]
+
+
+def _from_named(
+    labels: Sequence[Any], get: Callable[[Any], Any], convert: Callable[[Any], Column]
+) -> Columns:
+    """The columns of these labels, each fetched by `get` and then converted."""
+    columns = [read_column(convert, get(label), label) for label in labels]
+    return Columns([str(label) for label in labels], columns)
 
 
 def _is_series(X: Features) -> bool:
@@ -72,19 +104,19 @@ def _is_series_row(X: Features) -> bool:
     return _is_series(X) and len(X) > 0 and all(isinstance(label, str) for label in X.index)
 
 
-def _from_sequence(items: Sequence[Any]) -> Table:
+def _from_sequence(items: Sequence[Any], choose: ColumnChooser | None) -> Table:
     """Rows with names, rows without, or batches of Arrow rows."""
     if not items:
         raise ValueError("X has no rows")
     examples = {type(item): item for item in items}.values()
     if all(map(_is_record_batch, examples)):
-        return as_table(_arrow_table(items))
+        return as_table(_arrow_table(items), choose)
     have_names = [isinstance(item, Mapping) or _is_series(item) for item in examples]
     if all(have_names):
-        return _from_records([_as_record(item) for item in items])
+        return _from_records([_as_record(item) for item in items], choose)
     if any(have_names):
         raise TypeError("X mixes rows that have column names with rows that have none")
-    return _from_lists(items)
+    return _from_lists(items, choose)
 
 
 def _is_record_batch(X: Any) -> bool:
@@ -110,14 +142,17 @@ def _as_record(row: Any) -> Mapping[Any, Any]:
     return dict(zip(row.index.tolist(), row.tolist(), strict=True))
 
 
-def _is_small_numeric_frame(X: Features) -> bool:
-    """Whether X is a pandas frame that is quicker to copy whole than to take apart."""
-    is_pandas_frame = hasattr(type(X), "iloc") and X.ndim == 2
-    if not is_pandas_frame or len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
-        return False
+def _small_numeric_matrix(X: Features) -> Array | None:
+    """A pandas frame as a matrix, if copying it whole is exact and quicker than taking it apart."""
+    if len(X) > _FEW_ROWS or X.size > _FEW_VALUES:
+        return None
     dtypes = set(X.dtypes.tolist())
     # Booleans beside numbers would make the copy an array of objects.
-    return bool(dtypes) and dtypes <= NATIVE and all(dtype.kind != "b" for dtype in dtypes)
+    if not dtypes or not dtypes <= NATIVE or any(dtype.kind == "b" for dtype in dtypes):
+        return None
+    matrix: Array = X.to_numpy()
+    may_be_rounded = len(dtypes) > 1 and (np.abs(matrix) >= _MAX_EXACT_FLOAT).any()
+    return None if may_be_rounded else matrix
 
 
 def _check_dimensions(shape: tuple[int, ...]) -> None:
@@ -128,18 +163,18 @@ def _check_dimensions(shape: tuple[int, ...]) -> None:
         )
 
 
-def _from_array(X: Array) -> Table:
+def _from_array(X: Array, choose: ColumnChooser | None) -> Table:
     if X.dtype.names and X.ndim == 1:
-        names = list(X.dtype.names)
-        return Columns(names, [from_array(X[name], f"column {name!r}") for name in names])
+        return _from_named(_chosen(X.dtype.names, choose), X.__getitem__, from_array)
     _check_dimensions(X.shape)
     if X.dtype.kind in "biufc":
-        return native(X, "X")
+        return native(X)
     columns = [np.asanyarray(X)[:, index].ravel() for index in range(X.shape[1])]
-    if X.dtype.kind in "US":
+    # A fitted model knows what each column holds, so only training is in doubt.
+    if X.dtype.kind in "US" and choose is None:
         for index, column in enumerate(columns):
             _refuse_numbers_as_text(column, index)
-    return Columns(None, [from_array(column, f"column {i}") for i, column in enumerate(columns)])
+    return Columns(None, [read_column(from_array, column, i) for i, column in enumerate(columns)])
 
 
 def _refuse_numbers_as_text(column: Array, index: int) -> None:
@@ -151,22 +186,22 @@ def _refuse_numbers_as_text(column: Array, index: int) -> None:
     raise TypeError(f"column {index} holds numbers as text; use a data frame or dtype=object")
 
 
-def _from_lists(rows: Sequence[Any]) -> Table:
+def _from_lists(rows: Sequence[Any], choose: ColumnChooser | None) -> Table:
     try:
         X = np.array(rows)
     except ValueError as error:
         raise ValueError("the rows of X differ in length") from error
-    return _from_array(np.array(rows, dtype=object) if X.dtype.kind in "US" else X)
+    return _from_array(np.array(rows, dtype=object) if X.dtype.kind in "US" else X, choose)
 
 
-def _from_records(records: Sequence[Mapping[Any, Any]]) -> Columns:
-    names = records[0].keys()
+def _from_records(records: Sequence[Mapping[Any, Any]], choose: ColumnChooser | None) -> Columns:
+    labels = _chosen(list(records[0]), choose)
+    keys = records[0].keys()
     for index, record in enumerate(records):
-        if record.keys() != names:
-            differing = sorted(map(str, record.keys() ^ names))
-            raise ValueError(f"rows 0 and {index} of X differ in these keys: {differing}")
-    columns = [from_objects([row[name] for row in records], f"column {name!r}") for name in names]
-    return Columns([str(name) for name in names], columns)
+        if record.keys() != keys and (differing := set(_chosen(list(record), choose)) ^ {*labels}):
+            names = sorted(map(str, differing))
+            raise ValueError(f"rows 0 and {index} of X differ in these keys: {names}")
+    return _from_named(labels, lambda label: [row[label] for row in records], from_objects)
 
 
 def _from_sparse(X: Any) -> Sparse:
@@ -175,10 +210,6 @@ def _from_sparse(X: Any) -> Sparse:
     if not by_column.has_canonical_format:
         by_column = by_column.copy() if by_column is X else by_column
         by_column.sum_duplicates()
-    starts = _as_unsigned(by_column.indptr)
-    rows = _as_unsigned(by_column.indices)
-    return Sparse(X.shape[0], starts, rows, native(by_column.data, "X"))
-
-
-def _as_unsigned(indices: Array) -> Array:
-    return np.require(indices, requirements=["C", "A"]).view(f"u{indices.itemsize}")
+    starts = as_unsigned(by_column.indptr)
+    rows = as_unsigned(by_column.indices)
+    return Sparse(X.shape[0], starts, rows, native(by_column.data))

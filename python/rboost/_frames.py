@@ -5,18 +5,24 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from rboost._columns import Column, from_array, from_codes
+from rboost._columns import (
+    Column,
+    Sparsity,
+    as_unsigned,
+    from_array,
+    from_codes,
+    is_missing,
+    native,
+)
 from rboost._typing import Array
 
 
-def read_frame(X: Any) -> tuple[list[Any], list[Column]] | None:
-    """The labels and columns of a data frame, or None for anything else."""
+def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    """X as narwhals sees it, or None if it is no data frame."""
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame; collect it first")
-    if not isinstance(frame, nw.DataFrame):
-        return None
-    return frame.columns, [_column(series) for series in frame.iter_columns()]
+    return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def read_values(values: Any) -> Array:
@@ -39,20 +45,40 @@ def _values(series: "nw.Series[Any]") -> Array:
     return np.asarray(series.to_numpy())
 
 
-def _column(series: "nw.Series[Any]") -> Column:
+def from_series(series: "nw.Series[Any]") -> Column:
+    """One column of a frame."""
+    if _is_sparse_numbers(series):
+        return _from_sparse(series.to_native().array)
     dtype = series.dtype
-    title = f"column {series.name!r}"
     if dtype.is_nested():
-        raise TypeError(f"{title} holds {dtype}, which is not a number, text or a date")
-    is_text = dtype == nw.String and not _holds_objects(series)
-    is_categorical = dtype in (nw.Categorical, nw.Enum)
-    if is_categorical and (ordered := _ordered_codes(series)):
-        return from_codes(*ordered, is_ordered=True)
-    if is_text or is_categorical:
-        return from_codes(*_factorize(series))
+        raise TypeError(f"it holds {dtype}, which is not a number, text or a date")
+    if dtype in (nw.Categorical, nw.Enum):
+        if ordered := _ordered_codes(series):
+            return from_codes(*ordered, "ordered_categories")
+        return from_codes(*_factorize(series), "categories")
+    if dtype == nw.String and not _holds_objects(series):
+        return from_codes(*_factorize(series), "text")
+    if dtype in (nw.Int128, nw.UInt128):
+        # NumPy has no such type, and floats would merge neighbouring IDs.
+        codes, digits = _factorize(series)
+        return from_codes(codes, [int(number) for number in digits], "text")
     if dtype == nw.Boolean and series.null_count():
         series = series.cast(nw.Float32)
-    return from_array(series.to_numpy(), title)
+    return from_array(series.to_numpy())
+
+
+def _is_sparse_numbers(series: "nw.Series[Any]") -> bool:
+    if not series.implementation.is_pandas():
+        return False
+    array = series.to_native().array
+    return hasattr(array, "sp_values") and array.sp_values.dtype.kind in "biuf"
+
+
+def _from_sparse(array: Any) -> Column:
+    """A column from pandas's `SparseArray`, which stays sparse."""
+    rows = as_unsigned(array.sp_index.to_int_index().indices)
+    fill = np.nan if is_missing(array.fill_value) else float(array.fill_value)
+    return Column(native(array.sp_values), sparsity=Sparsity(len(array), rows, fill))
 
 
 def _holds_objects(series: "nw.Series[Any]") -> bool:
@@ -62,18 +88,18 @@ def _holds_objects(series: "nw.Series[Any]") -> bool:
 
 def _ordered_codes(series: "nw.Series[Any]") -> tuple[Array, list[Any]] | None:
     """Each row's position among all the declared categories, and those, if they have an order."""
-    native = series.to_native()
+    column = series.to_native()
     if series.implementation.is_polars():
         if series.dtype != nw.Enum:
             return None
-        return native.to_physical().to_numpy(), native.dtype.categories.to_list()
+        return column.to_physical().to_numpy(), column.dtype.categories.to_list()
     if series.implementation.is_pyarrow():
-        return _ordered_arrow_codes(native)
-    if hasattr(native.dtype, "pyarrow_dtype"):
-        return _ordered_arrow_codes(native.array.__arrow_array__())
-    if not native.cat.ordered:
+        return _ordered_arrow_codes(column)
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        return _ordered_arrow_codes(column.array.__arrow_array__())
+    if not column.cat.ordered:
         return None
-    return native.cat.codes.to_numpy(), native.cat.categories.tolist()
+    return column.cat.codes.to_numpy(), column.cat.categories.tolist()
 
 
 def _ordered_arrow_codes(chunked: Any) -> tuple[Array, list[Any]] | None:
@@ -95,6 +121,12 @@ def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Any]]:
     if series.implementation.is_polars():
         text = series.cast(nw.String)
         distinct = text.unique().drop_nulls().to_list()
+        if not distinct:
+            return np.full(len(text), -1), []
         return text.cast(nw.Enum(distinct)).to_native().to_physical().to_numpy(), distinct
-    encoded = series.to_native().dictionary_encode().unify_dictionaries().combine_chunks()
+    chunked = series.to_native()
+    if series.dtype == nw.Categorical and chunked.num_chunks > 1:
+        # Arrow cannot join dictionaries that hold a null, or that outgrow their index type.
+        chunked = chunked.cast(chunked.type.value_type)
+    encoded = chunked.dictionary_encode().unify_dictionaries().combine_chunks()
     return encoded.indices.to_numpy(zero_copy_only=False), encoded.dictionary.to_pylist()

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rboost._columns import is_missing, meaning_of, seconds_and_nanoseconds, time_array
+from rboost._columns import is_missing, meaning_of
 from rboost._targets import read_rows
+from rboost._times import as_numpy_time, seconds_and_nanoseconds
 from rboost._typing import Array, Vector
 
 _INT64 = range(-(2**63), 2**63)
@@ -63,7 +64,7 @@ def _plain(label: Any) -> Any:
         return None
     meaning = meaning_of(type(label))
     if meaning in ("instant", "duration"):
-        return int(_nanoseconds(time_array([label], meaning))[0])
+        return int(_nanoseconds(np.array([as_numpy_time(label)]))[0])
     if meaning == "number":
         is_whole = abs(label) != np.inf and label == int(label)
         return int(label) if is_whole else float(label)

@@ -2,14 +2,13 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from rboost import _core
 from rboost._cached import cached_property
-from rboost._columns import read_dates
 from rboost._ensemble import Ensemble
 from rboost._features import Columns, Table, as_table
 from rboost._public import public
@@ -28,8 +27,9 @@ class Model:
     """An immutable fitted model that any number of threads can share.
 
     Get one from `Model.load`, `Model.from_bytes` or an estimator's `model_`. X may be an array, a
-    sparse matrix, a data frame, a dict of one row, or a list of such dicts. `offset` is added to
-    the raw scores, and `n_jobs` limits the threads of a large batch.
+    sparse matrix, a data frame, a dict of one row, or a list of such dicts. Columns and keys that
+    the model does not need are ignored. `offset` is added to the raw scores, and `n_jobs` limits
+    the threads of a large batch.
     """
 
     def __init__(self, core: _core.Model) -> None:
@@ -168,9 +168,9 @@ class Model:
         return Ensemble(self._core).link.name == "sorted"
 
     @cached_property
-    def _date_columns(self) -> set[str]:
-        columns = zip(self._display_names, self.feature_kinds, strict=True)
-        return {name for name, kind in columns if kind == "instant"}
+    def _strict(self) -> "Model":
+        """The same model, but one that refuses extra columns as scikit-learn's estimators do."""
+        return _StrictModel(self._core)
 
     @property
     def _display_names(self) -> list[str]:
@@ -182,7 +182,7 @@ class Model:
         flat = self._explainer.values(table, interactions, n_jobs)
         n_rows, _ = _core.shape_of(table)
         feature_axes = [self.n_features] * (2 if interactions else 1)
-        values = flat.reshape(n_rows, *feature_axes, -1)
+        values = flat.reshape(n_rows, *feature_axes, np.size(self.expected_value))
         return values[..., 0] if values.shape[-1] == 1 else values
 
     def _annotated(self, **entries: Any) -> "Model":
@@ -198,18 +198,18 @@ class Model:
 
     def _table(self, X: Features) -> Table:
         """X as Rust takes it for this model."""
-        table = as_table(X)
-        if type(table) is not Columns or not table.names:
-            return table
-        if self._description["feature_names"] is None:
+        if isinstance(X, list | tuple) and not X:
+            return np.empty((0, self.n_features))
+        table = as_table(X, self._needed_columns)
+        if type(table) is Columns and table.names and self._description["feature_names"] is None:
             _check_goes_by_position(X, table.names)
-        if isinstance(table.columns, list) and self._date_columns:
-            columns = [
-                read_dates(column) if name in self._date_columns else column
-                for name, column in zip(table.names, table.columns, strict=True)
-            ]
-            return Columns(table.names, columns)
         return table
+
+    def _needed_columns(self, labels: Sequence[Any]) -> Sequence[int] | None:
+        """The positions of the columns to read among these, or None for all."""
+        if len(labels) == self.n_features:
+            return None
+        return self._core.needed_columns([str(label) for label in labels])
 
     def _compute(self, X: Features, output: Output, offset: Vector, n_jobs: int | None) -> Array:
         table = self._table(X)
@@ -228,6 +228,13 @@ class Model:
             yield self._core.compute(table, output, offset, n_jobs)
         while (stage := stages.next(table, output, offset, n_jobs)) is not None:
             yield stage
+
+
+class _StrictModel(Model):
+    """A model that reads every column, so that Rust names any that it does not need."""
+
+    def _needed_columns(self, labels: Sequence[Any]) -> None:
+        return None
 
 
 def _check_goes_by_position(X: Features, names: list[str]) -> None:

@@ -93,9 +93,8 @@ def _probe_table(
 
 
 def _unseen_category(known: list[Any]) -> Any:
-    """A category of the same type that is not among these, which are sorted."""
+    """A category of the same type that is not among these, in any spelling."""
     if isinstance(known[-1], str | bytes):
-        # Text that starts with the last category sorts after it.
-        return known[-1] * 2 or "?"
+        return "x" * (1 + max(len(str(category)) for category in known))
     candidates = {position + 0.5 for position in range(len(known) + 1)}
     return min(candidates - set(known))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rboost._columns import from_array, is_missing
+from rboost._columns import from_array, is_missing, read_column
 from rboost._features import Table
 from rboost._typing import Array, Vector
 
@@ -60,7 +60,7 @@ def as_numbers(
 ) -> Array:
     """A flat float64 array. Several columns are allowed if `order` says how to flatten them."""
     array = read_rows(values, name, n_rows, max_dimensions=2 if order else 1)
-    column = from_array(array.ravel(order or "C"), name)
+    column = read_column(from_array, array.ravel(order or "C"), name)
     if column.meaning != "number":
         raise TypeError(f"{name} must hold numbers, not text or dates")
     return np.require(column.values, np.float64, ["C", "A"])

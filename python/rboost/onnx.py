@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from rboost import _core
-from rboost._ensemble import FIRST_CATEGORY_CODE, MISSING_CODE, UNSEEN_CODE, Ensemble
+from rboost._ensemble import FIRST_CATEGORY_CODE, UNSEEN_CODE, Ensemble
 from rboost._onnx_graph import Graph, tensor
 from rboost._onnx_trees import add_trees
 from rboost._typing import Array
@@ -66,7 +66,7 @@ def _input_values(graph: Graph, ensemble: Ensemble, categories: list[list[Any]])
         columns = [graph.add("Gather", matrix, [column], axis=1) for column in range(n_features)]
 
     codes = {
-        column: _category_codes(graph, columns[column], labels)
+        column: _category_codes(graph, columns[column], labels, ensemble.missing_codes[column])
         for column, labels in enumerate(categories)
         if labels
     }
@@ -88,11 +88,11 @@ def _separate_columns(graph: Graph, categories: list[list[Any]]) -> list[str]:
     return columns
 
 
-def _category_codes(graph: Graph, column: str, labels: list[Any]) -> str:
+def _category_codes(graph: Graph, column: str, labels: list[Any], missing_code: int) -> str:
     coded = list(enumerate(labels, FIRST_CATEGORY_CODE))
     if _has_text(labels):
         # ONNX has no missing text, so some strings stand for it unless they are categories.
-        texts = dict.fromkeys(_MISSING_TEXTS, MISSING_CODE)
+        texts = dict.fromkeys(_MISSING_TEXTS, missing_code)
         for code, label in coded:
             texts[label.decode() if isinstance(label, bytes) else str(label)] = code
         return graph.add(
@@ -110,7 +110,7 @@ def _category_codes(graph: Graph, column: str, labels: list[Any]) -> str:
         values_tensor=tensor(list(numbers.values())),
         default_tensor=tensor([UNSEEN_CODE]),
     )
-    return graph.add("Where", graph.add("IsNaN", column), MISSING_CODE, found)
+    return graph.add("Where", graph.add("IsNaN", column), missing_code, found)
 
 
 def _apply_link(graph: Graph, ensemble: Ensemble, raw_scores: str) -> str:

@@ -78,7 +78,8 @@ impl<'a> InputReader<'a> {
     /// The rows in which a sparse input is not zero, and its values there. `None` if it is dense.
     pub fn nonzeros(&self, input: usize) -> Option<(Vec<u32>, Vec<f64>)> {
         let Input { column, table } = &self.inputs[input];
-        let Values::Sparse { rows, values } = self.columns[*column as usize].values else {
+        let Values::Sparse { rows, values, fill: 0.0 } = self.columns[*column as usize].values
+        else {
             return None;
         };
         check_interrupt();

@@ -1,18 +1,12 @@
 //! Matches a table's columns to a model's schema, so that they read as they did in training.
 //!
-//! Numbers read as themselves, with NaN for a missing one. Categories read as codes.
+//! This is the one place that reconciles a column's type with the feature's kind. Numbers and times
+//! read as numbers, with NaN for a missing one. Categories read as codes.
 
+use super::category_match::{FIRST_CATEGORY, MISSING, Reason, UNSEEN};
 use super::schema::{is_all_missing, item_at};
-use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Table, Values};
+use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Table, Values, text};
 use crate::error::{Result, ensure, invalid};
-use std::collections::HashMap;
-
-/// The code of a missing category.
-const MISSING: f64 = 0.0;
-/// The code of a category that training never saw.
-const UNSEEN: f64 = 1.0;
-/// The code of the schema's first category. The others follow in their order.
-pub const FIRST_CATEGORY: usize = 2;
 
 /// A table's column, matched to a feature.
 pub struct BoundColumn<'a> {
@@ -29,18 +23,18 @@ enum Decoder<'a> {
         values: Vec<f64>,
         missing: f64,
     },
-    /// The column stores numbers, which are looked for among these categories.
-    Search(&'a [Label]),
-    /// The column stores positions among the feature's own categories.
-    Positions {
-        n_categories: usize,
-    },
+    /// The column stores numbers, which are looked for among this feature's categories.
+    Search(&'a Feature),
+    /// The column stores positions among this feature's own categories.
+    Positions(&'a Feature),
+    /// Each row's code. They are found beforehand where finding one can fail.
+    Codes(Vec<f64>),
 }
 
 impl BoundColumn<'_> {
     /// Reads some rows as numbers or category codes.
     pub fn read(&self, rows: RowSelection, out: &mut [f64]) {
-        self.values.read(rows, out);
+        self.values.read(rows.clone(), out);
         match &self.decoder {
             Decoder::Identity => {}
             Decoder::Constant(value) => out.fill(*value),
@@ -49,22 +43,24 @@ impl BoundColumn<'_> {
                     *value = *item_at(values, *value).unwrap_or(missing);
                 }
             }
-            Decoder::Search(known) => {
+            Decoder::Search(feature) => {
                 for value in out {
-                    *value = code_of(known, &Label::Float(*value));
+                    *value = feature.code(&Label::Float(*value)).unwrap_or(UNSEEN);
                 }
             }
-            &Decoder::Positions { n_categories } => {
+            Decoder::Positions(feature) => {
+                let positions = 0.0..feature.categories().len() as f64;
                 for value in out {
                     *value = if value.is_nan() {
-                        MISSING
-                    } else if (0.0..n_categories as f64).contains(value) {
+                        feature.missing_code()
+                    } else if positions.contains(value) {
                         value.floor() + FIRST_CATEGORY as f64
                     } else {
                         UNSEEN
                     };
                 }
             }
+            Decoder::Codes(codes) => Values::from(&codes[..]).read(rows, out),
         }
     }
 }
@@ -83,15 +79,11 @@ impl Schema {
         for (index, feature) in self.features.iter().enumerate() {
             let position = positions.as_ref().map_or(index, |positions| positions[index]);
             let (values, meaning) = table.column(position);
-            let decoder = match feature.decoder(meaning) {
-                Some(decoder) => decoder,
+            let decoder = match feature.decoder(values, meaning, table.n_rows()) {
+                Ok(decoder) => decoder,
                 // A column without values has no real type, whatever its reader has guessed.
-                None if is_all_missing(table, position) => feature.all_missing(),
-                None => {
-                    let (held, holds) = feature.describe_mismatch(meaning);
-                    let title = feature.title(index);
-                    return Err(invalid!("{title} held {held} in training, but now holds {holds}"));
-                }
+                Err(_) if is_all_missing(table, position) => Decoder::Constant(feature.missing()),
+                Err(reason) => return Err(invalid!("{} {reason}", feature.title(index))),
             };
             columns.push(BoundColumn { values, decoder });
         }
@@ -104,130 +96,164 @@ impl Schema {
         let columns = self.bind(table)?;
         let n_rows = table.n_rows();
         let mut values = vec![0.0; n_rows * columns.len()];
-        for (column, out) in columns.iter().zip(values.chunks_mut(n_rows)) {
-            column.read(RowSelection::Range(0..n_rows), out);
+        for (index, column) in columns.iter().enumerate() {
+            column.read(RowSelection::Range(0..n_rows), &mut values[index * n_rows..][..n_rows]);
         }
         Ok(values)
     }
 
-    /// Each feature's position in the table. `None` if the columns are taken in their order.
-    fn positions_by_name(&self, table: &Table) -> Result<Option<Vec<usize>>> {
-        let Some(found) = table.names() else { return Ok(None) };
-        let Some(expected) = self.names() else { return Ok(None) };
-        if found == expected {
-            return Ok(None);
+    /// The number that stands for one cell of a feature, in a column of [`Meaning::Encoded`].
+    pub fn encode(&self, index: usize, cell: &Label) -> Result<f64> {
+        let feature =
+            self.features.get(index).ok_or_else(|| invalid!("there is no feature {index}"))?;
+        let value = feature
+            .read_cell(cell)
+            .map_err(|reason| invalid!("{} {reason}", feature.title(index)))?;
+        if !matches!(feature.kind, Kind::Categories(_)) {
+            return Ok(value);
         }
-        let mut unclaimed: HashMap<&str, usize> =
-            found.iter().map(String::as_str).zip(0..).collect();
-        let positions: Vec<Option<usize>> =
-            expected.iter().map(|name| unclaimed.remove(name)).collect();
-
-        // A frame made from an array is labelled 0, 1, 2 and so on. Those labels count as names
-        // only if training had some of them too.
-        let has_default_labels =
-            found.iter().enumerate().all(|(position, name)| *name == position.to_string());
-        if has_default_labels && unclaimed.len() == found.len() {
-            return Ok(None);
+        if feature.holds_text() {
+            return Ok(feature.position_of(cell));
         }
-        let missing: Vec<_> = (expected.iter().zip(&positions))
-            .filter_map(|(name, position)| position.is_none().then_some(name))
-            .collect();
-        let unexpected: Vec<_> =
-            found.iter().filter(|name| unclaimed.contains_key(name.as_str())).collect();
-        ensure!(
-            missing.is_empty() && unexpected.is_empty(),
-            "the feature names of X differ from those in training: missing {missing:?}, unexpected {unexpected:?}"
-        );
-        Ok(positions.into_iter().collect())
+        // Categories that are numbers stand for themselves.
+        Ok(feature.read_number(cell).unwrap_or(f64::NAN))
     }
 }
 
 impl Feature {
-    /// A category's position among [`Feature::categories`], or -1 if training never saw it.
+    /// A category's position among [`Feature::categories`]. It is -1 if training never saw it, and
+    /// NaN if it stands for a missing value.
     pub fn position_of(&self, category: &Label) -> f64 {
-        code_of(self.categories(), category) - FIRST_CATEGORY as f64
+        match self.code(category).unwrap_or(UNSEEN) {
+            MISSING => f64::NAN,
+            code => code - FIRST_CATEGORY as f64,
+        }
     }
 
-    /// How to read a column of this meaning. `None` if it cannot stand for this feature.
-    fn decoder(&self, meaning: &Meaning) -> Option<Decoder<'_>> {
+    /// How to read a column of this meaning, or why it cannot stand for this feature.
+    fn decoder(
+        &self,
+        values: Values,
+        meaning: &Meaning,
+        n_rows: usize,
+    ) -> Result<Decoder<'_>, Reason> {
         match (&self.kind, meaning) {
-            (Kind::Empty, _) => Some(self.all_missing()),
-            (Kind::Categories(known), _) => self.category_decoder(known, meaning),
+            (Kind::Empty, _) => Ok(Decoder::Constant(f64::NAN)),
+            (_, Meaning::Text(cells))
+            | (_, Meaning::Categories(cells))
+            | (_, Meaning::OrderedCategories(cells)) => self.lookup(values, cells, n_rows),
+            (Kind::Categories(_), _) => self.category_decoder(values, meaning, n_rows),
             (Kind::Number, Meaning::Number)
             | (Kind::Instant, Meaning::Instant)
             | (Kind::Duration, Meaning::Duration)
-            | (_, Meaning::Encoded) => Some(Decoder::Identity),
-            (Kind::Number, Meaning::Categories(given) | Meaning::OrderedCategories(given))
-                if !has_text(given) =>
-            {
-                let values = given.iter().filter_map(Label::number).collect();
-                Some(Decoder::Lookup { values, missing: f64::NAN })
-            }
-            _ => None,
+            | (_, Meaning::Encoded) => Ok(Decoder::Identity),
+            _ => Err(self.mismatch(meaning)),
         }
     }
 
-    fn category_decoder<'a>(&self, known: &'a [Label], meaning: &Meaning) -> Option<Decoder<'a>> {
+    /// Reads each of a column's distinct cells once.
+    fn lookup(
+        &self,
+        column: Values,
+        cells: &[Label],
+        n_rows: usize,
+    ) -> Result<Decoder<'_>, Reason> {
+        let missing = self.missing();
+        let values: Vec<Option<f64>> = cells.iter().map(|cell| self.read_cell(cell).ok()).collect();
+        if values.contains(&None) {
+            // A categorical type can list cells that no row holds, and those do no harm.
+            for position in (0..n_rows).map(|row| column.get(row)) {
+                if item_at(&values, position) == Some(&None) {
+                    self.read_cell(&cells[position as usize])?;
+                }
+            }
+        }
+        let values = values.into_iter().map(|value| value.unwrap_or(missing)).collect();
+        Ok(Decoder::Lookup { values, missing })
+    }
+
+    /// How to read numbers or times as this feature's categories.
+    fn category_decoder(
+        &self,
+        values: Values,
+        meaning: &Meaning,
+        n_rows: usize,
+    ) -> Result<Decoder<'_>, Reason> {
+        let code_of_row = |row| match (meaning, values.integer(row)) {
+            (Meaning::Number, Some(whole)) => self.code(&Label::Int(whole)),
+            (Meaning::Number, None) => self.code_of_float(values.get(row)),
+            _ => self.code_of_time(values.get(row), matches!(meaning, Meaning::Instant)),
+        };
         match meaning {
-            Meaning::Encoded if self.holds_text() => {
-                Some(Decoder::Positions { n_categories: known.len() })
+            Meaning::Encoded if self.holds_text() => return Ok(Decoder::Positions(self)),
+            Meaning::Encoded => return Ok(Decoder::Search(self)),
+            Meaning::Number if self.has_small_whole_categories() => {
+                return Ok(Decoder::Search(self));
             }
-            Meaning::Encoded => Some(Decoder::Search(known)),
-            Meaning::Number if has_numbers(known) && !self.has_huge_integers() => {
-                Some(Decoder::Search(known))
-            }
-            Meaning::Categories(given) | Meaning::OrderedCategories(given) => {
-                let are_comparable = known.is_empty()
-                    || (has_text(known) && has_text(given))
-                    || (has_numbers(known) && has_numbers(given));
-                let values = given.iter().map(|label| code_of(known, label));
-                are_comparable
-                    .then(|| Decoder::Lookup { values: values.collect(), missing: MISSING })
-            }
-            _ => None,
+            Meaning::Number if self.has_numeric_categories() => {}
+            Meaning::Instant | Meaning::Duration if self.has_time_categories() => {}
+            _ => return Err(self.mismatch(meaning)),
         }
+        (0..n_rows).map(code_of_row).collect::<Result<_, _>>().map(Decoder::Codes)
     }
 
-    fn all_missing(&self) -> Decoder<'_> {
-        Decoder::Constant(if matches!(self.kind, Kind::Categories(_)) { MISSING } else { f64::NAN })
+    /// Whether its categories are whole numbers that a float holds exactly, so that no number can be
+    /// mistaken for one. They are sorted by type and value, so the first and the last tell.
+    fn has_small_whole_categories(&self) -> bool {
+        let categories = self.categories();
+        let is_small = |label: &Label| matches!(label, Label::Int(_)) && !label.is_huge_integer();
+        categories.first().into_iter().chain(categories.last()).all(is_small)
     }
 
-    /// Words for what the column held in training, and for what it holds now.
-    fn describe_mismatch(&self, meaning: &Meaning) -> (&'static str, &'static str) {
-        if matches!(meaning, Meaning::Number) && self.has_huge_integers() {
-            return ("categories beyond 2^53", "plain numbers");
+    /// One cell as the feature's number or code.
+    fn read_cell(&self, cell: &Label) -> Result<f64, Reason> {
+        let value = match self.kind {
+            Kind::Categories(_) => return self.code(cell),
+            Kind::Empty => Some(f64::NAN),
+            Kind::Number => self.read_number(cell),
+            Kind::Instant => cell.text().and_then(text::parse_instant),
+            Kind::Duration => cell.text().and_then(text::parse_duration),
+        };
+        if let Some(value) = value {
+            return Ok(value);
         }
-        let content = |labels| if has_text(labels) { "text" } else { "numbers" };
-        let held = match &self.kind {
-            Kind::Categories(known) => content(known),
+        let cell = cell.to_string();
+        let is_stray = |stray: &String| stray.trim().eq_ignore_ascii_case(cell.trim());
+        if text::is_missing(&cell) || self.missing_texts.iter().any(is_stray) {
+            return Ok(f64::NAN);
+        }
+        let advice = match self.kind {
+            Kind::Instant => "parse it with pd.to_datetime and its format, or write it as ISO 8601",
+            _ => "convert it, or make it a missing value",
+        };
+        Err(format!("held {} in training, but now holds {cell:?}; {advice}", self.content()))
+    }
+
+    fn read_number(&self, cell: &Label) -> Option<f64> {
+        cell.number().or_else(|| text::parse_number(cell.text()?)?.number())
+    }
+
+    /// What a missing cell reads as.
+    fn missing(&self) -> f64 {
+        if matches!(self.kind, Kind::Categories(_)) { self.missing_code() } else { f64::NAN }
+    }
+
+    /// A word for what the column held in training.
+    fn content(&self) -> &'static str {
+        match &self.kind {
+            Kind::Categories(_) if self.holds_text() => "text",
             Kind::Instant => "dates",
             Kind::Duration => "durations",
-            Kind::Number | Kind::Empty => "numbers",
-        };
+            Kind::Number | Kind::Categories(_) | Kind::Empty => "numbers",
+        }
+    }
+
+    fn mismatch(&self, meaning: &Meaning) -> Reason {
         let holds = match meaning {
-            Meaning::Categories(given) | Meaning::OrderedCategories(given) => content(given),
             Meaning::Instant => "dates",
             Meaning::Duration => "durations",
-            Meaning::Number | Meaning::Encoded => "numbers",
+            _ => "numbers",
         };
-        (held, holds)
-    }
-}
-
-fn has_numbers(labels: &[Label]) -> bool {
-    labels.iter().any(|label| label.number().is_some())
-}
-
-fn has_text(labels: &[Label]) -> bool {
-    labels.iter().any(|label| label.number().is_none())
-}
-
-/// The code of a label, given the sorted categories that training saw.
-pub(super) fn code_of(known: &[Label], label: &Label) -> f64 {
-    let label = label.canonical();
-    match known.binary_search_by(|category| category.order(&label)) {
-        Ok(position) => (FIRST_CATEGORY + position) as f64,
-        Err(_) if label.number().is_some_and(f64::is_nan) => MISSING,
-        Err(_) => UNSEEN,
+        format!("held {} in training, but now holds {holds}", self.content())
     }
 }

@@ -1,6 +1,5 @@
 //! The order of a column's categories, where the caller has declared one.
 
-use super::binding::code_of;
 use super::schema::{comparable_labels, is_all_missing};
 use super::{FIRST_CATEGORY, Label, Meaning, Sample, Schema, Table};
 use serde::{Deserialize, Serialize};
@@ -42,13 +41,14 @@ impl Sample<'_> {
     /// This is an all-reduce.
     pub fn category_order(&self, schema: &Schema, column: usize) -> Option<Vec<f64>> {
         let declared = self.declared_orders(column..column + 1).pop()??;
-        let known = schema.features[column].categories();
+        let feature = &schema.features[column];
+        let known = feature.categories();
         let mut ranks = vec![f64::NAN; FIRST_CATEGORY + known.len()];
         for (rank, label) in declared.iter().enumerate() {
-            ranks[code_of(known, label) as usize] = rank as f64;
+            if let Some(code) = feature.find(label) {
+                ranks[code as usize] = rank as f64;
+            }
         }
-        // Categories that the schema lacks have written to the code for unseen ones.
-        ranks[..FIRST_CATEGORY].fill(f64::NAN);
         (!known.is_empty()).then_some(ranks)
     }
 

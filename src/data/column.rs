@@ -90,6 +90,17 @@ impl Strided<'_> {
         self.gather(std::iter::once(row), &mut value);
         value[0]
     }
+
+    /// An item with all its digits, if the items are integers of 64 bits.
+    fn integer(&self, row: usize) -> Option<i128> {
+        let at = self.first.wrapping_add_signed(self.stride.wrapping_mul(row as isize));
+        let bytes = || &self.bytes[at..][..size_of::<u64>()];
+        match self.element {
+            Element::I64 => Some(bytemuck::pod_read_unaligned::<i64>(bytes()).into()),
+            Element::U64 => Some(bytemuck::pod_read_unaligned::<u64>(bytes()).into()),
+            _ => None,
+        }
+    }
 }
 
 /// The index array of a sparse matrix, in either of SciPy's widths.
@@ -142,14 +153,33 @@ pub enum RowSelection<'a> {
 #[derive(Clone, Copy)]
 pub enum Values<'a> {
     Dense(Strided<'a>),
-    /// The rows ascend, and those that are absent hold 0.
+    /// The rows ascend, and all other rows hold `fill`.
     Sparse {
         rows: Indices<'a>,
         values: Strided<'a>,
+        fill: f64,
     },
 }
 
+impl<'a, T: Number> From<&'a [T]> for Values<'a> {
+    fn from(items: &'a [T]) -> Self {
+        Self::Dense(items.into())
+    }
+}
+
 impl Values<'_> {
+    /// One row as a float.
+    pub(super) fn get(&self, row: usize) -> f64 {
+        let mut value = [0.0];
+        self.read(RowSelection::Range(row..row + 1), &mut value);
+        value[0]
+    }
+
+    /// One row with all its digits, if the column holds integers that a float may round.
+    pub(super) fn integer(&self, row: usize) -> Option<i128> {
+        if let Self::Dense(values) = self { values.integer(row) } else { None }
+    }
+
     /// Reads some rows as floats.
     pub fn read(&self, wanted: RowSelection, out: &mut [f64]) {
         match (*self, wanted) {
@@ -157,17 +187,17 @@ impl Values<'_> {
             (Self::Dense(values), RowSelection::Listed(wanted)) => {
                 values.gather(wanted.iter().map(|&row| row as usize), out)
             }
-            (Self::Sparse { rows, values }, RowSelection::Range(wanted)) => {
-                out.fill(0.0);
+            (Self::Sparse { rows, values, fill }, RowSelection::Range(wanted)) => {
+                out.fill(fill);
                 for at in rows.count_below(wanted.start)..rows.count_below(wanted.end) {
                     out[rows.get(at) - wanted.start] = values.get(at);
                 }
             }
-            (Self::Sparse { rows, values }, RowSelection::Listed(wanted)) => {
+            (Self::Sparse { rows, values, fill }, RowSelection::Listed(wanted)) => {
                 for (&row, value) in wanted.iter().zip(out) {
                     let at = rows.count_below(row as usize);
                     let present = at < rows.len() && rows.get(at) == row as usize;
-                    *value = if present { values.get(at) } else { 0.0 };
+                    *value = if present { values.get(at) } else { fill };
                 }
             }
         }

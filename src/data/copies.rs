@@ -178,7 +178,7 @@ fn feature_hashes(sample: &Sample, schema: &Schema, columns: &[BoundColumn]) -> 
     for (index, (column, feature)) in columns.iter().zip(&schema.features).enumerate() {
         let key = column_key(index);
         match (column.values, &feature.kind) {
-            (Values::Sparse { rows, values }, Kind::Number) => {
+            (Values::Sparse { rows, values, fill: 0.0 }, Kind::Number) => {
                 by_table_row.resize(sample.table.n_rows(), 0u64);
                 for at in 0..rows.len() {
                     let hash = &mut by_table_row[rows.get(at)];
@@ -273,7 +273,8 @@ fn are_equal_by_chance(
     let mut values = vec![0.0; sample.n_local_rows()];
     for (index, (column, feature)) in columns.iter().zip(&schema.features).enumerate() {
         check_interrupt();
-        let is_all_zero = matches!(column.values, Values::Sparse { rows, .. } if rows.len() == 0);
+        let is_all_zero =
+            matches!(column.values, Values::Sparse { rows, fill: 0.0, .. } if rows.len() == 0);
         if !sample.allreduce().any(!is_all_zero) {
             continue;
         }

@@ -54,9 +54,15 @@ impl<'a> Dataset<'a> {
         allreduce: AllReduce<'a>,
         partitions: &[(u64, usize)],
     ) -> Result<Sample<'a>> {
+        let n_rows = self.table.n_rows();
+        // The wording is scikit-learn's, whose estimator checks look for it.
+        ensure!(
+            n_rows > 0,
+            "X{suffix} has 0 sample(s) (shape=(0, {})) while a minimum of 1 is required.",
+            self.table.n_columns()
+        );
         self.check_lengths(suffix)?;
         self.check_values(suffix, allreduce)?;
-        let n_rows = self.table.n_rows();
         let whole = [(0, n_rows)];
         let partitions = if partitions.is_empty() { &whole } else { partitions };
         ensure!(

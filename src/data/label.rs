@@ -16,6 +16,9 @@ pub enum Label {
 }
 
 impl Label {
+    /// From here on, a float cannot hold every whole number.
+    pub(crate) const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
+
     /// The form in which categories are compared, so that `true`, `1` and `1.0` are the same.
     pub(crate) fn canonical(&self) -> Cow<'_, Self> {
         match *self {
@@ -35,6 +38,22 @@ impl Label {
             Self::Float(number) => Some(number),
             Self::Text(_) | Self::Bytes(_) => None,
         }
+    }
+
+    /// The label as text, if it is text or the bytes of UTF-8 text.
+    pub(crate) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Bytes(bytes) => std::str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
+    /// Whether this is an integer that reading as a float would merge with its neighbours. A float
+    /// beyond 64 bits, such as 1e30, was never an integer and does not count.
+    pub(crate) fn is_huge_integer(&self) -> bool {
+        let Self::Int(number) = *self else { return false };
+        (1 << 53..=1 << 64).contains(&number.unsigned_abs()) || number as f64 as i128 != number
     }
 
     /// A total order: by type, then by value.

@@ -1,8 +1,10 @@
 //! The input layer: borrowed views of the caller's data, and what their values mean.
 
 mod binding;
+mod category_match;
 mod category_order;
 mod column;
+mod column_names;
 mod copies;
 mod dataset;
 mod label;
@@ -10,9 +12,12 @@ mod row_ranks;
 mod sample;
 mod schema;
 mod table;
+mod text;
+mod text_columns;
 mod weights;
 
-pub use binding::{BoundColumn, FIRST_CATEGORY};
+pub use binding::BoundColumn;
+pub use category_match::FIRST_CATEGORY;
 pub use column::{Element, Indices, Number, RowSelection, Strided, Values};
 pub use copies::{Copies, Information, first_ranks};
 pub use dataset::Dataset;

@@ -1,6 +1,8 @@
 //! The names, kinds and categories of a model's columns, and how they are learned from a table.
 
-use super::{Label, Meaning, RowSelection, Sample, Table, Values};
+use super::category_match::LazyAliases;
+use super::text_columns::{self, TextSummary};
+use super::{Label, Meaning, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::parallel;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,11 @@ pub struct Feature {
     pub name: Option<String>,
     /// What it held.
     pub kind: Kind,
+    /// Texts that are the same as a missing cell: the stray cells among numbers or times, or the one
+    /// category, such as "NA", that a reader of files turns into a missing cell.
+    pub missing_texts: Vec<String>,
+    #[serde(skip)]
+    pub(super) aliases: LazyAliases,
 }
 
 /// The columns that a model was trained on.
@@ -48,8 +55,11 @@ impl Schema {
                 "categorical_features names column {column}, but X has {n_columns} features"
             ));
         }
+        let mut is_categorical = vec![false; n_columns];
+        categorical.iter().for_each(|&column| is_categorical[column] = true);
+        let summaries = text_columns::summarise(sample, &is_categorical);
         let local = parallel::try_map(0..n_columns, |index| {
-            Feature::learn(sample, index, categorical.contains(&index))
+            Feature::learn(sample, index, is_categorical[index], summaries.get(&index))
         })?;
 
         // An error travels with the features, so that every worker reports the same one.
@@ -59,10 +69,15 @@ impl Schema {
         };
         let mut features = sample.allreduce().reduce(Ok(local), merge).map_err(Error::Invalid)?;
 
+        // Numbers among text are text too, also where only another fold or worker has the text.
+        for (&index, _) in summaries.iter().filter(|(_, summary)| summary.has_text) {
+            features[index].unify_category_types(index)?;
+        }
+
         // An ordered category without training rows still has its place between its neighbours.
         for (feature, declared) in features.iter_mut().zip(sample.declared_orders(0..n_columns)) {
             if let Some(declared) = declared {
-                feature.kind = Kind::Categories(sorted_distinct(declared));
+                feature.set_categories(declared);
             }
         }
 
@@ -84,26 +99,63 @@ impl Schema {
 }
 
 impl Feature {
-    /// Describes one column, from this worker's rows.
-    fn learn(sample: &Sample, index: usize, is_categorical: bool) -> Result<Self> {
+    /// A column of this name and kind.
+    pub fn new(name: Option<String>, kind: Kind) -> Self {
+        Self { name, kind, missing_texts: Vec::new(), aliases: LazyAliases::default() }
+    }
+
+    /// Describes one column, from this worker's rows and from what its text holds on all workers.
+    fn learn(
+        sample: &Sample,
+        index: usize,
+        is_categorical: bool,
+        text: Option<&TextSummary>,
+    ) -> Result<Self> {
         let (values, meaning) = sample.table.column(index);
+        let name = sample.table.names().map(|names| names[index].clone());
+        let mut feature = Self::new(name, Kind::Empty);
+        let title = || feature.title(index);
+        let text_values = text.map(|text| text.values(&title())).transpose()?.flatten();
         let categories = || Kind::Categories(distinct_categories(sample, values, meaning));
-        let kind = match meaning {
+        feature.kind = match meaning {
             _ if is_all_missing(sample.table, index) => Kind::Empty,
+            Meaning::Text(_) => text_values.clone().map_or_else(categories, |(kind, _)| kind),
             Meaning::Categories(_) | Meaning::OrderedCategories(_) => categories(),
             Meaning::Number if is_categorical => categories(),
             Meaning::Number | Meaning::Encoded => Kind::Number,
             Meaning::Instant => Kind::Instant,
             Meaning::Duration => Kind::Duration,
         };
-        let name = sample.table.names().map(|names| names[index].clone());
-        let feature = Self { name, kind };
+        feature.missing_texts = match text_values {
+            Some((_, strays)) => strays,
+            None => text.and_then(TextSummary::category_for_missing).into_iter().collect(),
+        };
+        let has_huge_integers = feature.categories().iter().any(Label::is_huge_integer);
         ensure!(
-            !(matches!(meaning, Meaning::Number) && feature.has_huge_integers()),
+            !(matches!(meaning, Meaning::Number) && has_huge_integers),
             "{} has categories beyond 2^53, which numbers cannot tell apart; give it a categorical or text type",
             feature.title(index)
         );
         Ok(feature)
+    }
+
+    /// Makes all categories text, unless all are bytes already.
+    fn unify_category_types(&mut self, index: usize) -> Result<()> {
+        let categories = self.categories();
+        let all_are = |test: fn(&Label) -> bool| categories.iter().all(test);
+        if all_are(|label| matches!(label, Label::Text(_)))
+            || all_are(|label| matches!(label, Label::Bytes(_)))
+        {
+            return Ok(());
+        }
+        let texts = self.categories_as_text();
+        self.set_categories(texts.map_err(|reason| invalid!("{} {reason}", self.title(index)))?);
+        Ok(())
+    }
+
+    fn set_categories(&mut self, categories: Vec<Label>) {
+        self.kind = Kind::Categories(sorted_distinct(categories));
+        self.aliases = LazyAliases::default();
     }
 
     /// The categories seen in training: none for a column of another kind.
@@ -114,14 +166,6 @@ impl Feature {
     /// Whether its categories are text.
     pub fn holds_text(&self) -> bool {
         self.categories().last().is_some_and(|label| label.number().is_none())
-    }
-
-    /// Whether some of its categories are 64-bit integers that reading as floats would merge.
-    pub(super) fn has_huge_integers(&self) -> bool {
-        self.categories().iter().any(|label| match *label {
-            Label::Int(number) => (1 << 53..=1 << 64).contains(&number.unsigned_abs()),
-            _ => false,
-        })
     }
 
     /// How an error message refers to the column.
@@ -169,16 +213,20 @@ pub(super) fn item_at<T>(items: &[T], position: f64) -> Option<&T> {
 
 /// Whether a column holds nothing but missing values.
 pub(super) fn is_all_missing(table: &Table, column: usize) -> bool {
+    missing_flags(table, column).all(|is_missing| is_missing)
+}
+
+pub(super) fn has_missing(table: &Table, column: usize) -> bool {
+    missing_flags(table, column).any(|is_missing| is_missing)
+}
+
+/// For each row, whether the column's value is missing there.
+fn missing_flags<'a>(table: &'a Table, column: usize) -> impl Iterator<Item = bool> + 'a {
     let (values, meaning) = table.column(column);
-    (0..table.n_rows()).all(|row| {
-        let mut value = [0.0];
-        values.read(RowSelection::Range(row..row + 1), &mut value);
-        match meaning {
-            Meaning::Categories(given) | Meaning::OrderedCategories(given) => {
-                item_at(given, value[0]).is_none()
-            }
-            _ => value[0].is_nan(),
-        }
+    (0..table.n_rows()).map(move |row| match meaning.labels() {
+        Some(labels) => item_at(labels, values.get(row))
+            .is_none_or(|label| label.number().is_some_and(f64::is_nan)),
+        None => values.get(row).is_nan(),
     })
 }
 
@@ -186,21 +234,20 @@ pub(super) fn is_all_missing(table: &Table, column: usize) -> bool {
 fn distinct_categories(sample: &Sample, values: Values, meaning: &Meaning) -> Vec<Label> {
     let mut numbers = vec![0.0; sample.n_local_rows()];
     values.read(sample.table_rows(0..sample.n_local_rows()), &mut numbers);
-    let found: Vec<Label> =
-        if let Meaning::Categories(given) | Meaning::OrderedCategories(given) = meaning {
-            let mut is_present = vec![false; given.len()];
-            for position in numbers {
-                if item_at(given, position).is_some() {
-                    is_present[position as usize] = true;
-                }
+    let found: Vec<Label> = if let Some(given) = meaning.labels() {
+        let mut is_present = vec![false; given.len()];
+        for position in numbers {
+            if item_at(given, position).is_some() {
+                is_present[position as usize] = true;
             }
-            let present = given.iter().zip(is_present).filter(|&(_, is_present)| is_present);
-            present.map(|(label, _)| label.clone()).collect()
-        } else {
-            numbers.sort_unstable_by(f64::total_cmp);
-            numbers.dedup();
-            numbers.into_iter().map(Label::Float).collect()
-        };
+        }
+        let present = given.iter().zip(is_present).filter(|&(_, is_present)| is_present);
+        present.map(|(label, _)| label.clone()).collect()
+    } else {
+        numbers.sort_unstable_by(f64::total_cmp);
+        numbers.dedup();
+        numbers.into_iter().map(Label::Float).collect()
+    };
     sorted_distinct(comparable_labels(&found))
 }
 

@@ -17,13 +17,28 @@ pub enum Meaning {
     Instant,
     /// Seconds.
     Duration,
+    /// Positions in this list of distinct cells. Any other number is missing. The cells are
+    /// categories, unless training finds that they stand for numbers or times.
+    Text(Vec<Label>),
     /// Positions in this list of categories. Any other number is missing.
     Categories(Vec<Label>),
     /// The same, for categories that are listed from the lowest to the highest.
     OrderedCategories(Vec<Label>),
     /// Whatever the model's column held, as numbers: times as seconds, and text as
-    /// [`Feature::position_of`](super::Feature::position_of) gives it.
+    /// [`Schema::encode`](super::Schema::encode) gives it.
     Encoded,
+}
+
+impl Meaning {
+    /// The list that the column's numbers are positions in, if there is one.
+    pub(super) fn labels(&self) -> Option<&[Label]> {
+        match self {
+            Self::Text(labels) | Self::Categories(labels) | Self::OrderedCategories(labels) => {
+                Some(labels)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// One column of a data frame.
@@ -39,7 +54,7 @@ pub struct Column<'a> {
 enum Layout<'a> {
     Matrix { first_column: Strided<'a>, column_stride: isize },
     Sparse { starts: Indices<'a>, rows: Indices<'a>, values: Strided<'a> },
-    Columns(Vec<Column<'a>>),
+    Columns(Vec<(Values<'a>, Meaning)>),
 }
 
 /// A borrowed table of features.
@@ -86,10 +101,8 @@ impl<'a> Table<'a> {
             let start = starts.get(column);
             let end = starts.get(column + 1);
             let is_in_bounds = start <= end && end <= rows.len().min(values.len);
-            let is_valid_entry =
-                |at| rows.get(at) < n_rows && (at == start || rows.get(at - 1) < rows.get(at));
             ensure!(
-                is_in_bounds && (start..end).all(is_valid_entry),
+                is_in_bounds && are_ascending_rows(rows.slice(start..end), n_rows),
                 "X is a sparse matrix with unsorted or out-of-range indices in column {column}"
             );
         }
@@ -99,10 +112,26 @@ impl<'a> Table<'a> {
     /// Separate columns, each of its own type.
     pub fn from_columns(columns: Vec<Column<'a>>) -> Result<Self> {
         let n_rows = columns.first().map_or(0, |column| column.values.len);
-        ensure!(
-            columns.iter().all(|column| column.values.len == n_rows),
-            "the columns of X differ in length"
-        );
+        let dense = |Column { values, meaning }| (Values::Dense(values), meaning);
+        Self::from_dense_or_sparse_columns(n_rows, columns.into_iter().map(dense).collect())
+    }
+
+    /// Separate columns, of which any may be sparse.
+    pub(crate) fn from_dense_or_sparse_columns(
+        n_rows: usize,
+        columns: Vec<(Values<'a>, Meaning)>,
+    ) -> Result<Self> {
+        for (index, (values, _)) in columns.iter().enumerate() {
+            match *values {
+                Values::Dense(values) => {
+                    ensure!(values.len == n_rows, "the columns of X differ in length");
+                }
+                Values::Sparse { rows, values, .. } => ensure!(
+                    rows.len() == values.len && are_ascending_rows(rows, n_rows),
+                    "the sparse column {index} of X has unsorted or out-of-range indices"
+                ),
+            }
+        }
         Self::new(n_rows, columns.len(), Layout::Columns(columns))
     }
 
@@ -113,10 +142,6 @@ impl<'a> Table<'a> {
         ensure!(
             n_columns > 0,
             "X has 0 feature(s) (shape=({n_rows}, 0)) while a minimum of 1 is required."
-        );
-        ensure!(
-            n_rows > 0,
-            "X has 0 sample(s) (shape=(0, {n_columns})) while a minimum of 1 is required."
         );
         Ok(Self { n_rows, n_columns, layout, names: None })
     }
@@ -149,7 +174,14 @@ impl<'a> Table<'a> {
     pub(crate) fn n_values(&self) -> usize {
         match &self.layout {
             Layout::Sparse { values, .. } => values.len,
-            _ => self.n_rows.saturating_mul(self.n_columns),
+            Layout::Matrix { .. } => self.n_rows.saturating_mul(self.n_columns),
+            Layout::Columns(columns) => {
+                let n_stored = |(values, _): &(Values, Meaning)| match values {
+                    Values::Sparse { values, fill: 0.0, .. } => values.len,
+                    _ => self.n_rows,
+                };
+                columns.iter().map(n_stored).sum()
+            }
         }
     }
 
@@ -181,11 +213,15 @@ impl<'a> Table<'a> {
             Layout::Sparse { starts, rows, values } => {
                 let range = starts.get(index)..starts.get(index + 1);
                 let values = values.shifted(values.stride * range.start as isize, range.len());
-                (Values::Sparse { rows: rows.slice(range), values }, &Meaning::Number)
+                (Values::Sparse { rows: rows.slice(range), values, fill: 0.0 }, &Meaning::Number)
             }
-            Layout::Columns(columns) => {
-                (Values::Dense(columns[index].values), &columns[index].meaning)
-            }
+            Layout::Columns(columns) => (columns[index].0, &columns[index].1),
         }
     }
+}
+
+/// Whether these are rows of a table of `n_rows`, each after the one before.
+fn are_ascending_rows(rows: Indices, n_rows: usize) -> bool {
+    let is_valid = |at| rows.get(at) < n_rows && (at == 0 || rows.get(at - 1) < rows.get(at));
+    (0..rows.len()).all(is_valid)
 }

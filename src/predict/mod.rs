@@ -201,7 +201,7 @@ impl Model {
     fn sum_plain_rows(&self, table: &Table) -> Option<Vec<f64>> {
         let n_columns = table.n_columns();
         if !self.takes_plain_rows
-            || table.n_rows() > MAX_SINGLE_ROWS
+            || !(1..=MAX_SINGLE_ROWS).contains(&table.n_rows())
             || n_columns != self.ensemble.inputs.len()
         {
             return None;

@@ -36,6 +36,9 @@ impl RowSchedule {
                 "there is no memory for {n_rows} rows of {width} results; pass fewer rows at a time"
             )
         })?;
+        if n_rows == 0 {
+            return Ok(results);
+        }
         if n_rows <= tile_rows || n_rows.saturating_mul(work_per_row) < MIN_PARALLEL_WORK {
             task(0..n_rows, &mut results);
             return Ok(results);

@@ -57,6 +57,12 @@ impl Stages {
             return Ok(None);
         }
 
+        if n_rows == 0 {
+            // There is nothing to compute, but the columns must still be the model's.
+            self.n_rounds += 1;
+            return model.compute(table, output, options).map(Some);
+        }
+
         let trees_per_round = ensemble.round(0).len();
         let first_tree = self.n_rounds * trees_per_round;
         if self.leaves_ahead.is_empty() {

@@ -36,8 +36,12 @@ pub fn describe<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'py
 /// Everything but the trees that it takes to compute a prediction.
 pub fn structure<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'py, PyDict>> {
     let inputs: Vec<_> = ensemble.inputs.iter().map(|input| (input.column, &input.table)).collect();
+    let features = &ensemble.schema.features;
+    let missing_codes: Vec<usize> =
+        features.iter().map(|feature| feature.missing_code() as usize).collect();
     let structure = PyDict::new(py);
     structure.set_item("inputs", inputs)?;
+    structure.set_item("missing_codes", missing_codes)?;
     structure.set_item("base", &ensemble.base)?;
     structure.set_item("n_trees", ensemble.trees.len())?;
     structure.set_item("round_weights", &ensemble.round_weights)?;

@@ -84,6 +84,11 @@ impl PyModel {
         PyArray1::from_vec(py, columns).reshape([table.n_columns(), table.n_rows()])
     }
 
+    /// The positions of the columns that the model needs, or `None` if it goes by position.
+    fn needed_columns(&self, names: Vec<String>) -> PyResult<Option<Vec<usize>>> {
+        Ok(self.0.ensemble().schema.needed_columns(&names)?)
+    }
+
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         export::describe(py, self.0.ensemble())
     }

@@ -1,7 +1,8 @@
 //! Labels, tables and data sets, in the forms in which the Python package hands them over.
 
 use super::array::{Array, indices, slice, strided};
-use crate::{Column, Dataset, Label, Meaning, Table};
+use crate::data::Values;
+use crate::{Dataset, Label, Meaning, Table};
 use numpy::PyUntypedArrayMethods;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -13,7 +14,13 @@ impl<'py> FromPyObject<'_, 'py> for Label {
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         Ok(if value.is_instance_of::<PyString>() {
-            Self::Text(value.extract()?)
+            match value.extract() {
+                Ok(text) => Self::Text(text),
+                // Python text can hold half of a surrogate pair, which UTF-8 cannot.
+                Err(_) => Self::Bytes(
+                    value.call_method1("encode", ("utf-8", "surrogatepass"))?.extract()?,
+                ),
+            }
         } else if value.is_instance_of::<PyBool>() {
             Self::Bool(value.extract()?)
         } else if value.is_instance_of::<PyFloat>() {
@@ -21,7 +28,7 @@ impl<'py> FromPyObject<'_, 'py> for Label {
         } else if value.is_instance_of::<PyBytes>() {
             Self::Bytes(value.extract()?)
         } else {
-            Self::Int(value.extract()?)
+            value.extract().map(Self::Int).or_else(|_| value.extract().map(Self::Float))?
         })
     }
 }
@@ -37,22 +44,40 @@ pub fn labels_to_python(py: Python, labels: &[Label]) -> PyResult<Vec<Py<PyAny>>
     labels.iter().map(convert).collect()
 }
 
-/// `Column` in `_columns.py`: the values, what they stand for, and any categories.
+/// `Column` in `_columns.py`: the values, what they stand for, any categories, and for a sparse
+/// column its `Sparsity`.
 #[derive(FromPyObject)]
-pub struct PyColumn<'py>(Array<'py>, String, Vec<Label>);
+pub struct PyColumn<'py>(Array<'py>, String, Vec<Label>, Option<PySparsity<'py>>);
+
+/// The column's length, the rows that hold its values, and the value of all other rows.
+#[derive(FromPyObject)]
+struct PySparsity<'py>(usize, Array<'py>, f64);
 
 impl PyColumn<'_> {
-    fn view(&self) -> PyResult<Column<'_>> {
-        let Self(values, meaning, categories) = self;
+    fn n_rows(&self) -> usize {
+        let Self(values, _, _, sparsity) = self;
+        sparsity.as_ref().map_or(values.len(), |&PySparsity(n_rows, ..)| n_rows)
+    }
+
+    fn view(&self) -> PyResult<(Values<'_>, Meaning)> {
+        let Self(values, meaning, categories, sparsity) = self;
         let meaning = match meaning.as_str() {
             "number" => Meaning::Number,
             "instant" => Meaning::Instant,
             "duration" => Meaning::Duration,
+            "text" => Meaning::Text(categories.clone()),
             "categories" => Meaning::Categories(categories.clone()),
             "ordered_categories" => Meaning::OrderedCategories(categories.clone()),
             other => return Err(PyValueError::new_err(format!("a column cannot hold {other:?}"))),
         };
-        Ok(Column { values: strided(values, 1)?, meaning })
+        let values = strided(values, 1)?;
+        let values = match sparsity {
+            Some(PySparsity(_, rows, fill)) => {
+                Values::Sparse { rows: indices(rows)?, values, fill: *fill }
+            }
+            None => Values::Dense(values),
+        };
+        Ok((values, meaning))
     }
 }
 
@@ -92,7 +117,9 @@ impl PyTable<'_> {
                 Table::from_matrix(strided(matrix, 2)?, matrix.strides()[1], matrix.shape()[1])?
             }
             Self::Columns { columns, .. } => {
-                Table::from_columns(columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?)?
+                let n_rows = columns.first().map_or(0, PyColumn::n_rows);
+                let columns = columns.iter().map(PyColumn::view).collect::<PyResult<_>>()?;
+                Table::from_dense_or_sparse_columns(n_rows, columns)?
             }
             Self::Sparse { n_rows, starts, rows, values } => {
                 Table::from_sparse(*n_rows, indices(starts)?, indices(rows)?, strided(values, 1)?)?
@@ -107,7 +134,7 @@ impl PyTable<'_> {
     }
 }
 
-/// A table's numbers of rows and columns, or an error if it is empty, malformed or too large.
+/// A table's numbers of rows and columns, or an error if it has no columns, is malformed or is too large.
 #[pyfunction]
 pub fn shape_of(table: PyTable) -> PyResult<(usize, usize)> {
     let table = table.view()?;

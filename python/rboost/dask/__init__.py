@@ -76,7 +76,7 @@ class _OnCluster(Estimator):
     def to_local(self) -> Any:
         """The ordinary estimator with these parameters and this model, which needs no Dask."""
         local = getattr(rboost, self._booster)(**self.get_params(deep=False))
-        local.model_ = self._model
+        local.model_ = Model(self._model._core)
         return local
 
     def _train(self, request: Request) -> Model:

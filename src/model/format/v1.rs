@@ -155,7 +155,7 @@ impl From<FeatureV1> for Feature {
             KindV1::Categories(categories) => Kind::Categories(convert_all(categories)),
             KindV1::Empty => Kind::Empty,
         };
-        Self { name: stored.name, kind }
+        Self::new(stored.name, kind)
     }
 }
 

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 pub struct FeatureV2<'a> {
     name: Option<Cow<'a, str>>,
     kind: KindV2<'a>,
+    missing_texts: Cow<'a, [String]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,15 +108,16 @@ pub enum StopReasonV2 {
 }
 
 impl<'a> From<&'a Feature> for FeatureV2<'a> {
-    fn from(Feature { name, kind }: &'a Feature) -> Self {
-        let kind = match kind {
+    fn from(feature: &'a Feature) -> Self {
+        let kind = match &feature.kind {
             Kind::Number => KindV2::Number,
             Kind::Instant => KindV2::Instant,
             Kind::Duration => KindV2::Duration,
             Kind::Categories(categories) => KindV2::Categories(store_all(categories)),
             Kind::Empty => KindV2::Empty,
         };
-        Self { name: name.as_deref().map(Cow::Borrowed), kind }
+        let name = feature.name.as_deref().map(Cow::Borrowed);
+        Self { name, kind, missing_texts: Cow::Borrowed(&feature.missing_texts) }
     }
 }
 
@@ -128,7 +130,9 @@ impl From<FeatureV2<'_>> for Feature {
             KindV2::Categories(categories) => Kind::Categories(convert_all(categories)),
             KindV2::Empty => Kind::Empty,
         };
-        Self { name: stored.name.map(Cow::into_owned), kind }
+        let mut feature = Self::new(stored.name.map(Cow::into_owned), kind);
+        feature.missing_texts = stored.missing_texts.into_owned();
+        feature
     }
 }
 

@@ -1,0 +1,227 @@
+//! Decides what a training column of text holds: categories, or numbers or times that a reader of
+//! files has left as text.
+//!
+//! The decision looks at all rows of the table, and not at a sample of them. So all folds of a fit
+//! read the column alike, and none of them meets a cell that it cannot read.
+
+use super::schema::has_missing;
+use super::{Kind, Label, Meaning, Sample, text};
+use crate::error::{Result, invalid};
+use crate::parallel;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Up to this many distinct values are learned well enough as categories, which lose nothing.
+const FEW_VALUES: usize = 20;
+/// Among numbers or times, at most this many distinct other texts count as stray cells,
+const MAX_STRAYS: usize = 20;
+/// and only if there are this many times as many distinct numbers or times.
+const VALUES_PER_STRAY: usize = 10;
+/// No decision depends on more distinct cells of one type than this.
+const MAX_KEPT: usize = MAX_STRAYS * VALUES_PER_STRAY;
+
+/// What one cell looks like.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum CellType {
+    Missing,
+    Number,
+    Instant,
+    Duration,
+    FormattedNumber,
+    UnclearDate,
+    Word,
+}
+
+impl CellType {
+    fn of(cell: &str) -> Self {
+        if text::is_missing(cell) {
+            Self::Missing
+        } else if text::parse_number(cell).is_some() {
+            Self::Number
+        } else if text::parse_instant(cell).is_some() {
+            Self::Instant
+        } else if text::parse_duration(cell).is_some() {
+            Self::Duration
+        } else if text::is_unclear_date(cell) {
+            Self::UnclearDate
+        } else if text::is_formatted_number(cell) {
+            Self::FormattedNumber
+        } else {
+            Self::Word
+        }
+    }
+}
+
+/// What a column of text or categories holds, on all workers.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct TextSummary {
+    /// Some of the distinct cells of each type, and all of them if there are few.
+    cells: BTreeMap<CellType, BTreeSet<String>>,
+    /// Whether its type or the caller says that it holds categories.
+    is_declared_categorical: bool,
+    /// Whether any cell is text, and not a number beside the text.
+    pub has_text: bool,
+    has_missing: bool,
+    has_fractions: bool,
+    /// Whether a number is written as 007 is, which shows that it is a code.
+    has_leading_zeros: bool,
+    /// The categories that a reader of files would turn into missing values.
+    missing_words: BTreeSet<String>,
+}
+
+/// The summary of each column of text or categories, by position. This is an all-reduce.
+pub(super) fn summarise(sample: &Sample, is_categorical: &[bool]) -> BTreeMap<usize, TextSummary> {
+    let of_column = |column: usize| {
+        let meaning = sample.table.column(column).1;
+        let is_declared = is_categorical[column] || !matches!(meaning, Meaning::Text(_));
+        let mut summary = TextSummary::of(meaning.labels().unwrap_or_default(), is_declared);
+        summary.has_missing = has_missing(sample.table, column);
+        (column, summary)
+    };
+    let has_labels = |&column: &usize| sample.table.column(column).1.labels().is_some();
+    let columns: Vec<usize> = (0..is_categorical.len()).filter(has_labels).collect();
+    let local: BTreeMap<_, _> = parallel::map(columns, of_column).into_iter().collect();
+    sample.allreduce().reduce(local, |summaries, others| {
+        for (column, other) in others {
+            summaries.entry(column).or_default().merge(other);
+        }
+    })
+}
+
+impl TextSummary {
+    fn of(labels: &[Label], is_declared_categorical: bool) -> Self {
+        let texts = || labels.iter().filter_map(Label::text);
+        let mut summary = Self {
+            is_declared_categorical,
+            has_text: labels.iter().any(|label| label.number().is_none()),
+            missing_words: texts()
+                .filter(|cell| text::is_missing_word(cell))
+                .map(Into::into)
+                .collect(),
+            ..Self::default()
+        };
+        // A null in an Arrow dictionary comes as NaN, and is no cell of text.
+        for label in labels.iter().filter(|label| !label.number().is_some_and(f64::is_nan)) {
+            if summary.is_surely_categorical() {
+                break;
+            }
+            summary.add(label.to_string());
+        }
+        summary
+    }
+
+    fn add(&mut self, cell: String) {
+        let cell_type = CellType::of(&cell);
+        if cell_type == CellType::Number {
+            let digits = cell.trim().as_bytes();
+            self.has_fractions |= digits.contains(&b'.');
+            self.has_leading_zeros |= matches!(digits, [b'0', b'0'..=b'9', ..]);
+        }
+        let cells = self.cells.entry(cell_type).or_default();
+        if cells.len() < MAX_KEPT {
+            cells.insert(cell);
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        for (cell_type, cells) in other.cells {
+            self.cells.entry(cell_type).or_default().extend(cells);
+        }
+        self.is_declared_categorical |= other.is_declared_categorical;
+        self.has_text |= other.has_text;
+        self.has_missing |= other.has_missing;
+        self.has_fractions |= other.has_fractions;
+        self.has_leading_zeros |= other.has_leading_zeros;
+        self.missing_words.extend(other.missing_words);
+    }
+
+    /// Whether no further cell could change that the column holds categories.
+    fn is_surely_categorical(&self) -> bool {
+        self.is_declared_categorical || self.count(&[CellType::Word]) > MAX_STRAYS
+    }
+
+    /// The number of distinct cells of these types, where at most [`MAX_KEPT`] of a type count.
+    fn count(&self, types: &[CellType]) -> usize {
+        types
+            .iter()
+            .filter_map(|of| self.cells.get(of))
+            .map(|cells| cells.len().min(MAX_KEPT))
+            .sum()
+    }
+
+    /// The cells that are neither missing nor of these types.
+    fn others(&self, types: &[CellType]) -> Vec<String> {
+        let is_other = |of: &CellType| *of != CellType::Missing && !types.contains(of);
+        let by_type = self.cells.iter().filter(|(of, _)| is_other(of));
+        by_type.flat_map(|(_, cells)| cells.iter().cloned()).collect()
+    }
+
+    /// Whether there are cells of these types, and no others.
+    fn holds_only(&self, types: &[CellType]) -> bool {
+        self.count(types) > 0 && self.others(types).is_empty()
+    }
+
+    /// Whether there are many distinct cells of these types, and at most a few stray ones.
+    fn holds_mostly(&self, types: &[CellType]) -> bool {
+        let n_values = self.count(types);
+        let n_strays = self.others(types).len();
+        n_values > FEW_VALUES && n_strays <= MAX_STRAYS.min(n_values / VALUES_PER_STRAY)
+    }
+
+    fn holds_numbers(&self) -> bool {
+        let numbers = &[CellType::Number];
+        let has_markers = self.count(&[CellType::Missing]) > 0;
+        if self.has_leading_zeros {
+            false
+        } else if self.holds_only(numbers) {
+            // Any reader would have parsed whole numbers without markers, so the caller has made
+            // them text on purpose, as people do with postal codes.
+            has_markers || (self.has_fractions && self.holds_mostly(numbers))
+        } else {
+            self.holds_mostly(numbers)
+        }
+    }
+
+    /// The kind of values that the text stands for, and the stray texts among them. `None` if it
+    /// holds categories, and an error if its values can be read in several ways.
+    pub fn values(&self, title: &str) -> Result<Option<(Kind, Vec<String>)>> {
+        use CellType::{Duration, FormattedNumber, Instant, Number, UnclearDate};
+        if self.is_surely_categorical() {
+            return Ok(None);
+        }
+        let example = |of| self.cells.get(&of).and_then(BTreeSet::first);
+        let holds_dates = |types| self.holds_only(types) || self.holds_mostly(types);
+        if let Some(cell) = example(UnclearDate).filter(|_| holds_dates(&[UnclearDate, Instant])) {
+            return Err(invalid!(
+                "{title} holds dates such as {cell:?}, in which day, month and year could be \
+                 swapped. Parse it first, for instance with pd.to_datetime(column, \
+                 format=\"%d/%m/%Y\"), or list it in categorical_features"
+            ));
+        }
+        if let Some(cell) = example(FormattedNumber)
+            && self.holds_mostly(&[FormattedNumber, Number])
+        {
+            return Err(invalid!(
+                "{title} holds numbers written like {cell:?}, which can be read in several ways. \
+                 Convert it first, for instance with read_csv's thousands= or decimal=, or list \
+                 it in categorical_features"
+            ));
+        }
+        Ok(if !self.has_text || self.holds_numbers() {
+            Some((Kind::Number, self.others(&[Number])))
+        } else if holds_dates(&[Instant]) {
+            Some((Kind::Instant, self.others(&[Instant])))
+        } else if self.holds_mostly(&[Duration]) {
+            Some((Kind::Duration, self.others(&[Duration])))
+        } else {
+            None
+        })
+    }
+
+    /// The category that a missing cell must stand for in a later file: the one word such as "NA"
+    /// in a column that had no missing cell of its own.
+    pub fn category_for_missing(&self) -> Option<String> {
+        let is_clear = !self.has_missing && self.missing_words.len() == 1;
+        self.missing_words.first().filter(|_| is_clear).cloned()
+    }
+}
