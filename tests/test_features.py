@@ -326,7 +326,7 @@ def test_changed_columns_are_named(make):
         "hue": [frame.rename(columns={"colour": "hue"}), frame.assign(hue=1)],
         "colour": [
             frame.assign(colour=1),
-            frame.assign(colour=["red", 1] * 300),
+            frame.assign(colour=pd.Categorical([0, 1] * 300)),
             frame.assign(colour=[[1]] * 600),
         ],
     }
@@ -367,7 +367,6 @@ def test_odd_names_are_kept_in_exports():
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (np.zeros((0, 4)), "rows|sample"),
         (np.zeros((300, 0)), "0 feature"),
         (pd.DataFrame(), "feature|rows"),
         (np.zeros(300), "2-D"),
@@ -376,7 +375,6 @@ def test_odd_names_are_kept_in_exports():
         (np.zeros((300, 4), complex), "Complex"),
         (np.zeros((299, 3)), "rows|features"),
         ([[1, 2], [3]], "differ in length"),
-        (np.full((300, 4), "1.5"), "numbers as text"),
         (pl.LazyFrame({"a": [1]}), "collect"),
     ],
 )
@@ -388,6 +386,16 @@ def test_bad_shapes_are_refused_and_leave_the_fit_usable(make, X, message):
         with pytest.raises((TypeError, ValueError), match=message):
             call()
     assert_array_equal(output(model, good), before)
+
+
+def test_training_needs_rows_and_numbers_that_numpy_has_not_made_text(make):
+    X, y = table()
+    with pytest.raises(ValueError, match="0 sample"):
+        fit(make(), X[:0], y[:0])
+    with pytest.raises(TypeError, match="numbers as text"):
+        fit(make(), X.astype(str), y)
+    model = fit(make(), X, y)
+    assert_array_equal(output(model, X.astype(str)), output(model, X))
 
 
 def test_categories_never_lose_their_identity(make):

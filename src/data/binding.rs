@@ -7,6 +7,10 @@ use super::category_match::{FIRST_CATEGORY, MISSING, Reason, UNSEEN};
 use super::schema::{is_all_missing, item_at};
 use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Table, Values, text};
 use crate::error::{Result, ensure, invalid};
+use crate::parallel::{check_interrupt, row_chunks};
+
+/// Reading this many cells takes a few milliseconds at most, after which Ctrl-C is noticed.
+const CELLS_BETWEEN_CHECKS: usize = 1024;
 
 /// A table's column, matched to a feature.
 pub struct BoundColumn<'a> {
@@ -139,6 +143,10 @@ impl Feature {
     ) -> Result<Decoder<'_>, Reason> {
         match (&self.kind, meaning) {
             (Kind::Empty, _) => Ok(Decoder::Constant(f64::NAN)),
+            // These are more likely another encoding's codes than new categories.
+            (Kind::Categories(_), _) if is_numeric(meaning) && !self.has_numeric_categories() => {
+                Err(self.mismatch(meaning))
+            }
             (_, Meaning::Text(cells))
             | (_, Meaning::Categories(cells))
             | (_, Meaning::OrderedCategories(cells)) => self.lookup(values, cells, n_rows),
@@ -159,7 +167,11 @@ impl Feature {
         n_rows: usize,
     ) -> Result<Decoder<'_>, Reason> {
         let missing = self.missing();
-        let values: Vec<Option<f64>> = cells.iter().map(|cell| self.read_cell(cell).ok()).collect();
+        let mut values = Vec::with_capacity(cells.len());
+        for chunk in cells.chunks(CELLS_BETWEEN_CHECKS) {
+            check_interrupt();
+            values.extend(chunk.iter().map(|cell| self.read_cell(cell).ok()));
+        }
         if values.contains(&None) {
             // A categorical type can list cells that no row holds, and those do no harm.
             for position in (0..n_rows).map(|row| column.get(row)) {
@@ -190,11 +202,18 @@ impl Feature {
             Meaning::Number if self.has_small_whole_categories() => {
                 return Ok(Decoder::Search(self));
             }
-            Meaning::Number if self.has_numeric_categories() => {}
+            Meaning::Number => {}
             Meaning::Instant | Meaning::Duration if self.has_time_categories() => {}
             _ => return Err(self.mismatch(meaning)),
         }
-        (0..n_rows).map(code_of_row).collect::<Result<_, _>>().map(Decoder::Codes)
+        let mut codes = Vec::with_capacity(n_rows);
+        for rows in row_chunks(0..n_rows, CELLS_BETWEEN_CHECKS) {
+            check_interrupt();
+            for row in rows {
+                codes.push(code_of_row(row)?);
+            }
+        }
+        Ok(Decoder::Codes(codes))
     }
 
     /// Whether its categories are whole numbers that a float holds exactly, so that no number can be
@@ -255,5 +274,13 @@ impl Feature {
             _ => "numbers",
         };
         format!("held {} in training, but now holds {holds}", self.content())
+    }
+}
+
+/// Whether a column holds numbers and no text, plainly or as categories.
+fn is_numeric(meaning: &Meaning) -> bool {
+    match meaning.labels() {
+        Some(labels) => labels.iter().all(|label| label.number().is_some()),
+        None => matches!(meaning, Meaning::Number),
     }
 }

@@ -3,6 +3,7 @@
 //! An exact match always wins. Otherwise a cell is the one category that it is an [`Alias`] of.
 
 use super::{Feature, Label, text};
+use crate::parallel::check_interrupt;
 use once_cell::race::OnceBox;
 use std::collections::HashMap;
 
@@ -72,6 +73,7 @@ impl Aliases {
         let mut aliases =
             Self { matches: HashMap::new(), has_numbers: false, has_huge_integers: false };
         for (position, category) in categories.iter().enumerate() {
+            check_interrupt();
             let number = match category.text() {
                 Some(cell) => aliases.add_text(cell, position),
                 None => category.number().map(|_| category.clone()),

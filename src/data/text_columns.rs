@@ -105,6 +105,7 @@ impl TextSummary {
             if summary.is_surely_categorical() {
                 break;
             }
+            parallel::check_interrupt();
             summary.add(label.to_string());
         }
         summary
