@@ -25,16 +25,16 @@ pub fn sample<'a>(
         n_classes <= limit,
         "y has {n_classes} classes; the limit is {limit}. A continuous target needs a regressor"
     );
-    ensure!(
-        booster.is_classifier() == (n_classes > 0),
-        "a classifier needs classes, and no other booster takes them"
-    );
     let sample = match cluster {
         Some(Cluster { transport, parts }) => {
             data.sample(suffix, AllReduce::new(transport), parts)?
         }
         None => data.sample(suffix, AllReduce::default(), &[])?,
     };
+    ensure!(
+        booster.is_classifier() == (n_classes > 0),
+        "a classifier needs classes, and no other booster takes them"
+    );
     ensure!(
         sample.n_local_rows() * n_classes <= MAX_SCORES,
         "rows times classes is over the limit of {MAX_SCORES}"
