@@ -319,6 +319,9 @@ def test_no_rows_give_an_empty_result_of_the_right_shape(make):
         assert [len(stage) for stage in model.staged_predict(empty)] == [0] * model.n_estimators_
     with pytest.raises(ValueError, match="colour"):
         model.predict(frame[:0].drop(columns="colour"))
+    queries = {"qid": []} if isinstance(model, rboost.GradientBoostingRanker) else {}
+    with pytest.raises(ValueError, match=r"no rows|0 sample"):
+        model.score(frame[:0], [], **queries)
 
 
 def test_another_librarys_error_names_the_column():

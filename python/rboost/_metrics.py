@@ -10,6 +10,8 @@ from rboost._typing import Array, Vector
 
 
 def score_weights(sample_weight: Vector, n_rows: int) -> Array | None:
+    if n_rows == 0:
+        raise ValueError("X has no rows to score")
     weights = as_weights(sample_weight, "sample_weight", n_rows)
     if weights is not None and not (weights.min() >= 0 and 0 < weights.max() < np.inf):
         raise ValueError("sample_weight must be finite, not negative, and not all zero")
