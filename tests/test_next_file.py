@@ -178,6 +178,7 @@ def test_categories_that_look_like_times_are_found_as_times():
 def test_case_and_outer_spaces_matter_only_where_training_told_them_apart():
     model = lookup_model(["Lyon", "Zürich ", "ab", "AB", "none", None])
     assert positions(model, [" lyon", "ZÜRICH", "ab", "AB", "None", "N/A"]) == [0, 1, 2, 3, 4, 5]
+    assert positions(model, ["Zu\u0308rich", "Lyon\0"], object) == [1, 0]
     assert positions(model, ["Ab"]) == positions(model, ["new"])
 
 
@@ -232,6 +233,7 @@ def test_a_category_that_pandas_reads_as_missing_is_found_again():
     assert positions(lookup_model(["DE", "NA", None]), ["NA", None]) == [1, 2]
 
 
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="this Polars has no such type")
 def test_polars_integers_of_128_bits_are_numbers_or_exact_categories():
     y = np.arange(90) % 3 // 2
     ids = pl.DataFrame({"x": pl.Series([10**20 + int(label) for label in y], dtype=pl.Int128)})

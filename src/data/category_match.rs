@@ -6,6 +6,7 @@ use super::{Feature, Label, text};
 use crate::parallel::check_interrupt;
 use once_cell::race::OnceBox;
 use std::collections::HashMap;
+use unicode_normalization::UnicodeNormalization;
 
 /// The code of a missing category.
 pub(super) const MISSING: f64 = 0.0;
@@ -118,9 +119,11 @@ fn number_alias(number: &Label) -> Alias {
     }
 }
 
-/// A name or a category without its letter case and outer spaces.
+/// A name or a category without its letter case and outer padding, and with one encoding of accents.
 pub(super) fn fold(text: &str) -> String {
-    let folded = text.trim().to_lowercase();
+    // Fixed-width exports pad with NUL, and macOS writes an accent as a character of its own.
+    let trimmed = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\0');
+    let folded: String = trimmed.to_lowercase().nfc().collect();
     if !folded.starts_with(['(', '[']) {
         return folded;
     }
