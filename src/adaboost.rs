@@ -7,35 +7,47 @@
 //! 3. Turn the error into the learner's estimator weight.
 //! 4. Reweight the rows, so that the next learner attends to this one's mistakes.
 //!
-//! Step 1 belongs to a [`WeakLearner`]. Steps 2 to 4 belong to a [`Variant`], which sees the
-//! learner's [`Predictions`] and never how it made them.
+//! Step 1 belongs to a [`WeakLearner`], which grows [`trees`] or calls a [`custom`] learner. Steps 2
+//! to 4 belong to a [`Variant`], which sees the learner's [`Predictions`] and never how it made them.
 
 mod calibration;
+mod combiner;
+mod custom;
 mod intercepts;
 mod r2;
 mod real;
 mod samme;
+mod subsample;
 #[cfg(test)]
 mod tests;
 mod training_loss;
+mod trees;
 mod weak_learner;
 mod weights;
 
 pub use calibration::Calibrator;
+pub use combiner::{Combiner, Tally};
+pub use custom::{CustomClassifiers, CustomLearner, CustomLearners, RowSource};
 pub use intercepts::{Calibration, ClassScores};
+pub use trees::{ClassificationTrees, RegressionTrees};
+pub use weights::RowWeights;
 
-use crate::binning::BinnedData;
-use crate::boost::{InitialModel, Settings, Stage, Stagewise};
+use crate::boost::{FittedLearner, InitialModel, Stage, Stagewise};
+use crate::data::Sample;
 use crate::error::Result;
-use crate::model::{StopReason, Tree};
+use crate::model::StopReason;
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::params::{Algorithm, OnChance, Params};
 use r2::R2;
 use real::SammeR;
 use samme::Samme;
 use training_loss::TrainingLoss;
-use weak_learner::{ClassificationTrees, Predictions, RegressionTrees, WeakFit, WeakLearner};
-use weights::{FixedPointWeights, FloatWeights, RowWeights};
+use weak_learner::{Attempt, Predictions, WeakFit, WeakLearner};
+use weights::{FixedPointWeights, FloatWeights};
+
+/// A learner can be at chance merely because its subsample was unlucky. Late in a fit nearly every
+/// second one is, so it takes this many more failures to show that nothing is left to learn.
+const MAX_REDRAWS: usize = 20;
 
 /// AdaBoost with row weights of the type `W`.
 pub struct AdaBoost<'a, W> {
@@ -45,63 +57,88 @@ pub struct AdaBoost<'a, W> {
     training_loss: TrainingLoss<'a>,
     /// The sum of the estimator weights so far.
     total_estimator_weight: f64,
-    on_chance: OnChance,
-    seed: u64,
+    /// Each round's custom learner. Trees go into the ensemble instead.
+    custom_learners: Vec<FittedLearner>,
+    params: &'a Params,
 }
 
-impl<W: RowWeights> AdaBoost<'_, W> {
-    fn run_round(&mut self, round: usize, restarted: bool) -> Result<Stage> {
+impl<'a, W: RowWeights> AdaBoost<'a, W> {
+    fn from_parts(
+        params: &'a Params,
+        learner: impl WeakLearner<W> + 'a,
+        variant: Box<dyn Variant<W> + 'a>,
+        weights: W,
+        training_loss: TrainingLoss<'a>,
+    ) -> Self {
+        Self {
+            learner: Box::new(learner),
+            variant,
+            weights,
+            training_loss,
+            total_estimator_weight: 0.0,
+            custom_learners: Vec::new(),
+            params,
+        }
+    }
+
+    fn run_round(&mut self, attempt: Attempt) -> Result<Stage> {
         // 1. Fit a weak learner to the weighted rows.
-        let (mut tree, predictions) = match self.learner.fit(round, &mut self.weights)? {
-            WeakFit::Fitted(tree, predictions) => (tree, predictions),
+        let (mut stage, predictions) = match self.learner.fit(attempt, &mut self.weights)? {
+            WeakFit::Fitted(stage, predictions) => (stage, predictions),
             WeakFit::NothingToLearn(reason) => return Ok(Stage::none(reason)),
         };
 
         // 2. Measure its weighted error.
         let error = self.variant.weighted_error(&self.weights, &predictions);
         if self.variant.is_at_chance(&self.weights, &predictions, error) {
-            if self.on_chance == OnChance::Restart && !restarted {
-                self.restart(round);
-                return self.run_round(round, true);
+            if self.params.draws_rows() && attempt.n_redraws < MAX_REDRAWS {
+                return self.run_round(Attempt { n_redraws: attempt.n_redraws + 1, ..attempt });
             }
-            if round > 0 || !self.variant.keeps_first_learner() {
+            if self.params.on_chance == OnChance::Restart && !attempt.restarted {
+                self.restart(attempt.round);
+                return self.run_round(Attempt { restarted: true, n_redraws: 0, ..attempt });
+            }
+            if attempt.round > 0 || !self.variant.keeps_first_learner() {
                 return Ok(Stage::none(StopReason::NoWeakLearner));
             }
         }
 
         // 3. Give it an estimator weight.
-        let estimator_weight = self.variant.estimator_weight(error, self.total_estimator_weight);
-        tree.values = self.variant.leaf_values(&self.weights, &predictions, estimator_weight);
+        stage.weight = self.variant.estimator_weight(error, self.total_estimator_weight);
+        let leaf_values = self.variant.leaf_values(&self.weights, &predictions, stage.weight);
 
         // 4. Move weight to the rows that it got wrong.
         let normalizer =
-            self.variant.reweight(&mut self.weights, &predictions, &tree.values, estimator_weight);
+            self.variant.reweight(&mut self.weights, &predictions, &leaf_values, stage.weight);
 
-        self.training_loss.add(&tree, estimator_weight, predictions.leaves);
-        Ok(self.finish_round(tree, error, estimator_weight, normalizer, restarted))
+        self.training_loss.add(&leaf_values, stage.weight, &predictions.leaves);
+        if let Some(tree) = stage.trees.first_mut() {
+            tree.values = leaf_values;
+        }
+        stage.restarted = attempt.restarted;
+        Ok(self.finish_round(stage, error, normalizer))
     }
 
     /// Replaces the weights by a bootstrap of the sample's own (after Breiman, 1998).
     fn restart(&mut self, round: usize) {
-        self.weights.reset(Some(RngKey::new(self.seed, Purpose::Restart).at(round)));
+        let key = RngKey::new(self.params.random_state, Purpose::Restart).at(round);
+        self.weights.reset(Some(key));
     }
 
-    fn finish_round(
-        &mut self,
-        tree: Tree,
-        error: f64,
-        estimator_weight: f64,
-        normalizer: f64,
-        restarted: bool,
-    ) -> Stage {
-        self.total_estimator_weight += estimator_weight;
+    fn finish_round(&mut self, stage: Stage, error: f64, normalizer: f64) -> Stage {
+        self.total_estimator_weight += stage.weight;
+        self.custom_learners.extend(stage.learner.clone());
         let metrics = vec![
             ("error", error),
-            ("alpha", self.variant.textbook_alpha(estimator_weight)),
+            ("alpha", self.variant.textbook_alpha(stage.weight)),
             ("normalizer", normalizer),
         ];
-        let end = self.variant.stop_reason(error, &self.training_loss);
-        Stage { trees: vec![tree], weight: estimator_weight, restarted, metrics, end }
+        Stage { metrics, end: self.variant.stop_reason(error, &self.training_loss), ..stage }
+    }
+
+    /// Each round's custom learner, and a classifier's scores for its training rows after the last.
+    pub fn into_learners_and_scores(self) -> (Vec<FittedLearner>, Vec<f64>) {
+        (self.custom_learners, self.training_loss.into_scores())
     }
 
     /// Each row's share of the weight.
@@ -116,7 +153,7 @@ impl<W: RowWeights> Stagewise for AdaBoost<'_, W> {
     }
 
     fn step(&mut self, round: usize) -> Result<Stage> {
-        self.run_round(round, false)
+        self.run_round(Attempt::first(round))
     }
 
     /// Runs steps 2 and 4 alone, since the stage has the learner and its estimator weight.
@@ -124,14 +161,16 @@ impl<W: RowWeights> Stagewise for AdaBoost<'_, W> {
         if stage.restarted {
             self.restart(round);
         }
-        let tree = stage.trees.remove(0);
-        let estimator_weight = stage.weight;
-        let predictions = self.learner.predict(&tree, &self.weights);
+        let predictions = self.learner.recall(round, &mut stage, &self.weights)?;
         let error = self.variant.weighted_error(&self.weights, &predictions);
+        let leaf_values = match stage.trees.first() {
+            Some(tree) => tree.values.clone(),
+            None => self.variant.leaf_values(&self.weights, &predictions, stage.weight),
+        };
         let normalizer =
-            self.variant.reweight(&mut self.weights, &predictions, &tree.values, estimator_weight);
-        self.training_loss.add(&tree, estimator_weight, predictions.leaves);
-        Ok(self.finish_round(tree, error, estimator_weight, normalizer, stage.restarted))
+            self.variant.reweight(&mut self.weights, &predictions, &leaf_values, stage.weight);
+        self.training_loss.add(&leaf_values, stage.weight, &predictions.leaves);
+        Ok(self.finish_round(stage, error, normalizer))
     }
 
     fn train_loss(&self) -> f64 {
@@ -192,48 +231,40 @@ fn weight_of_perfect_learner(total_estimator_weight: f64) -> f64 {
     total_estimator_weight + 1.0
 }
 
-/// AdaBoost for classes: SAMME or SAMME.R on classification trees.
+/// AdaBoost for classes: SAMME or SAMME.R.
 pub type Classifier<'a> = AdaBoost<'a, FixedPointWeights<'a>>;
 
 impl<'a> Classifier<'a> {
     pub fn new(
         params: &'a Params,
-        settings: &'a Settings,
-        bins: &'a BinnedData<'a>,
+        sample: &'a Sample<'a>,
         n_classes: usize,
+        learner: impl WeakLearner<FixedPointWeights<'a>> + 'a,
     ) -> Self {
-        let sample = bins.sample();
-        let learning_rate = settings.learning_rate;
-        Self {
-            learner: Box::new(ClassificationTrees::new(bins, settings, params.criterion)),
-            variant: match params.algorithm {
-                Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate }),
-                Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate }),
-            },
-            weights: FixedPointWeights::new(sample, n_classes),
-            training_loss: TrainingLoss::error_rate(sample, n_classes),
-            total_estimator_weight: 0.0,
-            on_chance: params.on_chance,
-            seed: settings.seed,
-        }
+        let learning_rate = params.fixed_learning_rate();
+        let variant: Box<dyn Variant<_>> = match params.algorithm {
+            Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate }),
+            Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate }),
+        };
+        let weights = FixedPointWeights::new(sample, n_classes);
+        let training_loss = TrainingLoss::error_rate(sample, n_classes);
+        Self::from_parts(params, learner, variant, weights, training_loss)
     }
 }
 
-/// AdaBoost for regression: R2 on regression trees.
+/// AdaBoost for regression: R2.
 pub type Regressor<'a> = AdaBoost<'a, FloatWeights<'a>>;
 
 impl<'a> Regressor<'a> {
-    pub fn new(params: &'a Params, settings: &'a Settings, bins: &'a BinnedData<'a>) -> Self {
-        let sample = bins.sample();
+    pub fn new(
+        params: &'a Params,
+        sample: &'a Sample<'a>,
+        learner: impl WeakLearner<FloatWeights<'a>> + 'a,
+    ) -> Self {
         let mean_target = sample.weights.mean(&sample.targets);
-        Self {
-            learner: Box::new(RegressionTrees::new(bins, settings, mean_target)),
-            variant: Box::new(R2::new(sample, params.loss, settings.learning_rate, mean_target)),
-            weights: FloatWeights::new(sample),
-            training_loss: TrainingLoss::squared_error(sample, settings.seed),
-            total_estimator_weight: 0.0,
-            on_chance: params.on_chance,
-            seed: settings.seed,
-        }
+        let variant = R2::new(sample, params.loss, params.fixed_learning_rate(), mean_target);
+        let training_loss = TrainingLoss::squared_error(sample, params.random_state);
+        let weights = FloatWeights::new(sample);
+        Self::from_parts(params, learner, Box::new(variant), weights, training_loss)
     }
 }

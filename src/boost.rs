@@ -11,7 +11,9 @@ mod settings;
 mod stop_rules;
 
 pub use derivatives::Derivatives;
-pub use early_stopping::{Evaluate, Patience, Validation, ValidationLoss};
+pub use early_stopping::{
+    AddStage, Evaluate, Patience, Validation, ValidationLoss, ValidationRows,
+};
 pub use gradient::{Blend, BlendShare, GradientBoosting};
 pub use settings::{Settings, default_l2, robust_leaf_size};
 pub use stop_rules::{Callback, Progress, StopRules};
@@ -19,6 +21,8 @@ pub use stop_rules::{Callback, Progress, StopRules};
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
 use crate::parallel::check_interrupt;
+use std::any::Any;
+use std::sync::Arc;
 
 /// The names of the losses in a model's history.
 pub const TRAIN_LOSS: &str = "train_loss";
@@ -48,16 +52,21 @@ pub struct InitialModel {
     pub link: Link,
 }
 
+/// Whatever the caller's own weak learner has made of one fit. Only the caller looks inside.
+pub type FittedLearner = Arc<dyn Any + Send + Sync>;
+
 /// What one round adds.
 #[derive(Default)]
 pub struct Stage {
     pub trees: Vec<Tree>,
+    /// What AdaBoost has in place of a tree, if the weak learner is the caller's.
+    pub learner: Option<FittedLearner>,
     pub weight: f64,
     /// Whether AdaBoost drew new weights first.
     pub restarted: bool,
     /// Entries for the history.
     pub metrics: Vec<(&'static str, f64)>,
-    /// Why no round can follow, if none can. A stage without trees always has a reason.
+    /// Why no round can follow, if none can. An empty stage always has a reason.
     pub end: Option<StopReason>,
 }
 
@@ -75,6 +84,10 @@ impl Stage {
     /// A round that adds nothing, and ends the fit.
     pub fn none(reason: StopReason) -> Self {
         Self { end: Some(reason), ..Self::default() }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.trees.is_empty() && self.learner.is_none()
     }
 }
 
@@ -99,7 +112,7 @@ pub fn boost(
         // A warm start keeps all of its earlier rounds.
         let may_be_last = round + 1 >= n_earlier;
         let mut stop_reason = stage.end.filter(|_| may_be_last);
-        if !stage.trees.is_empty() {
+        if !stage.is_empty() {
             let train_loss = booster.train_loss();
             ensure!(
                 train_loss.is_finite(),

@@ -52,7 +52,8 @@ mod capi;
 #[cfg(feature = "python")]
 mod python;
 
-pub use boost::{Callback, Progress};
+pub use adaboost::{Combiner, CustomLearner, RowSource, Tally};
+pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
     Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
     Table,
@@ -62,8 +63,10 @@ pub use loss::CustomLoss;
 pub use parallel::Transport;
 pub use params::{
     Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Params, Policy,
-    Quantiles, Scoring, Splitter,
+    Quantiles, Scoring, Splitter, Subsample, TreeClassWeight,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use shap::Explainer;
-pub use train::{Cluster, FitOptions, RowSplit, fit, ndcg, sample_weights};
+pub use train::{
+    Cluster, CustomEnsemble, FitOptions, RowSplit, fit, fit_custom, ndcg, sample_weights,
+};

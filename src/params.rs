@@ -9,7 +9,7 @@ mod values;
 
 pub use values::{
     Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Policy,
-    Quantiles, Scoring, Splitter,
+    Quantiles, Scoring, Splitter, Subsample, TreeClassWeight,
 };
 
 use crate::error::{Result, ensure};
@@ -113,10 +113,10 @@ params! {
     /// The L1 penalty on leaf values.
     l1_regularization: f64 = 0.0,
         "a number >= 0" if is_penalty(*l1_regularization);
-    /// The share of the rows that each round learns from.
-    subsample: Auto<f64> = auto_if_gradient(booster, 1.0),
-        "\"auto\" or a share in (0, 1]"
-        if subsample.given().is_none_or(|share| share > 0.0 && share <= 1.0);
+    /// The rows that each round learns from.
+    subsample: Auto<Subsample> = auto_if_gradient(booster, Subsample::Share(1.0)),
+        "\"auto\", a share in (0, 1], or in AdaBoostClassifier \"balanced\""
+        if subsample.given().is_none_or(Subsample::is_valid);
     /// How many columns each node chooses among.
     max_features: Auto<Amount> = auto_if_gradient(booster, Amount::Share(1.0)),
         "\"auto\", \"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]"
@@ -143,6 +143,11 @@ params! {
     algorithm: Algorithm = Algorithm::Samme;
     /// What the splits of AdaBoost's classifier minimise.
     criterion: Impurity = Impurity::Gini;
+    /// The `class_weight` of AdaBoost's trees. It changes what they learn, but not how their error
+    /// is measured.
+    tree_class_weight: Option<TreeClassWeight> = None,
+        "None, \"balanced\" or a factor from 0 to 1e100 for each class"
+        if tree_class_weight.as_ref().is_none_or(TreeClassWeight::is_valid);
     /// Whether AdaBoost's probabilities are calibrated.
     calibrate: bool = true;
     /// What AdaBoost does when a tree is no better than chance.
@@ -208,12 +213,32 @@ fn is_penalty(value: f64) -> bool {
 }
 
 impl Params {
+    /// The learning rate of a booster that does not choose its own.
+    pub(crate) fn fixed_learning_rate(&self) -> f64 {
+        self.learning_rate.given().unwrap_or(1.0)
+    }
+
+    /// The share of the rows that a round learns from, if `subsample` gives one, and otherwise 1.
+    pub(crate) fn row_share(&self) -> f64 {
+        if let Is(Subsample::Share(share)) = self.subsample { share } else { 1.0 }
+    }
+
+    /// Whether a round learns from only some of the rows.
+    pub(crate) fn draws_rows(&self) -> bool {
+        self.row_share() < 1.0 || self.subsample == Is(Subsample::Balanced)
+    }
+
     /// Refuses values out of range, and settings that cannot be honoured together.
     pub(crate) fn check(&self) -> Result<()> {
         self.check_ranges()?;
         if !self.booster.losses().contains(&self.loss) {
             return Err(unknown_loss(self.booster, &json!(self.loss)));
         }
+        ensure!(
+            self.subsample != Is(Subsample::Balanced)
+                || self.booster == Booster::AdaBoostClassifier,
+            "subsample=\"balanced\" is only for AdaBoostClassifier; give a share in (0, 1]"
+        );
 
         let is_binned = self.max_bins.is_some();
         let is_symmetric = self.grow_policy == Is(Policy::Symmetric);

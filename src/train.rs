@@ -7,6 +7,7 @@ mod auto;
 mod calibration;
 mod callbacks;
 mod checks;
+mod custom;
 mod encoding_targets;
 mod folds;
 mod inspect;
@@ -14,9 +15,10 @@ mod refit;
 mod run;
 mod single;
 
+pub use custom::{CustomEnsemble, fit_custom};
 pub use inspect::{ndcg, sample_weights};
 
-use crate::boost::Callback;
+use crate::boost::{Callback, FittedLearner};
 use crate::data::{Dataset, Label};
 use crate::error::{Result, ensure};
 use crate::loss::CustomLoss;
@@ -25,6 +27,7 @@ use crate::parallel::{self, Poll, Transport, catch_worker_loss};
 use crate::params::{Auto, Params};
 use crate::predict::Model;
 use callbacks::UserFunctions;
+use custom::CustomFit;
 use single::Stopping;
 use std::time::{Duration, Instant};
 
@@ -77,6 +80,17 @@ pub struct Cluster<'a> {
 
 /// Fits a model.
 pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model> {
+    let (ensemble, _) = train(params, data, options, None)?;
+    parallel::interruptible(options.poll, || Model::new(ensemble))
+}
+
+/// Fits an ensemble. If there is a custom learner, it also gives each round's.
+fn train(
+    params: &Params,
+    data: &Dataset,
+    options: FitOptions,
+    custom: Option<CustomFit>,
+) -> Result<(Ensemble, Vec<FittedLearner>)> {
     params.check()?;
     ensure!(
         !params.booster.is_adaboost() || options.loss.is_none(),
@@ -90,7 +104,9 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
     let start = Instant::now();
     let n_outputs = data.classes.len().max(2) - 1;
     let is_small = data.table.n_values().saturating_mul(n_outputs) < MIN_PARALLEL_VALUES;
-    let n_threads = if is_small { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
+    // A custom learner takes nearly all of the time, and must run on the caller's thread.
+    let is_serial = is_small || custom.is_some();
+    let n_threads = if is_serial { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
 
     let functions = UserFunctions {
         callback: options.callback,
@@ -108,12 +124,10 @@ pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model
             loss: functions.loss,
             ..options
         };
-        let trainer = Trainer { params, classes: &data.classes, options, start };
+        let trainer = Trainer { params, classes: &data.classes, options, custom, start };
         catch_worker_loss(|| trainer.fit(data))
     };
-    parallel::interruptible(options.poll, || {
-        Model::new(callbacks::run_on_threads(n_threads, functions, job)?)
-    })
+    parallel::interruptible(options.poll, || callbacks::run_on_threads(n_threads, functions, job))
 }
 
 /// What all the steps of one fit share.
@@ -122,11 +136,12 @@ struct Trainer<'a> {
     params: &'a Params,
     classes: &'a [Label],
     options: FitOptions<'a>,
+    custom: Option<CustomFit<'a>>,
     start: Instant,
 }
 
 impl<'a> Trainer<'a> {
-    fn fit(&self, data: &Dataset) -> Result<Ensemble> {
+    fn fit(&self, data: &Dataset) -> Result<(Ensemble, Vec<FittedLearner>)> {
         let params = self.params;
         let cluster = self.options.cluster;
         let all = checks::sample(data, params, self.classes.len(), "", cluster)?;
@@ -144,9 +159,10 @@ impl<'a> Trainer<'a> {
             && params.early_stopping == Auto::Auto
             && self.options.earlier.is_none();
         if is_automatic {
-            self.fit_automatically(&all, validation.as_ref())
+            Ok((self.fit_automatically(&all, validation.as_ref())?, Vec::new()))
         } else {
-            self.fit_single(&all, validation.as_ref(), Stopping::REQUESTED)
+            let fitted = self.fit_single(&all, validation.as_ref(), Stopping::REQUESTED)?;
+            Ok((fitted.ensemble, fitted.learners))
         }
     }
 

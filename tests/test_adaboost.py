@@ -9,7 +9,8 @@ from sklearn import datasets, ensemble
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 
 def classes(n_classes, n_rows=1500):
@@ -291,11 +292,14 @@ def test_estimator_is_read_for_its_settings_in_a_grid_search():
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"estimator": LogisticRegression()}, "DecisionTreeClassifier"),
-        ({"estimator": DecisionTreeRegressor()}, "DecisionTreeClassifier"),
-        ({"estimator": ExtraTreeClassifier()}, "splitter"),
-        ({"estimator": DecisionTreeClassifier(ccp_alpha=0.1)}, "ccp_alpha"),
-        ({"estimator": DecisionTreeClassifier(class_weight="balanced")}, "class_weight"),
+        ({"estimator": "stump"}, "no fit method"),
+        ({"estimator": LogisticRegression}, "an instance"),
+        ({"estimator": DecisionTreeRegressor()}, "must be a classifier"),
+        ({"estimator": LogisticRegression(), "max_depth": 4}, "max_depth=4 applies to"),
+        ({"estimator": LogisticRegression(), "categorical_features": [0]}, "categorical_features"),
+        ({"estimator": LinearSVC(), "algorithm": "SAMME.R"}, "no predict_proba"),
+        ({"estimator": DecisionTreeClassifier(class_weight={0: -1})}, "class_weight"),
+        ({"estimator": DecisionTreeClassifier(class_weight="even")}, "class_weight"),
         ({"estimator": DecisionTreeClassifier(max_depth=2), "max_depth": 4}, "max_depth"),
     ],
 )

@@ -19,6 +19,8 @@ from helpers import mixed_frame, output, table
 from rboost.dask._worker import _n_threads
 from scipy import sparse
 from sklearn.model_selection import KFold
+from sklearn.naive_bayes import GaussianNB
+from sklearn.tree import DecisionTreeClassifier
 
 #: The length and the worker of each partition of 1,500 rows.
 LAYOUTS = {
@@ -86,13 +88,31 @@ def assert_same(local, remote):
 def test_every_estimator_gives_one_machines_model(client, make, layout):
     frame, y = mixed_frame(1500)
     local = make(early_stopping=True, n_iter_no_change=3, max_depth=3, min_samples_leaf=2)
-    local.set_params(**(SAMPLED if hasattr(local, "subsample") else {}))
+    local.set_params(**{name: value for name, value in SAMPLED.items() if hasattr(local, name)})
     more = {"qid": np.arange(1500) // 10} if "Ranker" in repr(local) else {}
     local, remote = both(client, local, layout, frame, pd.qcut(y, 3, labels=False), **more)
     assert_same(local, remote)
     assert (
         np.asarray(output(remote, spread(client, frame, layout)).compute()) == output(local, frame)
     ).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_adaboosts_subsamples_and_tree_weights_give_one_machines_model(client, layout):
+    frame, y = mixed_frame(1500)
+    y = np.digitize(y, np.quantile(y, [0.8, 0.95]))
+    tree = DecisionTreeClassifier(max_depth=2, min_samples_leaf=2, class_weight={0: 1, 1: 2, 2: 3})
+    for params in ({}, {"subsample": "balanced"}, {"estimator": tree}):
+        local = rboost.AdaBoostClassifier(n_estimators=6, **params)
+        assert_same(*both(client, local, layout, frame, y))
+
+
+def test_a_custom_learner_is_refused_on_a_cluster_and_works_in_memory(client):
+    X, y = table(1500)
+    model = rboost.dask.AdaBoostClassifier(GaussianNB(), n_estimators=3)
+    with pytest.raises(TypeError, match="only rboost's own trees"):
+        model.fit(spread(client, X, LAYOUTS["three"]), y)
+    assert (model.fit(X, y).to_local().predict(X) == model.predict(X)).all()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

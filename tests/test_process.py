@@ -190,7 +190,7 @@ BAD_VALUES = {
     "l2_regularization": [-1],
     "l1_regularization": [-1],
     "min_split_gain": [-1],
-    "subsample": [0, 1.1],
+    "subsample": [0, 1.1, "even", None],
     "max_features": [0, 1.1, "half"],
     "splitter": ["worst"],
     "monotonic_cst": [[1], [2, 0, 0, 0], {"nowhere": 1}],

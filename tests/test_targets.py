@@ -65,11 +65,19 @@ def test_missing_targets_are_refused(make, bad):
         fit(make(), X, [bad, *y[1:]])
 
 
+def test_a_list_of_mixed_labels_is_read_as_numpy_reads_it(make_classifier):
+    X, y = table()
+    labels = [1 if label else "none" for label in y]
+    model = make_classifier().fit(X, labels)
+    assert model.classes_.tolist() == ["1", "none"]
+    assert model.score(X, labels) == make_classifier().fit(X, np.array(labels)).score(X, labels)
+
+
 def test_targets_of_the_wrong_kind_are_refused(make_classifier):
     X, y = table()
     for target, message in (
         (X[:, 0], "continuous"),
-        (["a", 1] * 150, "mixes"),
+        (np.array(["a", 1] * 150, object), "mixes"),
         (["a", np.nan] * 150, "NaN"),
         (np.c_[y, y], "1d"),
     ):

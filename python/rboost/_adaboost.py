@@ -2,18 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from rboost import _core
-from rboost._estimator import Estimator, FlatLoss, Rows
-from rboost._params import defaults
+from rboost._custom_model import CustomModel
+from rboost._estimator import Estimator, Request, Rows
+from rboost._learner_calls import LearnerCalls, Predictor, as_rows, blank_table, holdout_table
+from rboost._model import Model
+from rboost._params import defaults, for_rust
 from rboost._progress import Callback
 from rboost._public import public
+from rboost._sklearn import clone
+from rboost._targets import Dataset
 from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array, Features, Vector
-from rboost._weak_learner import tree_settings
+from rboost._weak_learner import TREE_PARAMS, check_learner, is_custom, tags_of, tree_settings
 
 _DEFAULT = defaults("AdaBoostClassifier")
 _REGRESSOR = defaults("AdaBoostRegressor")
@@ -21,12 +29,13 @@ _REGRESSOR = defaults("AdaBoostRegressor")
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _AdaBoost(Estimator):
-    #: The scikit-learn class that `estimator` may be.
-    _tree_class: ClassVar[str]
+    #: What `estimator` must be: "classifier" or "regressor".
+    _task: ClassVar[str]
 
     estimator: Any = field(default=None, kw_only=False)
     n_estimators: int | Literal["auto"] = _DEFAULT["n_estimators"]
     learning_rate: float = _DEFAULT["learning_rate"]
+    subsample: float | Literal["balanced"] = _DEFAULT["subsample"]
     on_chance: Literal["stop", "restart"] = _DEFAULT["on_chance"]
 
     def fit(
@@ -45,11 +54,14 @@ class _AdaBoost(Estimator):
 
         `groups` labels the rows that belong together. They are never on both sides of a holdout.
         """
+        if is_custom(self.estimator):
+            X = as_rows(X)
+            X_val = None if X_val is None else as_rows(X_val)
         validation = Rows(X_val, y_val, sample_weight_val)
         return self._fit(Rows(X, y, sample_weight, groups=groups), validation, callbacks)
 
     def predict(self, X: Features) -> Array:
-        """The class with the most votes, or the trees' weighted median."""
+        """The class with the most votes, or the learners' weighted median."""
         return self._model.predict(X, n_jobs=self.n_jobs)
 
     def predict_raw(self, X: Features) -> Array:
@@ -70,31 +82,146 @@ class _AdaBoost(Estimator):
         n_rounds = self.n_estimators_ if n_rounds is None else n_rounds
         if n_rounds < 0:
             raise ValueError(f"n_rounds must be >= 0, not {n_rounds}")
+        if isinstance(model := self._model, CustomModel):
+            X = as_rows(X)
+            data = self._fitted_dataset(Rows(blank_table(X), y, sample_weight))
+            return model.sample_weights(X, data, n_rounds)
         data = self._fitted_dataset(Rows(X, y, sample_weight))
         return _core.sample_weights(self._model._core, data, n_rounds)
 
     @property
     def estimator_weights_(self) -> Array:
-        """Each tree's weight, as in scikit-learn: for two classes, twice the textbook's alpha."""
+        """Each learner's weight, as in scikit-learn: for two classes, twice the usual alpha."""
         return np.array(self._model._description["round_weights"])
 
     @property
     def estimator_errors_(self) -> Array:
-        """Each tree's weighted error."""
+        """Each learner's weighted error."""
         return self.history_.get("error", np.empty(0))
 
-    def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
+    @property
+    def estimators_(self) -> list[Any]:
+        """Each round's learner. rboost's own trees are shown as scikit-learn's."""
+        if isinstance(model := self._model, CustomModel):
+            return model.learners
+        # The list is kept on the model, whose pickles leave it out, until the next fit.
+        if "tree_estimators" not in vars(model):
+            vars(model)["tree_estimators"] = _tree_estimators().fitted_trees(model)
+        trees: list[Any] = vars(model)["tree_estimators"]
+        return trees
+
+    @property
+    def estimator_(self) -> Any:
+        """An unfitted learner like those of the ensemble."""
+        if isinstance(model := self._model, CustomModel):
+            return model.template
+        if self.estimator is not None:
+            return self.estimator
+        return _tree_estimators().template_tree(model)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The mean of the learners' importances, under their estimator weights."""
+        if isinstance(model := self._model, CustomModel):
+            return model.feature_importances()
+        return super().feature_importances_
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model for serving. An ensemble of custom learners has none."""
+        if "model_" not in vars(self):
+            raise AttributeError(f"this {type(self).__name__} is not fitted, and has no model_ yet")
+        model: Model = vars(self)["model_"]
+        if isinstance(model, CustomModel):
+            model.refuse()
+        return model
+
+    @model_.setter
+    def model_(self, model: Model) -> None:
+        vars(self)["model_"] = model
+
+    @property
+    def _model(self) -> Model:
+        model = vars(self).get("model_")
+        return model if isinstance(model, CustomModel) else super()._model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if is_custom(self.estimator):
+            learner_tags = tags_of(self.estimator)
+            tags.input_tags = learner_tags.input_tags if learner_tags else type(tags.input_tags)()
+        return tags
+
+    def _check_python_params(self) -> None:
+        super()._check_python_params()
+        if self.estimator is None:
+            return
+        params = self._params()
+        method = "predict_proba" if params.get("algorithm") == "SAMME.R" else "predict"
+        check_learner(self.estimator, self._task, method)
+        if not is_custom(self.estimator):
+            return
+        default = defaults(self._booster)
+        for name in params.keys() & TREE_PARAMS:
+            if not np.array_equal(params[name], default[name]):
+                raise ValueError(
+                    f"{name}={params[name]!r} applies to rboost's own trees, and not to "
+                    f"estimator={self.estimator!r}; set the estimator's parameters instead"
+                )
+
+    def _for_reading(self, request: Request) -> Request:
+        if not is_custom(request.params["estimator"]):
+            return request
+        train = request.train._replace(X=holdout_table(request.train.X))
+        validation = request.validation
+        if validation:
+            validation = validation._replace(X=blank_table(validation.X))
+        return request._replace(train=train, validation=validation)
+
+    def _boost(
+        self,
+        request: Request,
+        params: dict[str, Any],
+        train: Dataset,
+        options: SimpleNamespace,
+        annotations: dict[str, Any],
+    ) -> Model:
         estimator = params.pop("estimator")
-        if estimator is not None:
-            default = defaults(self._booster)
-            for name, value in tree_settings(estimator, self._tree_class).items():
-                if name in params and params[name] not in (value, default[name]):
-                    raise ValueError(
-                        f"{name}={params[name]!r} contradicts the estimator's {name}={value!r}; "
-                        "set it in one place"
-                    )
-                params[name] = value
-        return super()._rust_params(params)
+        earlier = request.earlier
+        if earlier and isinstance(earlier, CustomModel) != is_custom(estimator):
+            raise ValueError("warm_start cannot mix rboost's own trees with another estimator")
+        if not is_custom(estimator):
+            if estimator is not None:
+                params = self._with_tree_settings(params, tree_settings(estimator, train.classes))
+            return super()._boost(request, params, train, options, annotations)
+
+        classes = np.array(train.classes, annotations["class_dtype"]) if train.classes else None
+        predictor = Predictor(classes, params.get("algorithm") == "SAMME.R")
+        X_val = request.validation.X if request.validation else None
+        template = clone(estimator, safe=False)
+        calls = LearnerCalls(template, predictor, request.train.X, train.targets, X_val)
+        params_json = for_rust(params | {"booster": self._booster}, train.table)
+        assert earlier is None or isinstance(earlier, CustomModel)
+        model = CustomModel.fit(params_json, train, options, calls, earlier)
+        return model._annotated(**annotations)
+
+    def _with_tree_settings(
+        self, params: dict[str, Any], settings: dict[str, Any]
+    ) -> dict[str, Any]:
+        default = defaults(self._booster)
+        for name, value in settings.items():
+            if name in params and params[name] not in (value, default[name]):
+                raise ValueError(
+                    f"{name}={params[name]!r} contradicts the estimator's {name}={value!r}; "
+                    "set it in one place"
+                )
+        return params | settings
+
+
+def _tree_estimators() -> ModuleType:
+    if find_spec("sklearn") is None:
+        raise AttributeError("estimator_ and estimators_ need scikit-learn; see tree_text instead")
+    return import_module("rboost._tree_estimators")
 
 
 @public
@@ -104,12 +231,15 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
 
     Parameters
     ----------
-    estimator : DecisionTreeClassifier or None
-        A scikit-learn tree, which is read for its settings.
+    estimator : classifier or None
+        The weak learner. rboost grows a plain scikit-learn tree itself, and None means its own
+        trees. Any other estimator is cloned and fitted in each round.
     n_estimators : int
-        The number of trees.
+        The number of learners.
     learning_rate : float
-        The factor on each tree's weight.
+        The factor on each learner's weight.
+    subsample : float or "balanced"
+        The share of the rows that each learner sees, or equally many of each class (RUSBoost).
     max_depth : int or None
         The depth of the trees; 1 gives stumps.
     algorithm : "SAMME" or "SAMME.R"
@@ -129,7 +259,7 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
     """
 
     _booster = "AdaBoostClassifier"
-    _tree_class = "DecisionTreeClassifier"
+    _task = "classifier"
 
     max_depth: int | None = _DEFAULT["max_depth"]
     algorithm: Literal["SAMME", "SAMME.R"] = _DEFAULT["algorithm"]
@@ -158,15 +288,17 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
 
     def margins(self, X: Features, y: Vector) -> Array:
         """Each row's votes for its own class minus those for the best other, from -1 to 1."""
-        data = self._known_dataset(Rows(X, y), "", self.classes_)
-        votes = self.predict_raw(data.table)
+        votes = self.predict_raw(X)
+        data = self._known_dataset(Rows(blank_table(votes), y), "", self.classes_)
         if votes.ndim == 1:
             votes = np.column_stack([np.zeros_like(votes), votes])
         own_class = (np.arange(len(votes)), data.targets.astype(np.intp))
         own_votes = votes[own_class]
         votes[own_class] = -np.inf
         # A model without trees gives every row a margin of zero.
-        largest = self._model._core.largest_margin() or np.inf
+        model = self._model
+        source = model.combiner if isinstance(model, CustomModel) else model._core
+        largest = source.largest_margin() or np.inf
         margins: Array = (own_votes - votes.max(axis=1)) / largest
         return margins.clip(-1, 1)
 
@@ -180,12 +312,15 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
 
     Parameters
     ----------
-    estimator : DecisionTreeRegressor or None
-        A scikit-learn tree, which is read for its settings.
+    estimator : regressor or None
+        The weak learner. rboost grows a plain scikit-learn tree itself, and None means its own
+        trees. Any other estimator is cloned and fitted in each round.
     n_estimators : int
-        The number of trees.
+        The number of learners.
     learning_rate : float
-        The factor on each tree's weight.
+        The factor on each learner's weight.
+    subsample : float
+        The size of each learner's weighted draw, as a share of the rows.
     max_depth : int or None
         The depth of the trees.
     loss : "linear", "square" or "exponential"
@@ -199,7 +334,7 @@ class AdaBoostRegressor(_AdaBoost, Regressor):
     """
 
     _booster = "AdaBoostRegressor"
-    _tree_class = "DecisionTreeRegressor"
+    _task = "regressor"
 
     max_depth: int | None = _REGRESSOR["max_depth"]
     loss: Literal["linear", "square", "exponential"] = _REGRESSOR["loss"]

@@ -93,7 +93,7 @@ class Estimator(Explainable, BaseEstimator):
 
         params = self._params()
         del params["warm_start"], params["verbose"]
-        earlier = self.model_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         with reporting(callbacks, int(self.verbose)) as reporter:
             request = Request(
                 params, train, validation if has_validation else None, earlier, reporter
@@ -101,7 +101,10 @@ class Estimator(Explainable, BaseEstimator):
             self._set_model(self._train(request), train.X)
             reporter.finish(self.history_)
         if self.n_estimators_ == 0 and self.stop_reason_ == "no_weak_learner":
-            message = "no tree does better than chance on these rows; the model predicts the prior"
+            message = (
+                f"no {self._model._learner_name} does better than chance on these rows; "
+                "the model predicts the prior"
+            )
             warnings.warn(message, UserWarning, stacklevel=3)
         return self
 
@@ -122,7 +125,7 @@ class Estimator(Explainable, BaseEstimator):
 
     def _train(self, request: Request) -> Model:
         """Fit in Rust. `rboost.dask` overrides this to run it on each worker."""
-        train, validation, annotations = self._datasets(request)
+        train, validation, annotations = self._datasets(self._for_reading(request))
         params, loss = self._rust_params(dict(request.params))
         splits = []
         if chooses_rows(params["cv"]):
@@ -132,20 +135,36 @@ class Estimator(Explainable, BaseEstimator):
         options = SimpleNamespace(
             validation=validation,
             splits=splits,
-            earlier=request.earlier._core if request.earlier else None,
+            earlier=None,
             loss=loss,
             callback=request.reporter.callback,
             callback_pause=request.reporter.pause,
             trial_callback=request.reporter.trial_callback,
             cluster=request.cluster,
         )
-        params_json = for_rust(params | {"booster": self._booster}, train.table)
         try:
-            return Model(_core.fit(params_json, train, options))._annotated(**annotations)
+            return self._boost(request, params, train, options, annotations)
         except _core.WorkerLost as error:
             cause, finished = error.args
             model = Model.from_bytes(finished)._annotated(**annotations) if finished else None
             raise _core.WorkerLost(cause, model) from None
+
+    def _for_reading(self, request: Request) -> Request:
+        """The request with the tables that Rust is to read."""
+        return request
+
+    def _boost(
+        self,
+        request: Request,
+        params: dict[str, Any],
+        train: Dataset,
+        options: SimpleNamespace,
+        annotations: dict[str, Any],
+    ) -> Model:
+        """Make the call into Rust, and keep the annotations in its model."""
+        options.earlier = request.earlier._core if request.earlier else None
+        params_json = for_rust(params | {"booster": self._booster}, train.table)
+        return Model(_core.fit(params_json, train, options))._annotated(**annotations)
 
     def _set_model(self, model: Model, X: Features) -> None:
         """Become fitted, with a model that holds the parameters as the user gave them."""

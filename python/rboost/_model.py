@@ -32,6 +32,9 @@ class Model:
     the threads of a large batch.
     """
 
+    #: What messages call the thing that a round adds.
+    _learner_name = "tree"
+
     def __init__(self, core: _core.Model) -> None:
         self._core = core
 

@@ -1,5 +1,6 @@
 """scikit-learn's base classes if it is installed, and small stand-ins if not."""
 
+import copy
 import inspect
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +10,7 @@ __all__ = [
     "DataConversionWarning",
     "NotFittedError",
     "RegressorMixin",
+    "clone",
 ]
 
 
@@ -50,10 +52,14 @@ class DataConversionWarning(UserWarning):
     pass
 
 
+def clone(estimator: Any, *, safe: bool = True) -> Any:
+    return copy.deepcopy(estimator)
+
+
 # Type checkers see the stand-ins, since scikit-learn has no annotations.
 if not TYPE_CHECKING:
     try:
-        from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+        from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
         from sklearn.exceptions import DataConversionWarning, NotFittedError
     except ImportError:
         pass

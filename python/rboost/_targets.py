@@ -31,9 +31,9 @@ def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int
     if hasattr(values, "tocsc"):
         raise TypeError(f"{name} is sparse; pass it as a dense array")
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
-        # NumPy would turn a NaN or a number among strings into text.
+        # NumPy turns numbers among strings into text, but a NaN must stay a missing value.
         is_text = any(isinstance(value, str) for value in values)
-        values = np.array(values, dtype=object if is_text else None)
+        values = np.array(values, object if is_text and any(map(is_missing, values)) else None)
     elif not isinstance(values, np.ndarray):
         from rboost._frames import read_values
 

@@ -14,6 +14,7 @@ use crate::boost::InitialModel;
 use crate::data::Sample;
 use crate::model::Combine;
 use crate::numeric::math::ln;
+use crate::tree::NodeSums;
 
 pub struct SammeR<'a> {
     pub sample: &'a Sample<'a>,
@@ -26,16 +27,25 @@ impl SammeR<'_> {
     fn n_other_classes(&self) -> f64 {
         (self.n_classes - 1) as f64
     }
+}
 
-    /// One leaf's `(K - 1) (ln p - mean(ln p))` for each class, times the learning rate.
-    fn class_scores(&self, class_weights: &[i64], mean_row_weight: f64) -> Vec<f64> {
-        // Each class gets one more row of mean weight, so that a pure leaf has finite scores.
-        let smoothed_log = |&weight: &i64| ln(weight as f64 / mean_row_weight + 1.0);
-        let logs: Vec<f64> = class_weights.iter().map(smoothed_log).collect();
-        let mean_log = logs.iter().sum::<f64>() / self.n_classes as f64;
-        let scale = self.learning_rate * self.n_other_classes();
-        logs.iter().map(|log| scale * (log - mean_log)).collect()
-    }
+/// Each leaf's odds, from its class weights. Each class gets one more row of mean weight, so that a
+/// pure leaf has finite scores.
+pub fn smoothed_odds(class_weights: &[NodeSums], mean_row_weight: f64) -> Vec<f64> {
+    class_weights.iter().flatten().map(|&weight| weight as f64 / mean_row_weight + 1.0).collect()
+}
+
+/// The leaf values of a learner: `(K - 1) (ln p - mean(ln p))` for each class, times the learning
+/// rate. `odds` are in proportion to each leaf's probabilities `p`.
+pub fn scores_of_odds(odds: &[f64], n_classes: usize, learning_rate: f64) -> Vec<f64> {
+    let scale = learning_rate * (n_classes - 1) as f64;
+    let of_leaf = |odds: &[f64]| {
+        let mut scores: Vec<f64> = odds.iter().copied().map(ln).collect();
+        let mean_log = scores.iter().sum::<f64>() / n_classes as f64;
+        scores.iter_mut().for_each(|log| *log = scale * (*log - mean_log));
+        as_outputs(scores)
+    };
+    odds.chunks(n_classes).flat_map(of_leaf).collect()
 }
 
 impl Variant<FixedPointWeights<'_>> for SammeR<'_> {
@@ -67,9 +77,10 @@ impl Variant<FixedPointWeights<'_>> for SammeR<'_> {
         predictions: &Predictions,
         _: f64,
     ) -> Vec<f64> {
-        let mean_row_weight = weights.mean_row_weight();
-        let leaves = predictions.class_weights.iter();
-        leaves.flat_map(|leaf| as_outputs(self.class_scores(leaf, mean_row_weight))).collect()
+        let of_class_weights =
+            || smoothed_odds(&predictions.class_weights, weights.mean_row_weight());
+        let odds = predictions.odds.clone().unwrap_or_else(of_class_weights);
+        scores_of_odds(&odds, self.n_classes, self.learning_rate)
     }
 
     /// Multiplies each weight by `exp(-score / (K - 1))`, for the score of the row's own class.

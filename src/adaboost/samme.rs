@@ -49,12 +49,7 @@ impl Variant<FixedPointWeights<'_>> for Samme<'_> {
         predictions: &Predictions,
         estimator_weight: f64,
     ) -> Vec<f64> {
-        let votes = |&predicted: &f64| {
-            let mut votes = vec![0.0; self.n_classes];
-            votes[predicted as usize] = estimator_weight;
-            as_outputs(votes)
-        };
-        predictions.values.iter().flat_map(votes).collect()
+        votes(&predictions.values, self.n_classes, estimator_weight)
     }
 
     /// Multiplies the weight of a wrong row by `exp(estimator_weight / 2)`, and divides that of a
@@ -76,6 +71,16 @@ impl Variant<FixedPointWeights<'_>> for Samme<'_> {
     fn textbook_alpha(&self, estimator_weight: f64) -> f64 {
         estimator_weight / 2.0
     }
+}
+
+/// The leaf values of a learner whose leaves predict these classes.
+pub fn votes(predicted_classes: &[f64], n_classes: usize, estimator_weight: f64) -> Vec<f64> {
+    let of_leaf = |&predicted: &f64| {
+        let mut votes = vec![0.0; n_classes];
+        votes[predicted as usize] = estimator_weight;
+        as_outputs(votes)
+    };
+    predicted_classes.iter().flat_map(of_leaf).collect()
 }
 
 /// Turns a score for each class into a model's outputs. Two classes have a single output: the
@@ -125,7 +130,7 @@ pub fn reweight_two_classes(
 ) -> f64 {
     let of_both_classes = |&difference: &f64| [difference / 2.0, difference / -2.0];
     let exponents: Vec<f64> = leaf_values.iter().flat_map(of_both_classes).collect();
-    weights.multiply(predictions.leaves, &predictions.class_weights, &exponents)
+    weights.multiply(&predictions.leaves, &predictions.class_weights, &exponents)
 }
 
 /// For three or more classes, multiplies each row's weight by `exp(exponent(score))`, where `score`
@@ -137,5 +142,5 @@ pub fn reweight_by_score(
     exponent: impl Fn(f64) -> f64,
 ) -> f64 {
     let exponents: Vec<f64> = leaf_values.iter().copied().map(exponent).collect();
-    weights.multiply(predictions.leaves, &predictions.class_weights, &exponents)
+    weights.multiply(&predictions.leaves, &predictions.class_weights, &exponents)
 }

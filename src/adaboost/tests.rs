@@ -194,7 +194,7 @@ fn r2_follows_the_textbook() {
                     LossName::Square => (distance(row) / largest).powi(2),
                     _ => 1.0 - (-distance(row) / largest).exp(),
                 };
-                let predictions = Predictions::of_targets(&leaves, values.clone());
+                let predictions = Predictions::new(&leaves, values.clone());
                 let error = variant.weighted_error(&weights, &predictions);
                 assert_close(error, naive.sum(loss), "the error");
                 let beta = error / (1.0 - error);

@@ -3,9 +3,10 @@
 use super::samme::as_outputs;
 use crate::data::Sample;
 use crate::loss::error_rate;
-use crate::model::{Combine, Scores, Tree};
+use crate::model::{Combine, Scores};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::rng::{Purpose, RngKey};
+use std::borrow::Cow;
 
 /// A running median keeps every prediction of a row, so regression watches at most this many.
 const MAX_WATCHED_ROWS: usize = 4096;
@@ -36,14 +37,30 @@ impl<'a> TrainingLoss<'a> {
         Self::SquaredError { sample, watched, medians }
     }
 
-    /// Adds a tree to the ensemble, given its estimator weight and each row's leaf.
-    pub fn add(&mut self, tree: &Tree, estimator_weight: f64, leaves: &[u32]) {
+    /// Adds a learner to the ensemble, given its leaf values, its weight and each row's leaf.
+    pub fn add(&mut self, leaf_values: &[f64], estimator_weight: f64, leaves: &[u32]) {
         match self {
-            Self::ErrorRate { scores, .. } => scores.add(tree, estimator_weight, leaves),
-            Self::SquaredError { watched, medians, .. } => {
-                let watched_leaves: Vec<u32> = watched.iter().map(|&row| leaves[row]).collect();
-                medians.add(tree, estimator_weight, &watched_leaves);
+            Self::ErrorRate { scores, .. } => {
+                scores.add_leaves(leaf_values, estimator_weight, leaves);
             }
+            Self::SquaredError { watched, medians, .. } => {
+                let mut reached: Vec<u32> = watched.iter().map(|&row| leaves[row]).collect();
+                let mut values = Cow::from(leaf_values);
+                if leaf_values.len() > watched.len() {
+                    // The medians keep every leaf that they get, so each row gets one of its own.
+                    values = reached.iter().map(|&leaf| leaf_values[leaf as usize]).collect();
+                    reached = (0..watched.len() as u32).collect();
+                }
+                medians.add_leaves(&values, estimator_weight, &reached);
+            }
+        }
+    }
+
+    /// A classifier's scores, one output after another. A regressor has none for most rows.
+    pub fn into_scores(self) -> Vec<f64> {
+        match self {
+            Self::ErrorRate { scores, .. } => scores.values,
+            Self::SquaredError { .. } => Vec::new(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::{InitialModel, Stage, VALIDATION_LOSS};
 use crate::binning::BinnedMatrix;
+use crate::data::Sample;
 use crate::error::Result;
 use crate::loss::Metric;
 use crate::model::Scores;
@@ -20,6 +21,29 @@ pub struct ValidationLoss {
 
 /// Computes a sample's loss from its scores.
 pub type Evaluate<'a> = Box<dyn FnMut(&Scores) -> Result<ValidationLoss> + Send + 'a>;
+
+/// Adds what a round predicts for some rows to their scores.
+pub type AddStage<'a> = Box<dyn FnMut(&Stage, &mut Scores) -> Result<()> + Send + 'a>;
+
+/// Validation rows, and the way to predict them.
+pub struct ValidationRows<'a> {
+    pub sample: &'a Sample<'a>,
+    pub add_stage: AddStage<'a>,
+}
+
+impl<'a> ValidationRows<'a> {
+    /// Rows that are sent down each round's trees.
+    pub fn binned(bins: &'a BinnedMatrix<'a>) -> Self {
+        let mut partition = RowPartition::new(bins.n_rows());
+        let add_stage = move |stage: &Stage, scores: &mut Scores| {
+            for tree in &stage.trees {
+                scores.add(tree, stage.weight, partition.route(bins, tree));
+            }
+            Ok(())
+        };
+        Self { sample: bins.reader.sample, add_stage: Box::new(add_stage) }
+    }
+}
 
 /// How long boosting goes on without an improvement.
 #[derive(Clone, Copy)]
@@ -43,8 +67,7 @@ struct Checkpoint {
 
 /// Validation rows, with their scores under the rounds so far.
 pub struct Validation<'a> {
-    bins: &'a BinnedMatrix<'a>,
-    partition: RowPartition,
+    add_stage: AddStage<'a>,
     scores: Scores,
     loss: Evaluate<'a>,
     /// What early stopping watches, unless that is the loss.
@@ -61,20 +84,19 @@ pub struct Validation<'a> {
 
 impl<'a> Validation<'a> {
     pub fn new(
-        bins: &'a BinnedMatrix<'a>,
+        rows: ValidationRows<'a>,
         initial: &InitialModel,
         mut loss: Evaluate<'a>,
         scoring: Scoring,
         patience: Option<Patience>,
     ) -> Result<Self> {
-        let sample = bins.reader.sample;
-        let n_rows = bins.n_rows();
+        let ValidationRows { sample, add_stage } = rows;
+        let n_rows = sample.n_local_rows();
         let scores = Scores::new(&initial.base, initial.combine, n_rows, sample.offset.as_deref());
         // Some losses are measured relative to the first scores that they see.
         loss(&scores)?;
         Ok(Self {
-            bins,
-            partition: RowPartition::new(n_rows),
+            add_stage,
             scores,
             loss,
             metric: Metric::new(scoring, sample, initial.link.clone())?,
@@ -92,10 +114,7 @@ impl<'a> Validation<'a> {
         stage: &Stage,
         may_be_last: bool,
     ) -> Result<Vec<(&'static str, f64)>> {
-        for tree in &stage.trees {
-            let leaves = self.partition.route(self.bins, tree);
-            self.scores.add(tree, stage.weight, leaves);
-        }
+        (self.add_stage)(stage, &mut self.scores)?;
         let loss = (self.loss)(&self.scores)?;
         self.losses.push(loss.scale_free);
         let metric = self.metric.as_ref().map(|metric| metric.score(&self.scores));

@@ -48,11 +48,15 @@ impl Settings {
         sample: &Sample,
         n_classes: usize,
     ) -> Result<Self> {
-        let default_rate = if params.booster.is_gradient_boosting() { LEARNING_RATE } else { 1.0 };
+        let learning_rate = if params.booster.is_gradient_boosting() {
+            params.learning_rate.given().unwrap_or(LEARNING_RATE)
+        } else {
+            params.fixed_learning_rate()
+        };
         let l2 = params.l2_regularization.given().unwrap_or_else(|| default_l2(params, sample));
         let settings = Self {
-            learning_rate: params.learning_rate.given().unwrap_or(default_rate),
-            subsample: params.subsample.given().unwrap_or(1.0),
+            learning_rate,
+            subsample: params.row_share(),
             penalties: Penalties { l1: params.l1_regularization, l2 },
             tree: tree_params(params, schema, sample, n_classes)?,
             is_exact: params.max_bins.is_none(),

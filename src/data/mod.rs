@@ -23,7 +23,7 @@ pub use copies::{Copies, Information, first_ranks};
 pub use dataset::Dataset;
 pub use label::Label;
 pub use row_ranks::RowRanks;
-pub use sample::{MIN_CLASS_SHARE, Sample};
+pub use sample::{MIN_CLASS_SHARE, Sample, pick};
 pub use schema::{Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};
 pub use weights::Weights;

@@ -90,6 +90,19 @@ impl<'a> Sample<'a> {
         self.allreduce().sums(sums).into_iter().map(share).collect()
     }
 
+    /// The same rows, with each one's weight divided by its class's share of the rows.
+    pub fn with_balanced_classes(self, n_classes: usize) -> Self {
+        let mut counts = vec![0; n_classes];
+        self.targets.iter().for_each(|&class| counts[class as usize] += 1);
+        let counts: Vec<usize> = self.allreduce().sums(counts);
+        let mean_count = self.n_global_rows() as f64 / n_classes as f64;
+        let balanced = |(row, &class): (usize, &f64)| {
+            self.weights.get(row) * (mean_count / counts[class as usize] as f64)
+        };
+        let values = self.targets.iter().enumerate().map(balanced).collect();
+        Self { weights: Weights::new(Some(values), self.n_local_rows(), self.allreduce()), ..self }
+    }
+
     /// Where a range of the sample's rows lies in the table.
     pub fn table_rows(&self, range: Range<usize>) -> RowSelection<'_> {
         match &self.rows {
@@ -135,7 +148,7 @@ impl<'a> Sample<'a> {
 }
 
 /// The kept rows of columns that lie one after another.
-fn pick<T: Copy>(columns: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
+pub fn pick<T: Copy>(columns: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
     let mut picked = Vec::with_capacity(columns.len() / n_rows.max(1) * kept.len());
     for column in columns.chunks(n_rows.max(1)) {
         check_interrupt();

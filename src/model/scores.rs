@@ -32,6 +32,10 @@ impl Scores {
         Self { values, n_rows, n_outputs: base.len(), medians }
     }
 
+    pub fn n_rows(&self) -> usize {
+        self.n_rows
+    }
+
     pub fn n_outputs(&self) -> usize {
         self.n_outputs
     }
@@ -68,6 +72,14 @@ impl Scores {
         }
     }
 
+    /// Like [`Scores::add`], for any learner whose leaves have a value for every output.
+    pub fn add_leaves(&mut self, leaf_values: &[f64], weight: f64, leaves: &[u32]) {
+        match &mut self.medians {
+            Some(medians) => medians.add(leaf_values, weight, leaves, &mut self.values),
+            None => add_leaf_values(&mut self.values, leaf_values, self.n_outputs, leaves),
+        }
+    }
+
     /// The scores in row-major order.
     pub fn by_row(&self) -> Vec<f64> {
         if self.n_outputs == 1 {
@@ -93,16 +105,19 @@ impl Scores {
 
 /// Adds each row's leaf values to `scores`, which start at the tree's first output.
 pub fn add_values(scores: &mut [f64], tree: &Tree, leaves: &[u32]) {
+    add_leaf_values(scores, &tree.values, tree.width(), leaves);
+}
+
+fn add_leaf_values(scores: &mut [f64], leaf_values: &[f64], width: usize, leaves: &[u32]) {
     let n_rows = leaves.len();
     let block_len = parallel::row_block_len(n_rows);
-    let outputs = scores.chunks_mut(n_rows.max(1)).take(tree.width()).enumerate();
+    let outputs = scores.chunks_mut(n_rows.max(1)).take(width).enumerate();
     let tasks = outputs.flat_map(|(output, scores)| {
         let blocks = scores.chunks_mut(block_len).zip(leaves.chunks(block_len));
         blocks.map(move |block| (output, block))
     });
     parallel::map_if(block_len < n_rows, tasks, |(output, (scores, leaves))| {
-        let values: Vec<f64> =
-            tree.values[output..].iter().step_by(tree.width()).copied().collect();
+        let values: Vec<f64> = leaf_values.iter().skip(output).step_by(width).copied().collect();
         for (score, &leaf) in scores.iter_mut().zip(leaves) {
             *score += values[leaf as usize];
         }

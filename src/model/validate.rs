@@ -50,7 +50,7 @@ impl Ensemble {
         Ok(())
     }
 
-    fn check_outputs(&self) -> Result<()> {
+    pub(crate) fn check_outputs(&self) -> Result<()> {
         let n_outputs = self.n_outputs();
         let is_in_range = (1..=Self::MAX_OUTPUTS).contains(&n_outputs);
         require(is_in_range && are_bounded(&self.base), "a bad base score")?;

@@ -22,7 +22,12 @@ pub enum ParamChange {
 ///
 /// This is the only such table. Python reads it too, for `rboost.load` and for pickles, so it also
 /// lists parameters that only the Python estimators have. A removed parameter needs no entry.
-pub const PARAM_CHANGES: &[ParamChange] = &[ParamChange::Added { name: "cv", before: "\"auto\"" }];
+pub const PARAM_CHANGES: &[ParamChange] = &[
+    ParamChange::Added { name: "cv", before: "\"auto\"" },
+    // Before this, only gradient boosting's estimators had it.
+    ParamChange::Added { name: "subsample", before: "1.0" },
+    ParamChange::Added { name: "tree_class_weight", before: "null" },
+];
 
 impl Params {
     /// The parameters as a model records them: without the thread count, which changes no result.

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A class's factor times its number of rows must stay finite.
+const MAX_CLASS_FACTOR: f64 = 1e100;
+
 /// Declares enums whose variants each have a name in JSON.
 macro_rules! choices {
     ($($(#[$doc:meta])+ $name:ident { $($variant:ident = $text:literal),+ $(,)? })+) => {$(
@@ -139,6 +142,41 @@ impl Amount {
             Self::Count(count) => count >= min_count,
             Self::Share(share) => share > 0.0 && share <= 1.0,
         }
+    }
+}
+
+/// The rows that each round learns from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subsample {
+    /// Of each class, as many rows as the smallest has. Only AdaBoost's classifier takes this.
+    Balanced,
+    /// This share of them.
+    #[serde(untagged)]
+    Share(f64),
+}
+
+impl Subsample {
+    pub(super) fn is_valid(self) -> bool {
+        !matches!(self, Self::Share(share) if !Amount::Share(share).is_valid())
+    }
+}
+
+/// Factors on the weights that each of AdaBoost's trees is grown on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TreeClassWeight {
+    /// In inverse proportion to the number of each class's rows.
+    Balanced,
+    /// One for each class.
+    #[serde(untagged)]
+    Factors(Vec<f64>),
+}
+
+impl TreeClassWeight {
+    pub(super) fn is_valid(&self) -> bool {
+        let is_factor = |factor: &f64| (0.0..=MAX_CLASS_FACTOR).contains(factor);
+        !matches!(self, Self::Factors(factors) if !factors.iter().all(is_factor))
     }
 }
 

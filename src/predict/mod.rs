@@ -15,6 +15,7 @@ mod staged;
 
 pub(crate) use inputs::BoundInputs;
 pub use output::Output;
+pub(crate) use output::write_output;
 pub(crate) use schedule::{RowSchedule, split_rows};
 pub use staged::Stages;
 
@@ -25,7 +26,7 @@ use crate::numeric::simd;
 use crate::parallel::{Poll, interruptible};
 use engine::{Engine, MAX_SINGLE_ROWS};
 use once_cell::race::OnceBox;
-use output::{take_weighted_medians, write_output};
+use output::take_weighted_medians;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -96,11 +97,7 @@ impl Model {
 
     /// How many numbers of an output each row gets.
     pub fn width(&self, output: Output) -> usize {
-        match output {
-            Output::Raw | Output::Decision => self.ensemble.n_outputs(),
-            Output::Value => self.ensemble.link.width(self.ensemble.n_outputs()),
-            Output::Class => 1,
-        }
+        output.width(&self.ensemble)
     }
 
     /// The predictions or class probabilities, row after row.

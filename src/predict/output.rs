@@ -17,6 +17,17 @@ pub enum Output {
     Class,
 }
 
+impl Output {
+    /// How many of its numbers each row gets from an ensemble.
+    pub(crate) fn width(self, ensemble: &Ensemble) -> usize {
+        match self {
+            Self::Raw | Self::Decision => ensemble.n_outputs(),
+            Self::Value => ensemble.link.width(ensemble.n_outputs()),
+            Self::Class => 1,
+        }
+    }
+}
+
 /// Turns raw scores into an output. All slices go row after row. `decision_scale` gives the
 /// [`Ensemble::decision_scale`] of the rounds that the scores are from.
 pub fn write_output(

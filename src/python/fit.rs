@@ -37,36 +37,51 @@ impl PyRowSplit<'_> {
     }
 }
 
-/// Fits a model without the GIL, which is taken back only to call Python.
+impl PyFitOptions<'_> {
+    /// Runs a fit with these options and without the GIL, which is taken back only to call Python.
+    pub fn run<T: Send>(
+        &self,
+        py: Python,
+        fit: impl FnOnce(FitOptions) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let validation = self.validation.as_ref().map(PyDataset::view).transpose()?;
+        let splits: Vec<_> = self.splits.iter().map(PyRowSplit::view).collect::<PyResult<_>>()?;
+        let loss = self.loss.as_ref().map(|function| {
+            move |targets: &[f64], scores: &[f64], n_rows| {
+                call_loss(function, targets, scores, n_rows)
+            }
+        });
+        let callback = self
+            .callback
+            .as_ref()
+            .map(|function| move |progress| call_callback(function, progress));
+        let trial_callback = (self.trial_callback.as_ref())
+            .map(|function| move |progress| call_callback(function, progress));
+        let cluster = self.cluster.as_ref();
+        // A worker gets no Ctrl-C. Its task is cancelled instead.
+        let poll = || cluster.map_or_else(check_signals, PyCluster::check_cancelled);
+
+        let options = FitOptions {
+            validation: validation.as_ref(),
+            splits: &splits,
+            earlier: self.earlier.as_ref().map(|earlier| &earlier.get().0),
+            loss: loss.as_ref().map(|loss| loss as CustomLoss),
+            callback: callback.as_ref().map(|callback| callback as Callback),
+            callback_pause: Duration::from_secs_f64(self.callback_pause),
+            trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
+            cluster: cluster.map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
+            poll: Some(&poll),
+        };
+        Ok(py.detach(|| fit(options))?)
+    }
+}
+
+/// Fits a model.
 #[pyfunction]
 pub fn fit(py: Python, params: &str, data: PyDataset, options: PyFitOptions) -> PyResult<PyModel> {
     let params = Params::from_json(params)?;
     let data = data.view()?;
-    let validation = options.validation.as_ref().map(PyDataset::view).transpose()?;
-    let splits: Vec<_> = options.splits.iter().map(PyRowSplit::view).collect::<PyResult<_>>()?;
-    let loss = options.loss.as_ref().map(|function| {
-        move |targets: &[f64], scores: &[f64], n_rows| call_loss(function, targets, scores, n_rows)
-    });
-    let callback =
-        options.callback.as_ref().map(|function| move |progress| call_callback(function, progress));
-    let trial_callback = (options.trial_callback.as_ref())
-        .map(|function| move |progress| call_callback(function, progress));
-    let cluster = options.cluster.as_ref();
-    // A worker gets no Ctrl-C. Its task is cancelled instead.
-    let poll = || cluster.map_or_else(check_signals, PyCluster::check_cancelled);
-
-    let options = FitOptions {
-        validation: validation.as_ref(),
-        splits: &splits,
-        earlier: options.earlier.as_ref().map(|earlier| &earlier.get().0),
-        loss: loss.as_ref().map(|loss| loss as CustomLoss),
-        callback: callback.as_ref().map(|callback| callback as Callback),
-        callback_pause: Duration::from_secs_f64(options.callback_pause),
-        trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
-        cluster: cluster.map(|cluster| Cluster { transport: cluster, parts: &cluster.parts }),
-        poll: Some(&poll),
-    };
-    let model = py.detach(|| crate::fit(&params, &data, options))?;
+    let model = options.run(py, |options| crate::fit(&params, &data, options))?;
     Ok(PyModel(model))
 }
 

@@ -2,6 +2,7 @@
 
 mod array;
 mod cluster;
+mod custom;
 mod export;
 mod fit;
 mod model;
@@ -71,6 +72,8 @@ mod _core {
 
     #[pymodule_export]
     use super::WorkerLost;
+    #[pymodule_export]
+    use super::custom::{PyCombiner, PyTally, fit_custom};
     #[pymodule_export]
     use super::fit::{fit, ndcg, sample_weights};
     #[pymodule_export]

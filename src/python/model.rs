@@ -3,6 +3,7 @@
 use super::array::{Array, slice};
 use super::table::{PyTable, labels_to_python};
 use super::{check_signals, export, run_long};
+use crate::model::Ensemble;
 use crate::{Error, Model, Output, PredictOptions, Stages};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
@@ -60,7 +61,7 @@ impl PyModel {
         let compute = || self.0.compute(&table, output, options);
         let work = table.n_rows().saturating_mul(self.0.ensemble().trees.len() + 1);
         let values = if work < MIN_WORK_TO_RELEASE_GIL { compute()? } else { py.detach(compute)? };
-        Ok(self.to_array(py, values, output))
+        Ok(to_array(py, self.0.ensemble(), values, output))
     }
 
     /// Each row's leaf in each tree.
@@ -75,6 +76,19 @@ impl PyModel {
         let n_trees = self.0.ensemble().trees.len();
         let leaves = py.detach(|| self.0.leaves(&table, 0..n_trees, options))?;
         PyArray1::from_vec(py, leaves).reshape([table.n_rows(), n_trees])
+    }
+
+    /// Each row's leaf in one tree.
+    fn leaves_of_tree<'py>(
+        &self,
+        py: Python<'py>,
+        table: PyTable,
+        tree: usize,
+    ) -> PyResult<Bound<'py, PyArray1<u32>>> {
+        let table = table.view()?;
+        let options = predict_options(None, Some(1))?;
+        let trees = tree..tree.saturating_add(1);
+        Ok(PyArray1::from_vec(py, py.detach(|| self.0.leaves(&table, trees, options))?))
     }
 
     /// The table as the model reads it: a row of numbers or category codes for each feature.
@@ -120,24 +134,22 @@ impl PyModel {
     }
 }
 
-impl PyModel {
-    /// A vector if each row has one value, and else a matrix. Probabilities are always a matrix,
-    /// even for a single class.
-    fn to_array<'py>(
-        &self,
-        py: Python<'py>,
-        values: Vec<f64>,
-        output: Output,
-    ) -> Bound<'py, PyAny> {
-        let width = self.0.width(output);
-        let are_probabilities = output == Output::Value && !self.0.ensemble().classes.is_empty();
-        if width == 1 && !are_probabilities {
-            return PyArray1::from_vec(py, values).into_any();
-        }
-        let shape = (values.len() / width, width);
-        let matrix = Array2::from_shape_vec(shape, values).expect("every row has `width` values");
-        PyArray2::from_owned_array(py, matrix).into_any()
+/// A vector if each row has one value, and else a matrix. Probabilities are always a matrix,
+/// even for a single class.
+pub fn to_array<'py>(
+    py: Python<'py>,
+    ensemble: &Ensemble,
+    values: Vec<f64>,
+    output: Output,
+) -> Bound<'py, PyAny> {
+    let width = output.width(ensemble);
+    let are_probabilities = output == Output::Value && !ensemble.classes.is_empty();
+    if width == 1 && !are_probabilities {
+        return PyArray1::from_vec(py, values).into_any();
     }
+    let shape = (values.len() / width, width);
+    let matrix = Array2::from_shape_vec(shape, values).expect("every row has `width` values");
+    PyArray2::from_owned_array(py, matrix).into_any()
 }
 
 /// The state of a staged prediction. Each call must be given the same table.
@@ -168,11 +180,11 @@ impl PyStages {
         let options = predict_options(offset.as_ref(), n_jobs)?;
         let model = self.model.get();
         let stage = py.detach(|| self.stages.next(&model.0, &table, output, options))?;
-        Ok(stage.map(|values| model.to_array(py, values, output)))
+        Ok(stage.map(|values| to_array(py, model.0.ensemble(), values, output)))
     }
 }
 
-fn parse_output(name: &str) -> PyResult<Output> {
+pub fn parse_output(name: &str) -> PyResult<Output> {
     match name {
         "raw" => Ok(Output::Raw),
         "decision" => Ok(Output::Decision),

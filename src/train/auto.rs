@@ -49,7 +49,7 @@ impl Trainer<'_> {
         recipes.truncate(effort.n_recipes);
 
         let mut ensemble = if effort.n_folds == 0 || (given.is_some() && recipes.len() == 1) {
-            self.with_params(&recipes[0]).fit_single(all, given, stopping)?
+            self.with_params(&recipes[0]).fit_single(all, given, stopping)?.ensemble
         } else {
             self.try_and_refit(all, given, &recipes, effort.n_folds, stopping)?
         };
@@ -91,7 +91,7 @@ impl Trainer<'_> {
             Some(first) if is_late && first.ensemble.n_rounds() > 0 => Ok(first.ensemble),
             _ => {
                 let params = Params { early_stopping: Auto::Is(false), ..self.params.clone() };
-                self.with_params(&params).fit_single(all, given, stopping)
+                Ok(self.with_params(&params).fit_single(all, given, stopping)?.ensemble)
             }
         }
     }

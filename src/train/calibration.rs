@@ -3,14 +3,15 @@
 //! Scores on training rows are too sure, so calibration needs other rows. Without validation rows,
 //! a second model is fitted with some rows held out, and its calibration is carried over.
 
+use super::custom::CustomFit;
 use super::folds::{Fold, FoldRequest};
 use super::run::Fitted;
 use super::{FitOptions, Trainer};
 use crate::adaboost::{Calibration, ClassScores};
 use crate::binning::{BinnedData, InputReader};
-use crate::data::Sample;
+use crate::data::{Sample, pick};
 use crate::error::Result;
-use crate::model::{Ensemble, Link, Scores};
+use crate::model::{Link, Scores};
 use crate::params::{Params, Scoring};
 use crate::tree::RowPartition;
 
@@ -34,9 +35,9 @@ impl Trainer<'_> {
         let priors = all.class_shares(self.classes.len());
         let calibration = match validation {
             Some(rows) => Calibration::fit(&validation_scores(main, rows), &priors),
-            None => match self.calibration_by_second_model(&main.ensemble, all, &priors)? {
+            None => match self.calibration_by_second_model(main, all, &priors)? {
                 Some(calibration) => calibration,
-                None => Calibration::fit(&self.scores(&main.ensemble, all)?, &priors),
+                None => Calibration::fit(&self.scores(main, all, all)?, &priors),
             },
         };
         Ok(calibration.into_link())
@@ -45,7 +46,7 @@ impl Trainer<'_> {
     /// `None` if no rows can be held out, or the second model gets no tree.
     fn calibration_by_second_model(
         &self,
-        main: &Ensemble,
+        main: &Fitted,
         all: &Sample,
         priors: &[f64],
     ) -> Result<Option<Calibration>> {
@@ -53,15 +54,17 @@ impl Trainer<'_> {
             return Ok(None);
         };
         let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
-        let trainer = Trainer { options: FitOptions::default(), ..self.with_params(&params) };
-        let rules = trainer.stop_rules(all, main.n_rounds());
+        let custom = self.custom.map(|custom| CustomFit { earlier: None, ..custom });
+        let trainer =
+            Trainer { options: FitOptions::default(), custom, ..self.with_params(&params) };
+        let rules = trainer.stop_rules(all, main.ensemble.n_rounds());
         let second = trainer.bin_and_run(&train, Some(&held_out), None, rules)?;
         if second.ensemble.n_rounds() == 0 {
             return Ok(None);
         }
         let calibration = Calibration::fit(&validation_scores(&second, &held_out), priors);
-        let second_scores = self.scores(&second.ensemble, &train)?;
-        Ok(Some(calibration.carried_over(&second_scores, &self.scores(main, &train)?)))
+        let second_scores = self.scores(&second, &train, &train)?;
+        Ok(Some(calibration.carried_over(&second_scores, &self.scores(main, all, &train)?)))
     }
 
     fn calibration_fold<'b>(&self, all: &Sample<'b>) -> Result<Option<Fold<'b>>> {
@@ -79,8 +82,19 @@ impl Trainer<'_> {
         Ok(folds.into_iter().next())
     }
 
-    /// A model's raw scores for some rows.
-    fn scores<'b>(&self, model: &Ensemble, sample: &'b Sample<'b>) -> Result<ClassScores<'b>> {
+    /// A model's raw scores for some of the rows that it was trained on.
+    fn scores<'b>(
+        &self,
+        fitted: &Fitted,
+        trained_on: &Sample,
+        sample: &'b Sample<'b>,
+    ) -> Result<ClassScores<'b>> {
+        let model = &fitted.ensemble;
+        if self.custom.is_some() {
+            let rows = sample.rows_within(trained_on);
+            let scores = pick(&fitted.training_scores, trained_on.n_local_rows(), &rows);
+            return Ok(ClassScores::new(sample, &scores, model.n_outputs()));
+        }
         let reader = InputReader::new(sample, &model.schema, &model.inputs)?;
         let rows = BinnedData::unbinned(reader)?.matrix;
         let mut partition = RowPartition::new(rows.n_rows());

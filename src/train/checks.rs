@@ -6,7 +6,7 @@ use crate::data::{Dataset, Label, Sample};
 use crate::error::{Result, ensure};
 use crate::model::Ensemble;
 use crate::parallel::AllReduce;
-use crate::params::{Auto, Booster, MAX_FOLDS, Params};
+use crate::params::{Auto, Booster, MAX_FOLDS, Params, Subsample, TreeClassWeight};
 
 /// Each row has a score for each class, and this many scores take 16 GB.
 const MAX_SCORES: usize = 1 << 31;
@@ -58,7 +58,13 @@ pub fn sample<'a>(
         "a ranker needs qid{suffix}, and no other booster takes it"
     );
     ensure!(!booster.is_adaboost() || sample.offset.is_none(), "AdaBoost takes no offset");
-    Ok(sample)
+    if let Some(TreeClassWeight::Factors(factors)) = &params.tree_class_weight {
+        ensure!(factors.len() == n_classes, "tree_class_weight needs a factor for each class");
+    }
+    // Learners that see equally many rows of each class must be judged so too. Under the rows' own
+    // weights, they would be no better than chance after a few rounds.
+    let is_balanced = params.subsample == Auto::Is(Subsample::Balanced);
+    Ok(if is_balanced { sample.with_balanced_classes(n_classes) } else { sample })
 }
 
 /// Checks that validation rows have the form of the training rows.

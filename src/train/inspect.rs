@@ -1,13 +1,15 @@
 //! Questions about a fitted model that need rows with their targets.
 
 use super::checks;
-use crate::adaboost::{Classifier, Regressor};
+use crate::adaboost::{
+    AdaBoost, ClassificationTrees, Classifier, RegressionTrees, Regressor, RowWeights,
+};
 use crate::binning::{BinnedData, InputReader};
 use crate::boost::{Settings, Stage, Stagewise};
-use crate::data::Dataset;
+use crate::data::{Dataset, Sample};
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
-use crate::model::Combine;
+use crate::model::{Combine, Ensemble};
 use crate::parallel::AllReduce;
 use crate::params::Params;
 use crate::predict::Model;
@@ -16,11 +18,6 @@ use crate::predict::Model;
 pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
     let ensemble = model.ensemble();
     ensure!(ensemble.combine != Combine::Sum, "only AdaBoost has sample weights");
-    ensure!(
-        n_rounds <= ensemble.n_rounds(),
-        "n_rounds is {n_rounds}, but the model has {} rounds",
-        ensemble.n_rounds()
-    );
     let params = Params::from_stored(&ensemble.record.params)?;
     params.check()?;
     let n_classes = ensemble.classes.len();
@@ -28,26 +25,36 @@ pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<
     let reader = InputReader::new(&sample, &ensemble.schema, &ensemble.inputs)?;
     let bins = BinnedData::unbinned(reader)?;
     let settings = Settings::new(&params, &ensemble.schema, &sample, n_classes)?;
-
-    let replay = |booster: &mut dyn Stagewise| -> Result<()> {
-        for round in 0..n_rounds {
-            booster.replay(round, Stage::of(ensemble, round))?;
-        }
-        Ok(())
-    };
-    let shares = if ensemble.combine == Combine::Median {
-        let mut booster = Regressor::new(&params, &settings, &bins);
-        replay(&mut booster)?;
-        booster.row_weights()
+    if ensemble.combine == Combine::Median {
+        let booster = Regressor::new(&params, &sample, RegressionTrees::new(&bins, &settings));
+        replayed_weights(booster, ensemble, &sample, n_rounds)
     } else {
-        let mut booster = Classifier::new(&params, &settings, &bins, n_classes);
-        replay(&mut booster)?;
-        booster.row_weights()
-    };
+        let trees = ClassificationTrees::new(&bins, &params, &settings, n_classes);
+        let booster = Classifier::new(&params, &sample, n_classes, trees);
+        replayed_weights(booster, ensemble, &sample, n_rounds)
+    }
+}
+
+/// The share of each row of the sample's table, after a booster has replayed an ensemble's rounds.
+pub(super) fn replayed_weights<W: RowWeights>(
+    mut booster: AdaBoost<W>,
+    ensemble: &Ensemble,
+    sample: &Sample,
+    n_rounds: usize,
+) -> Result<Vec<f64>> {
+    ensure!(
+        n_rounds <= ensemble.n_rounds(),
+        "n_rounds is {n_rounds}, but the model has {} rounds",
+        ensemble.n_rounds()
+    );
+    for round in 0..n_rounds {
+        booster.replay(round, Stage::of(ensemble, round))?;
+    }
+    let shares = booster.row_weights();
 
     // Rows of no weight are not in the sample, and their share is 0.
     let Some(rows) = &sample.rows else { return Ok(shares) };
-    let mut all = vec![0.0; data.table.n_rows()];
+    let mut all = vec![0.0; sample.table.n_rows()];
     rows.iter().zip(shares).for_each(|(&row, share)| all[row as usize] = share);
     Ok(all)
 }

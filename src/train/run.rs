@@ -1,18 +1,18 @@
 //! One run of the boosting loop: bin the rows, set a booster up, and boost.
 
 use super::{Trainer, checks};
-use crate::adaboost::{Calibrator, Classifier, Regressor};
+use crate::adaboost::{Calibrator, ClassificationTrees, Classifier, RegressionTrees, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
 use crate::boost::{
-    Blend, BlendShare, Evaluate, GradientBoosting, Patience, Settings, Stagewise, StopRules,
-    VALIDATION_LOSS, Validation, ValidationLoss, boost,
+    Blend, BlendShare, Evaluate, FittedLearner, GradientBoosting, Patience, Settings, Stagewise,
+    StopRules, VALIDATION_LOSS, Validation, ValidationLoss, ValidationRows, boost,
 };
 use crate::data::{Sample, Schema};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::loss::{
     Loss, Pointwise, SquaredError, loss_units, make_loss, mean_of_outputs, scale_free_loss,
 };
-use crate::model::{Ensemble, Record, StopReason};
+use crate::model::{Ensemble, Input, Record, StopReason};
 use crate::parallel::catch_worker_loss;
 use crate::params::{Booster, Params};
 use crate::predict::Model;
@@ -32,6 +32,19 @@ pub struct Run<'a> {
     pub blend: &'a [(Params, BlendShare)],
 }
 
+/// What the boosting loop needs besides its booster.
+pub struct Loop<'a> {
+    pub train: &'a Sample<'a>,
+    pub schema: &'a Schema,
+    pub inputs: &'a [Input],
+    pub settings: &'a Settings,
+    /// The rounds that a warm start replays.
+    pub earlier: Option<&'a Ensemble>,
+    pub validation: Option<ValidationRows<'a>>,
+    pub patience: Option<Patience>,
+    pub rules: StopRules<'a>,
+}
+
 /// What a run gives.
 pub struct Fitted {
     pub ensemble: Ensemble,
@@ -41,6 +54,11 @@ pub struct Fitted {
     pub scale_free_loss: Option<f64>,
     /// The units of that loss, if there are several columns of targets.
     pub loss_units: Option<Vec<f64>>,
+    /// Each round's custom learner, if it has one in place of trees.
+    pub learners: Vec<FittedLearner>,
+    /// The raw scores of the training rows after the last round of a custom classifier. They are
+    /// kept because predicting those rows again could take as long as the fit did.
+    pub training_scores: Vec<f64>,
 }
 
 impl<'a> Trainer<'a> {
@@ -104,7 +122,6 @@ impl<'a> Trainer<'a> {
     pub(super) fn run(&self, run: Run) -> Result<Fitted> {
         let params = self.params;
         let bins = run.train;
-        let earlier = self.earlier();
         let mut boosters: Vec<&Params> = run.blend.iter().map(|(params, _)| params).collect();
         if boosters.is_empty() {
             boosters.push(params);
@@ -113,26 +130,42 @@ impl<'a> Trainer<'a> {
             .map(|params| self.settings(params, bins.schema(), bins.sample()))
             .collect::<Result<Vec<_>>>()?;
         let mut booster = self.booster(&settings, run.blend, bins)?;
+        let boosting = Loop {
+            train: bins.sample(),
+            schema: bins.schema(),
+            inputs: bins.inputs(),
+            settings: &settings[0],
+            earlier: self.earlier(),
+            validation: run.validation.map(ValidationRows::binned),
+            patience: run.patience,
+            rules: run.rules,
+        };
+        self.run_loop(&mut *booster, boosting)
+    }
+
+    pub(super) fn run_loop(&self, booster: &mut dyn Stagewise, run: Loop) -> Result<Fitted> {
+        let params = self.params;
+        let earlier = run.earlier;
         let initial = booster.initial_model();
         if let Some(earlier) = earlier {
             checks::warm_start(earlier, params, self.classes, &initial)?;
         }
         let mut units = None;
-        if run.validation.is_some() && bins.sample().n_targets > 1 {
-            let mut loss = make_loss(bins.sample(), params, self.classes.len(), self.options.loss)?;
-            units = Some(loss_units(&mut *loss, bins.sample(), &initial.prior)?);
+        if run.validation.is_some() && run.train.n_targets > 1 {
+            let mut loss = make_loss(run.train, params, self.classes.len(), self.options.loss)?;
+            units = Some(loss_units(&mut *loss, run.train, &initial.prior)?);
         }
         let mut validation = match run.validation {
             Some(rows) => {
-                let loss = self.validation_loss(rows.reader.sample, units.clone())?;
+                let loss = self.validation_loss(rows.sample, units.clone())?;
                 Some(Validation::new(rows, &initial, loss, params.scoring, run.patience)?)
             }
             None => None,
         };
         let mut ensemble = Ensemble {
-            schema: bins.schema().clone(),
+            schema: run.schema.clone(),
             classes: self.classes.to_vec(),
-            inputs: bins.inputs().to_vec(),
+            inputs: run.inputs.to_vec(),
             base: initial.base,
             trees: Vec::new(),
             round_weights: Vec::new(),
@@ -142,17 +175,24 @@ impl<'a> Trainer<'a> {
         };
 
         let outcome = catch_worker_loss(|| {
-            boost(&mut *booster, &mut ensemble, earlier, validation.as_mut(), run.rules)
+            boost(booster, &mut ensemble, earlier, validation.as_mut(), run.rules)
         });
         let losses = ensemble.record.history.get(VALIDATION_LOSS);
         let last_loss = losses.and_then(|losses| losses.last().copied());
-        let recipe = describe_recipe(&settings[0], 1.0, ensemble.n_rounds(), last_loss);
+        let recipe = describe_recipe(run.settings, 1.0, ensemble.n_rounds(), last_loss);
         ensemble.record.recipes = json!([recipe]).to_string();
         outcome.map_err(|error| attach_model(error, Some(&ensemble)))?;
         let scale_free_loss =
             validation.as_ref().and_then(|rows| rows.loss_after(ensemble.n_rounds()));
         let validation_scores = validation.map(Validation::into_scores).unwrap_or_default();
-        Ok(Fitted { ensemble, validation_scores, scale_free_loss, loss_units: units })
+        Ok(Fitted {
+            ensemble,
+            validation_scores,
+            scale_free_loss,
+            loss_units: units,
+            learners: Vec::new(),
+            training_scores: Vec::new(),
+        })
     }
 
     /// The booster for the trainer's parameters, or the blend of several, each with its settings.
@@ -174,9 +214,13 @@ impl<'a> Trainer<'a> {
                     n_inputs * n_classes <= MAX_FEATURES_TIMES_CLASSES,
                     "AdaBoost's limit on features times classes is {MAX_FEATURES_TIMES_CLASSES}"
                 );
-                Box::new(Classifier::new(params, &settings[0], bins, n_classes))
+                let trees = ClassificationTrees::new(bins, params, &settings[0], n_classes);
+                Box::new(Classifier::new(params, bins.sample(), n_classes, trees))
             }
-            Booster::AdaBoostRegressor => Box::new(Regressor::new(params, &settings[0], bins)),
+            Booster::AdaBoostRegressor => {
+                let trees = RegressionTrees::new(bins, &settings[0]);
+                Box::new(Regressor::new(params, bins.sample(), trees))
+            }
             _ if blend.is_empty() => Box::new(gradient_booster(&settings[0])?),
             _ => {
                 let mut members = Vec::new();

@@ -6,7 +6,6 @@ use super::run::{Fitted, Run, attach_model, bin_validation};
 use crate::boost::{Patience, StopRules};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
-use crate::model::Ensemble;
 use crate::parallel::catch_worker_loss;
 use crate::params::{Auto, Booster};
 
@@ -41,7 +40,7 @@ impl Trainer<'_> {
         all: &Sample,
         given: Option<&Sample>,
         stopping: Stopping,
-    ) -> Result<Ensemble> {
+    ) -> Result<Fitted> {
         let params = self.params;
         let n_rounds = params.n_estimators.given().map(|count| count as usize);
         let stopping = Stopping { max_rounds: n_rounds.unwrap_or(stopping.max_rounds), ..stopping };
@@ -83,10 +82,10 @@ impl Trainer<'_> {
             fitted.ensemble.link = catch_worker_loss(|| self.calibrate(&fitted, all, validation))
                 .map_err(|error| attach_model(error, Some(&fitted.ensemble)))?;
         }
-        Ok(fitted.ensemble)
+        Ok(fitted)
     }
 
-    /// Runs the trainer's booster on rows that are binned for it alone.
+    /// Runs the trainer's booster on rows that are binned for it alone. A custom learner needs no bins.
     pub(super) fn bin_and_run(
         &self,
         train: &Sample,
@@ -94,6 +93,9 @@ impl Trainer<'_> {
         patience: Option<Patience>,
         rules: StopRules,
     ) -> Result<Fitted> {
+        if let Some(custom) = self.custom {
+            return self.run_custom(custom, train, validation, patience, rules);
+        }
         let schema = self.schema(train)?;
         let train = self.bin(train, &schema, std::slice::from_ref(self.params))?;
         let validation = bin_validation(&train, validation)?;

@@ -12,6 +12,7 @@ from typing import Any
 import rboost
 from rboost._estimator import Estimator, Request, Rows
 from rboost._model import Model
+from rboost._weak_learner import is_custom
 from rboost.dask import _client, _lazy
 from rboost.dask._parts import is_lazy
 
@@ -80,7 +81,8 @@ class _OnCluster(Estimator):
         return local
 
     def _train(self, request: Request) -> Model:
-        if not is_lazy(request.train.X):
+        # A custom learner refuses a Dask collection itself.
+        if not is_lazy(request.train.X) or is_custom(request.params.get("estimator")):
             return super()._train(request)
         outcome = _client.fit(getattr(rboost, self._booster), request)
         model = outcome.model

@@ -25,10 +25,10 @@ impl<'a> FloatWeights<'a> {
         weights
     }
 
-    /// How often a weighted bootstrap draws each row: a Poisson count of mean `n * weight`.
+    /// How often a weighted bootstrap draws each row: a Poisson count of mean `share * n * weight`.
     /// Gives `None` if it draws no row at all.
-    pub fn bootstrap(&self, key: RngKey) -> Option<Vec<f64>> {
-        let n_draws = self.sample.n_global_rows() as f64;
+    pub fn bootstrap(&self, share: f64, key: RngKey) -> Option<Vec<f64>> {
+        let n_draws = share * self.sample.n_global_rows() as f64;
         let mut counts = vec![0.0; self.values.len()];
         parallel::map_row_blocks(counts.len(), &mut counts[..], |rows, counts| {
             for (row, count) in rows.zip(counts) {

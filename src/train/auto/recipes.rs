@@ -6,7 +6,7 @@
 use super::effort::{MAX_ROUNDS, Size};
 use crate::boost::{default_l2, robust_leaf_size};
 use crate::data::Sample;
-use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter};
+use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter, Subsample};
 
 /// Up to this many rows, the learning rate and the number of leaves are the two below.
 const REFERENCE_ROWS: f64 = 10_000.0;
@@ -59,7 +59,7 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
         common.min_samples_leaf = given.min_samples_leaf.or(Amount::Count(n_rows as u64));
     }
     let sampled = |Sampling { rows, columns }| Params {
-        subsample: given.subsample.or(rows),
+        subsample: given.subsample.or(Subsample::Share(rows)),
         max_features: given.max_features.or(Amount::Share(columns)),
         ..common.clone()
     };
