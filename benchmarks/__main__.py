@@ -21,6 +21,10 @@ RACES = {
     "adaboost": adaboost.against_gradient_boosters,
     "sklearn": adaboost.against_sklearn,
     "adaboost-accuracy": adaboost.accuracy,
+    "learners": adaboost.custom_learners,
+    "rusboost": adaboost.rusboost_speed,
+    "rusboost-accuracy": adaboost.rusboost_accuracy,
+    "subsample": adaboost.subsample,
     "letter": adaboost.letter,
     "fit": fit.run,
     "losses": losses.run,
@@ -39,7 +43,7 @@ RACES = {
     "progress": explain.progress,
 }
 LIBRARIES = ["rboost", "hessboost", "bonsai-gbt", "xgboost-cpu", "lightgbm", "catboost"]
-LIBRARIES += ["chimeraboost", "scikit-learn-intelex", "scikit-learn"]
+LIBRARIES += ["chimeraboost", "scikit-learn-intelex", "scikit-learn", "imbalanced-learn"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("races", nargs="*", choices=list(RACES))

@@ -1,14 +1,21 @@
 """AdaBoost and the boosting tree, against gradient boosters, scikit-learn and published results."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import rboost
-from sklearn import ensemble
+from imblearn.ensemble import RUSBoostClassifier
+from sklearn import ensemble, metrics
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks import fit, peers, timing, workloads
+
+#: A set of two classes is unbalanced if the rarer has at most this share of the rows.
+UNBALANCED = 0.25
 
 
 def against_gradient_boosters(options):
@@ -100,6 +107,126 @@ def accuracy(options):
             errors = [work.error(model) for model in models]
             noise = np.sqrt(errors[1] * (1 - errors[1]) / len(work.y_test))
             table.row(name, *(f"{x:.3f}" for x in (*errors, noise, *map(work.loss, models))))
+
+
+def _fits(models, X, y):
+    return timing.race({name: partial(model.fit, X, y) for name, model in models.items()})
+
+
+def custom_learners(options):
+    table = timing.Table(
+        "Custom learners against scikit-learn, without calibration",
+        "workload",
+        "rboost",
+        "scikit-learn",
+        "speed-up",
+        "with calibration",
+        "rounds",
+        "largest difference in errors",
+        "in estimator weights",
+    )
+    learners = {"naive Bayes": GaussianNB(), "logistic regression": LogisticRegression()}
+    for task, shape in product(("binary", "multiclass"), ("2k x 20", "100k x 50")):
+        work = workloads.generated(task, *workloads.SHAPES[shape])
+        # In float32, the learners themselves would round the weights.
+        X = work.X.astype(np.float64)
+        for name, learner in learners.items():
+            ours = rboost.AdaBoostClassifier(learner, calibrate=False)
+            theirs = ensemble.AdaBoostClassifier(learner)
+            calibrated = rboost.AdaBoostClassifier(learner)
+            times = _fits({"rboost": ours, "calibrated": calibrated, "": theirs}, X, work.y)
+            with_calibration = f"{times[''] / times.pop('calibrated'):.2f}x"
+            rounds = ours.n_estimators_, len(theirs.estimators_)
+            pairs = (
+                (ours.estimator_errors_, theirs.estimator_errors_),
+                (ours.estimator_weights_, theirs.estimator_weights_),
+            )
+            gaps = (f"{np.abs(a[: min(rounds)] - b[: min(rounds)]).max():.0e}" for a, b in pairs)
+            title = f"{task} {shape}, {name}"
+            table.versus(title, times, with_calibration, " / ".join(map(str, rounds)), *gaps)
+
+
+def _rusboosts(depth, seed=0):
+    tree = DecisionTreeClassifier(max_depth=depth)
+    ours = rboost.AdaBoostClassifier(tree, subsample="balanced", random_state=seed)
+    return ours, RUSBoostClassifier(tree, random_state=seed)
+
+
+def rusboost_speed(options):
+    table = timing.Table(
+        "RUSBoost against imbalanced-learn, 100k x 50, up to 50 rounds",
+        "workload",
+        "rboost",
+        "imbalanced-learn",
+        "speed-up",
+        "rounds",
+        "speed-up for each round",
+    )
+    work = workloads.generated("regression", *workloads.SHAPES["100k x 50"])
+    for share, depth in product((0.01, 0.05, 0.2), (1, 3)):
+        y = work.y > np.quantile(work.y, 1 - share)
+        ours, theirs = _rusboosts(depth)
+        times = _fits({"rboost": ours, "": theirs}, work.X, y)
+        rounds = ours.n_estimators_, len(theirs.estimators_)
+        each = f"{times[''] / rounds[1] / (times['rboost'] / rounds[0]):,.0f}x"
+        table.versus(f"{share:.0%} rare, depth {depth}", times, " / ".join(map(str, rounds)), each)
+
+
+def rusboost_accuracy(options):
+    table = timing.Table(
+        "RUSBoost: rboost / imbalanced-learn, up to 50 rounds, mean of 3 seeds",
+        "set",
+        "rare class",
+        "depth",
+        "balanced accuracy",
+        "ROC AUC",
+        "average precision",
+        "rounds",
+    )
+
+    def scores(model, work, rare):
+        try:
+            model.fit(work.X, work.y == rare)
+        except ValueError:
+            # imbalanced-learn refuses to go on if its first tree is at chance.
+            return [np.nan] * 3 + [0]
+        truth = work.y_test == rare
+        decisions = model.decision_function(work.X_test)
+        return (
+            metrics.balanced_accuracy_score(truth, model.predict(work.X_test)),
+            metrics.roc_auc_score(truth, decisions),
+            metrics.average_precision_score(truth, decisions),
+            len(model.estimators_),
+        )
+
+    for name, about in workloads.index(options.data).items():
+        if about["task"] != "binary":
+            continue
+        work = workloads.real(options.data, name)
+        shares = np.bincount(work.y) / len(work.y)
+        if shares.min() > UNBALANCED:
+            continue
+        # imbalanced-learn refuses missing values.
+        work.X, work.X_test = np.nan_to_num(work.X, nan=-1), np.nan_to_num(work.X_test, nan=-1)
+        for depth in (1, 3):
+            by_seed = [
+                [scores(model, work, shares.argmin()) for model in _rusboosts(depth, seed)]
+                for seed in range(3)
+            ]
+            *quality, rounds = np.nanmean(by_seed, axis=0).T
+            cells = (f"{ours:.3f} / {theirs:.3f}" for ours, theirs in quality)
+            table.row(name, f"{shares.min():.0%}", depth, *cells, "{:.0f} / {:.0f}".format(*rounds))
+
+
+def subsample(options):
+    shares = (1.0, 0.5, 0.2, 0.05)
+    table = timing.Table("AdaBoost's time by subsample, 100k x 50, 200 rounds", "trees", *shares)
+    for task, depth in (("binary", 1), ("binary", 3), ("binary", 6), ("regression", 3)):
+        work = workloads.generated(task, *workloads.SHAPES["100k x 50"])
+        kind = rboost.AdaBoostClassifier if task == "binary" else rboost.AdaBoostRegressor
+        model = partial(kind, n_estimators=200, max_depth=depth, learning_rate=0.1)
+        times = _fits({share: model(subsample=share) for share in shares}, work.X, work.y)
+        table.row(f"{task}, depth {depth}", *map(timing.seconds, times.values()))
 
 
 def letter(options):

@@ -71,7 +71,7 @@ def spread(client, values, layout):
 
 def both(client, local, layout, X, y, **more):
     """The estimator fitted here, and its like on the cluster."""
-    remote = getattr(rboost.dask, type(local).__name__)(**local.get_params())
+    remote = getattr(rboost.dask, type(local).__name__)(**local.get_params(deep=False))
     lazy = {name: spread(client, values, layout) for name, values in more.items()}
     return local.fit(X, y, **more), remote.fit(
         spread(client, X, layout), spread(client, y, layout), **lazy
@@ -112,7 +112,9 @@ def test_a_custom_learner_is_refused_on_a_cluster_and_works_in_memory(client):
     model = rboost.dask.AdaBoostClassifier(GaussianNB(), n_estimators=3)
     with pytest.raises(TypeError, match="only rboost's own trees"):
         model.fit(spread(client, X, LAYOUTS["three"]), y)
-    assert (model.fit(X, y).to_local().predict(X) == model.predict(X)).all()
+    assert model.fit(X, y).score(X, y) > 0.7
+    with pytest.raises(ValueError, match="need rboost's own trees"):
+        model.predict(spread(client, X, LAYOUTS["three"]))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

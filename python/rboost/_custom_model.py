@@ -55,7 +55,7 @@ class CustomModel(Model):
     def refuse(self) -> NoReturn:
         raise NeedsOwnTrees(
             f"this ensemble is made of {type(self.template).__name__} learners, but model_, save, "
-            "ONNX, SHAP and the methods that read trees need rboost's own trees; "
+            "ONNX, SHAP, Dask and the methods that read trees need rboost's own trees; "
             "store it with pickle, and find its learners in estimators_"
         )
 

@@ -32,7 +32,7 @@ def as_rows(X: Features) -> Features:
         return _numbers_as_array(X)
     if isinstance(X, str | bytes | Mapping):
         raise TypeError(f"X must hold rows, as an array, a frame or a list; not {type(X).__name__}")
-    return X if hasattr(X, "__getitem__") else np.atleast_1d(X)
+    return X if hasattr(X, "__getitem__") else np.atleast_1d(np.asarray(X))
 
 
 def _numbers_as_array(rows: Any) -> Features:

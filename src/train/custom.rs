@@ -35,6 +35,53 @@ pub(super) struct CustomFit<'a> {
 /// The data's table serves only to keep related rows on one side of a holdout. If the features are
 /// no table, a column of NaN will do. The parameters of trees are ignored, and a warm start takes
 /// `earlier` in place of [`FitOptions::earlier`].
+///
+/// ```
+/// use rboost::*;
+/// use std::sync::Arc;
+///
+/// /// Gives one class to the rows before a cut, and the other to the rest.
+/// struct Cuts<'a>(&'a [f64]);
+///
+/// fn classes(cut: usize, flip: bool) -> impl Iterator<Item = f64> {
+///     (0..10).map(move |row| f64::from((row < cut) != flip))
+/// }
+///
+/// // These few rows are never held out, so the calls are always for all of them.
+/// impl CustomLearner for Cuts<'_> {
+///     fn takes_weights(&self) -> bool {
+///         true
+///     }
+///
+///     fn fit(&self, _: Option<&[u32]>, weights: Option<&[f64]>, _: u32) -> Result<FittedLearner> {
+///         let error = |&(cut, flip): &(usize, bool)| -> f64 {
+///             let rows = classes(cut, flip).zip(self.0).zip(weights.unwrap());
+///             rows.map(|((predicted, target), weight)| (predicted - target).abs() * weight).sum()
+///         };
+///         let candidates = (1..10).flat_map(|cut| [(cut, false), (cut, true)]);
+///         Ok(Arc::new(candidates.min_by(|a, b| error(a).total_cmp(&error(b))).unwrap()))
+///     }
+///
+///     fn predict(&self, fitted: &FittedLearner, _: RowSource, _: Option<&[u32]>) -> Result<Vec<f64>> {
+///         let &(cut, flip) = fitted.downcast_ref().unwrap();
+///         Ok(classes(cut, flip).collect())
+///     }
+/// }
+///
+/// let targets = [1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 0.0];
+/// let table = Table::from_rows(&[f64::NAN; 10], 1)?;
+/// let data = Dataset { classes: vec!["no".into(), "yes".into()], ..Dataset::new(table, &targets) };
+/// let params = Params { n_estimators: Auto::Is(3), ..Params::new(Booster::AdaBoostClassifier) };
+/// let cuts = Cuts(&targets);
+/// let (combiner, learners) = fit_custom(&params, &data, FitOptions::default(), &cuts, None)?;
+///
+/// let mut tally = combiner.start(10);
+/// for fitted in &learners {
+///     combiner.add(&mut tally, cuts.predict(fitted, RowSource::Training, None)?)?;
+/// }
+/// assert_eq!(combiner.output(&tally, Output::Class), targets);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn fit_custom(
     params: &Params,
     data: &Dataset,
