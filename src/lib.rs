@@ -56,7 +56,7 @@ pub use adaboost::{Combiner, CustomLearner, RowSource, Tally};
 pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
     Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
-    Table,
+    Table, TextRules,
 };
 pub use error::{Error, Result};
 pub use loss::CustomLoss;

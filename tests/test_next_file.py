@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import pickle
 import tracemalloc
 import uuid
 
@@ -82,7 +83,7 @@ def test_other_text_among_numbers_is_an_error_that_shows_the_cell(cell, params):
     assert positions(model, pd.Categorical(["40"], ["40", cell])) == [2]
 
 
-@pytest.mark.parametrize("strays", [[" "], ["?", "null"], ["unknown", "<0.5"]], ids=str)
+@pytest.mark.parametrize("strays", [[" "], ["?", "null"], ["unknown", "refused"]], ids=str)
 def test_numbers_that_stray_cells_made_text_are_learned_as_numbers(make, strays):
     X, y = table()
     clean = pd.DataFrame(X).add_prefix("x")
@@ -98,6 +99,19 @@ def test_numbers_that_stray_cells_made_text_are_learned_as_numbers(make, strays)
         assert_array_equal(loaded.predict(frame), model.predict(frame))
     with pytest.raises(ValueError, match="12 kg"):
         model.predict(messy.assign(x0="12 kg"))
+
+
+def test_bounds_among_numbers_keep_their_place_in_the_order():
+    cells = ["<1", *map(str, range(1, 31)), "30+", None]
+    assert positions(lookup_model(cells), cells) == list(range(33))
+    assert positions(lookup_model(cells), [0.5, 31]) == [0, 31]
+
+
+def test_labels_that_were_text_may_come_as_digits():
+    X = np.arange(90)[:, None] % 3
+    y = np.array(["0", "1", "2+"])[X[:, 0]]
+    model = rboost.GradientBoostingClassifier(n_estimators=9).fit(X, y, X_val=X[:2], y_val=[0, 1])
+    assert model.score(X[:2], [0, 1]) == 1
 
 
 def numbers(count, *others):
@@ -118,6 +132,11 @@ def words(count):
         (numbers(20, "0.5"), "number"),
         (numbers(20, "21+"), "categories"),
         (numbers(21, "22+"), "number"),
+        (numbers(500, "207a"), "categories"),
+        (numbers(198, "0.5", "V45.1"), "categories"),
+        (numbers(199, "0.5", "1O0"), "number"),
+        ([f"1.{minor}" for minor in range(30)], "categories"),
+        ([f"{first}:{second}" for first in range(9) for second in range(9)], "categories"),
         (numbers(49, *words(5)), "categories"),
         (numbers(50, *words(5)), "number"),
         (numbers(500, *words(20)), "number"),
@@ -139,7 +158,16 @@ def test_what_a_column_of_text_is_taken_for(cells, kind):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d", "%b %d, %Y"]
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%d %H:%M:%S",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%Y/%m/%d",
+        "%b %d, %Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y %H:%M",
+    ],
 )
 def test_dates_as_text_give_the_model_of_dates(make, spelling):
     frame, y = mixed_frame(200)
@@ -147,15 +175,17 @@ def test_dates_as_text_give_the_model_of_dates(make, spelling):
     frame.loc[::17, "day"] = pd.NaT
     as_text = frame.assign(day=frame["day"].dt.strftime(spelling))
     model = fit(make(), as_text, y)
-    assert same_model(model, fit(make(), frame, y))
-    assert_array_equal(output(model, as_text), output(model, frame))
+    expected = output(fit(make(), frame, y), frame)
+    assert_array_equal(output(model, frame), expected)
+    assert_array_equal(output(pickle.loads(pickle.dumps(model)), as_text[:9]), expected[:9])
 
 
 @pytest.mark.parametrize(
     ("cells", "advice"),
     [
-        (["03/04/2024", "04/03/2024"], "pd.to_datetime"),
-        (["31.12.2024 10:00", "01.01.2025 11:00"], "pd.to_datetime"),
+        (["03/04/2024", "04/03/2024"], '"%d/%m/%Y" or "%m/%d/%Y".*pd.to_datetime'),
+        (["12/31/24", "1/1/25"], '"%m/%d/%y" but lack their century'),
+        (["12/31/2024", "31/12/2024"], "several formats"),
         (numbers(30, "2,500"), "thousands="),
         ([f"{whole},5" for whole in range(30)], "decimal="),
     ],
@@ -230,6 +260,7 @@ def test_a_category_that_pandas_reads_as_missing_is_found_again():
     assert model.predict(next_file).round(6).tolist() == [3, 2]
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
     assert_allclose(session.run(None, {"x": np.array(["FR", ""], object)})[0].ravel(), [3, 2])
+    assert positions(lookup_model(["DE", "None", ""]), ["None", None]) == [1, 2]
     assert positions(lookup_model(["DE", "NA", None]), ["NA", None]) == [1, 2]
 
 

@@ -105,6 +105,8 @@ def _meanings(kinds: Iterable[type]) -> set[str]:
 def _common_meaning(values: list[Any], kinds: set[type]) -> str:
     """What all the values stand for, given their types. Anything beside text counts as text."""
     meanings = _meanings(kinds)
+    if meanings & {"list", "ndarray", "Series"}:
+        raise TypeError("a cell holds several values; make a data frame of a dict of columns")
     if unknown := meanings - _MEANINGS:
         raise TypeError(
             f"it holds a {unknown.pop()}, but each argument must be a string, a number, "

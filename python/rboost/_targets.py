@@ -144,6 +144,7 @@ def find_classes(
 ) -> Array:
     """Each row's position among known classes. Only a row of no weight may have another label."""
     distinct, codes = factorize(y, name, n_rows)
+    distinct = spelled_as(classes, distinct)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     found: Array = np.array([positions.get(label, -1) for label in distinct.tolist()])[codes]
     unknown = found < 0
@@ -153,6 +154,14 @@ def find_classes(
         label = distinct.tolist()[int(codes[unknown.argmax()])]
         raise ValueError(f"{name} holds the label {label!r}, which training did not see{advice}")
     return found.clip(0)
+
+
+def spelled_as(classes: Array, labels: Array) -> Array:
+    """The labels, as text if a reader has made whole numbers of classes that are text."""
+    if labels.dtype.kind not in "iu" or not isinstance(classes.item(0), str):
+        return labels
+    texts = labels.astype(str)
+    return texts if set(texts.tolist()) <= set(classes.tolist()) else labels
 
 
 def labels_of(classes: Array) -> list[Any]:

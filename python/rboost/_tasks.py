@@ -17,6 +17,7 @@ from rboost._targets import (
     find_classes,
     labels_of,
     learn_classes,
+    spelled_as,
 )
 from rboost._typing import Array, Features, Vector
 
@@ -58,6 +59,7 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
 
     def _score(self, predicted: Array, y: Vector, weights: Array | None) -> float:
         labels, codes = factorize(y, "y", len(predicted))
+        labels = spelled_as(self.classes_, labels)
         if isinstance(labels.tolist()[0], str) != isinstance(self.classes_.tolist()[0], str):
             raise TypeError("y and the labels that training saw are not both text or both numbers")
         return float(np.average(labels[codes] == predicted, weights=weights))

@@ -11,6 +11,8 @@ use crate::parallel::{check_interrupt, row_chunks};
 
 /// Reading this many cells takes a few milliseconds at most, after which Ctrl-C is noticed.
 const CELLS_BETWEEN_CHECKS: usize = 1024;
+const DATE_ADVICE: &str =
+    "parse it with pd.to_datetime and its format= or unit=, or write it as ISO 8601";
 
 /// A table's column, matched to a feature.
 pub struct BoundColumn<'a> {
@@ -145,7 +147,7 @@ impl Feature {
             (Kind::Empty, _) => Ok(Decoder::Constant(f64::NAN)),
             // These are more likely another encoding's codes than new categories.
             (Kind::Categories(_), _) if is_numeric(meaning) && !self.has_numeric_categories() => {
-                Err(self.mismatch(meaning))
+                Err(self.mismatch(values, meaning, n_rows))
             }
             (_, Meaning::Text(cells))
             | (_, Meaning::Categories(cells))
@@ -155,7 +157,7 @@ impl Feature {
             | (Kind::Instant, Meaning::Instant)
             | (Kind::Duration, Meaning::Duration)
             | (_, Meaning::Encoded) => Ok(Decoder::Identity),
-            _ => Err(self.mismatch(meaning)),
+            _ => Err(self.mismatch(values, meaning, n_rows)),
         }
     }
 
@@ -204,7 +206,7 @@ impl Feature {
             }
             Meaning::Number => {}
             Meaning::Instant | Meaning::Duration if self.has_time_categories() => {}
-            _ => return Err(self.mismatch(meaning)),
+            _ => return Err(self.mismatch(values, meaning, n_rows)),
         }
         let mut codes = Vec::with_capacity(n_rows);
         for rows in row_chunks(0..n_rows, CELLS_BETWEEN_CHECKS) {
@@ -230,7 +232,7 @@ impl Feature {
             Kind::Categories(_) => return self.code(cell),
             Kind::Empty => Some(f64::NAN),
             Kind::Number => self.read_number(cell),
-            Kind::Instant => cell.text().and_then(text::parse_instant),
+            Kind::Instant => cell.text().and_then(|cell| self.read_instant(cell)),
             Kind::Duration => cell.text().and_then(text::parse_duration),
         };
         if let Some(value) = value {
@@ -238,14 +240,26 @@ impl Feature {
         }
         let cell = cell.to_string();
         let is_stray = |stray: &String| stray.trim().eq_ignore_ascii_case(cell.trim());
-        if text::is_missing(&cell) || self.missing_texts.iter().any(is_stray) {
+        if self.text_rules.strays.iter().any(is_stray) {
+            let bound = text::parse_bound(&cell).filter(|_| self.kind == Kind::Number);
+            return Ok(bound.unwrap_or(f64::NAN));
+        }
+        if text::is_missing(&cell) {
             return Ok(f64::NAN);
         }
         let advice = match self.kind {
-            Kind::Instant => "parse it with pd.to_datetime and its format, or write it as ISO 8601",
-            _ => "convert it, or make it a missing value",
+            Kind::Instant => DATE_ADVICE,
+            _ => {
+                "convert it or make it missing. If it is a code, list the column in categorical_features"
+            }
         };
         Err(format!("held {} in training, but now holds {cell:?}; {advice}", self.content()))
+    }
+
+    fn read_instant(&self, cell: &str) -> Option<f64> {
+        let format = self.text_rules.date_format.as_ref();
+        (format.and_then(|format| text::parse_instant_as(format, cell)))
+            .or_else(|| text::parse_instant(cell))
     }
 
     fn read_number(&self, cell: &Label) -> Option<f64> {
@@ -267,13 +281,21 @@ impl Feature {
         }
     }
 
-    fn mismatch(&self, meaning: &Meaning) -> Reason {
-        let holds = match meaning {
-            Meaning::Instant => "dates",
-            Meaning::Duration => "durations",
-            _ => "numbers",
+    /// Says that a column holds another kind of values, and shows the first of them.
+    fn mismatch(&self, values: Values, meaning: &Meaning, n_rows: usize) -> Reason {
+        let mut stored = (0..n_rows).map(|row| values.get(row));
+        let example = match meaning.labels() {
+            Some(labels) => stored.find_map(|position| item_at(labels, position).cloned()),
+            None => stored.find(|value| !value.is_nan()).map(Label::Float),
         };
-        format!("held {} in training, but now holds {holds}", self.content())
+        let holds = match (meaning, example) {
+            (Meaning::Instant, _) => "dates".into(),
+            (Meaning::Duration, _) => "durations".into(),
+            (_, Some(number)) => format!("numbers or booleans, such as {number}"),
+            (_, None) => "numbers".into(),
+        };
+        let advice = if self.kind == Kind::Instant { DATE_ADVICE } else { "convert it back" };
+        format!("held {} in training, but now holds {holds}; {advice}", self.content())
     }
 }
 

@@ -147,8 +147,8 @@ impl Feature {
 
     /// The code of a missing cell.
     pub(crate) fn missing_code(&self) -> f64 {
-        let category = self.missing_texts.first().and_then(|word| self.find_text(word));
-        category.unwrap_or(MISSING)
+        let category = self.text_rules.category_for_missing.as_ref();
+        category.and_then(|word| self.find_text(word)).unwrap_or(MISSING)
     }
 
     /// The code of a cell of text or of a number.
@@ -204,7 +204,7 @@ impl Feature {
             // Two texts stay apart even if they stand for one number, as "01" and "1" do.
             return Ok(number.and_then(|number| self.find(&number)).unwrap_or(UNSEEN));
         }
-        let reason = || format!("held numbers in training, but now holds the text {cell:?}");
+        let reason = || format!("held numbers in training, but now holds {cell:?}");
         self.code_of_number(&number.ok_or_else(reason)?)
     }
 

@@ -26,4 +26,5 @@ pub use row_ranks::RowRanks;
 pub use sample::{MIN_CLASS_SHARE, Sample, pick};
 pub use schema::{Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};
+pub use text_columns::TextRules;
 pub use weights::Weights;

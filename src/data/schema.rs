@@ -1,7 +1,7 @@
 //! The names, kinds and categories of a model's columns, and how they are learned from a table.
 
 use super::category_match::LazyAliases;
-use super::text_columns::{self, TextSummary};
+use super::text_columns::{self, TextRules, TextSummary};
 use super::{Label, Meaning, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::parallel;
@@ -31,9 +31,8 @@ pub struct Feature {
     pub name: Option<String>,
     /// What it held.
     pub kind: Kind,
-    /// Texts that are the same as a missing cell: the stray cells among numbers or times, or the one
-    /// category, such as "NA", that a reader of files turns into a missing cell.
-    pub missing_texts: Vec<String>,
+    /// How to read its cells where they come as text.
+    pub text_rules: TextRules,
     #[serde(skip)]
     pub(super) aliases: LazyAliases,
 }
@@ -101,7 +100,7 @@ impl Schema {
 impl Feature {
     /// A column of this name and kind.
     pub fn new(name: Option<String>, kind: Kind) -> Self {
-        Self { name, kind, missing_texts: Vec::new(), aliases: LazyAliases::default() }
+        Self { name, kind, text_rules: TextRules::default(), aliases: LazyAliases::default() }
     }
 
     /// Describes one column, from this worker's rows and from what its text holds on all workers.
@@ -114,21 +113,18 @@ impl Feature {
         let (values, meaning) = sample.table.column(index);
         let name = sample.table.names().map(|names| names[index].clone());
         let mut feature = Self::new(name, Kind::Empty);
-        let title = || feature.title(index);
-        let text_values = text.map(|text| text.values(&title())).transpose()?.flatten();
+        let interpreted = text.map(|text| text.interpret(&feature.title(index))).transpose()?;
+        let (kind_of_text, text_rules) = interpreted.unwrap_or_default();
+        feature.text_rules = text_rules;
         let categories = || Kind::Categories(distinct_categories(sample, values, meaning));
         feature.kind = match meaning {
             _ if is_all_missing(sample.table, index) => Kind::Empty,
-            Meaning::Text(_) => text_values.clone().map_or_else(categories, |(kind, _)| kind),
+            Meaning::Text(_) => kind_of_text.unwrap_or_else(categories),
             Meaning::Categories(_) | Meaning::OrderedCategories(_) => categories(),
             Meaning::Number if is_categorical => categories(),
             Meaning::Number | Meaning::Encoded => Kind::Number,
             Meaning::Instant => Kind::Instant,
             Meaning::Duration => Kind::Duration,
-        };
-        feature.missing_texts = match text_values {
-            Some((_, strays)) => strays,
-            None => text.and_then(TextSummary::category_for_missing).into_iter().collect(),
         };
         let has_huge_integers = feature.categories().iter().any(Label::is_huge_integer);
         ensure!(

@@ -5,7 +5,8 @@
 //! read the column alike, and none of them meets a cell that it cannot read.
 
 use super::schema::has_missing;
-use super::{Kind, Label, Meaning, Sample, text};
+use super::text::{self, NUMERIC_DATE_FORMATS};
+use super::{Kind, Label, Meaning, Sample};
 use crate::error::{Result, invalid};
 use crate::parallel;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,19 @@ const VALUES_PER_STRAY: usize = 10;
 /// No decision depends on more distinct cells of one type than this.
 const MAX_KEPT: usize = MAX_STRAYS * VALUES_PER_STRAY;
 
+/// How to read a feature's cells of text, beyond what holds for every feature.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TextRules {
+    /// The texts that training met among numbers or times. A bound such as `90+` lies just beyond
+    /// its number, and any other is missing.
+    pub strays: Vec<String>,
+    /// The format of dates such as 03/04/2024, if training's dates showed which number is the day.
+    pub date_format: Option<String>,
+    /// The category that a missing cell stands for: a word such as "NA", which readers of files
+    /// turn into a missing cell, in a column that had no missing cell in training.
+    pub category_for_missing: Option<String>,
+}
+
 /// What one cell looks like.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum CellType {
@@ -28,7 +42,8 @@ enum CellType {
     Instant,
     Duration,
     FormattedNumber,
-    UnclearDate,
+    NumericDate,
+    Code,
     Word,
 }
 
@@ -42,10 +57,12 @@ impl CellType {
             Self::Instant
         } else if text::parse_duration(cell).is_some() {
             Self::Duration
-        } else if text::is_unclear_date(cell) {
-            Self::UnclearDate
+        } else if NUMERIC_DATE_FORMATS.iter().any(|format| text::fits_date_format(format, cell)) {
+            Self::NumericDate
         } else if text::is_formatted_number(cell) {
             Self::FormattedNumber
+        } else if text::is_code(cell) {
+            Self::Code
         } else {
             Self::Word
         }
@@ -65,6 +82,8 @@ pub(super) struct TextSummary {
     has_fractions: bool,
     /// Whether a number is written as 007 is, which shows that it is a code.
     has_leading_zeros: bool,
+    /// For each of the [`NUMERIC_DATE_FORMATS`], whether some such date does not fit it.
+    is_ruled_out: [bool; NUMERIC_DATE_FORMATS.len()],
     /// The categories that a reader of files would turn into missing values.
     missing_words: BTreeSet<String>,
 }
@@ -118,6 +137,11 @@ impl TextSummary {
             self.has_fractions |= digits.contains(&b'.');
             self.has_leading_zeros |= matches!(digits, [b'0', b'0'..=b'9', ..]);
         }
+        if cell_type == CellType::NumericDate {
+            for (format, is_ruled_out) in NUMERIC_DATE_FORMATS.iter().zip(&mut self.is_ruled_out) {
+                *is_ruled_out = *is_ruled_out || !text::fits_date_format(format, &cell);
+            }
+        }
         let cells = self.cells.entry(cell_type).or_default();
         if cells.len() < MAX_KEPT {
             cells.insert(cell);
@@ -133,12 +157,15 @@ impl TextSummary {
         self.has_missing |= other.has_missing;
         self.has_fractions |= other.has_fractions;
         self.has_leading_zeros |= other.has_leading_zeros;
+        for (is_ruled_out, elsewhere) in self.is_ruled_out.iter_mut().zip(other.is_ruled_out) {
+            *is_ruled_out |= elsewhere;
+        }
         self.missing_words.extend(other.missing_words);
     }
 
     /// Whether no further cell could change that the column holds categories.
     fn is_surely_categorical(&self) -> bool {
-        self.is_declared_categorical || self.count(&[CellType::Word]) > MAX_STRAYS
+        self.is_declared_categorical || self.count(&[CellType::Code, CellType::Word]) > MAX_STRAYS
     }
 
     /// The number of distinct cells of these types, where at most [`MAX_KEPT`] of a type count.
@@ -169,10 +196,25 @@ impl TextSummary {
         n_values > FEW_VALUES && n_strays <= MAX_STRAYS.min(n_values / VALUES_PER_STRAY)
     }
 
+    /// Whether its numbers are names, although they could be parsed.
+    fn holds_codes(&self) -> bool {
+        let Some(numbers) = self.cells.get(&CellType::Number) else { return false };
+        // So many different fractions are measurements, and a cell such as 1O0 is a slip.
+        let is_measured = self.has_fractions && numbers.len() >= MAX_KEPT;
+        if self.has_leading_zeros || is_measured {
+            return self.has_leading_zeros;
+        }
+        // Versions such as 1.1 and 1.10 would become one number.
+        let is_padded_twin = |cell: &String| {
+            cell.contains('.') && cell.strip_suffix('0').is_some_and(|twin| numbers.contains(twin))
+        };
+        self.count(&[CellType::Code]) > 0 || numbers.iter().any(is_padded_twin)
+    }
+
     fn holds_numbers(&self) -> bool {
         let numbers = &[CellType::Number];
         let has_markers = self.count(&[CellType::Missing]) > 0;
-        if self.has_leading_zeros {
+        if self.holds_codes() {
             false
         } else if self.holds_only(numbers) {
             // Any reader would have parsed whole numbers without markers, so the caller has made
@@ -183,46 +225,62 @@ impl TextSummary {
         }
     }
 
-    /// The kind of values that the text stands for, and the stray texts among them. `None` if it
-    /// holds categories, and an error if its values can be read in several ways.
-    pub fn values(&self, title: &str) -> Result<Option<(Kind, Vec<String>)>> {
-        use CellType::{Duration, FormattedNumber, Instant, Number, UnclearDate};
+    /// The kind of values that the text stands for, or `None` for categories, and how to read it.
+    /// It is an error if the values can be read in several ways.
+    pub fn interpret(&self, title: &str) -> Result<(Option<Kind>, TextRules)> {
+        use CellType::{Duration, FormattedNumber, Instant, Number, NumericDate};
+        let with_strays = |kind, types| {
+            (Some(kind), TextRules { strays: self.others(types), ..TextRules::default() })
+        };
+        let dates = &[Instant, NumericDate];
         if self.is_surely_categorical() {
-            return Ok(None);
-        }
-        let example = |of| self.cells.get(&of).and_then(BTreeSet::first);
-        let holds_dates = |types| self.holds_only(types) || self.holds_mostly(types);
-        if let Some(cell) = example(UnclearDate).filter(|_| holds_dates(&[UnclearDate, Instant])) {
-            return Err(invalid!(
-                "{title} holds dates such as {cell:?}, in which day, month and year could be \
-                 swapped. Parse it first, for instance with pd.to_datetime(column, \
-                 format=\"%d/%m/%Y\"), or list it in categorical_features"
-            ));
-        }
-        if let Some(cell) = example(FormattedNumber)
+            Ok((None, self.rules_for_categories()))
+        } else if !self.has_text || self.holds_numbers() && self.count(&[FormattedNumber]) == 0 {
+            Ok(with_strays(Kind::Number, &[Number]))
+        } else if self.holds_only(dates) || self.holds_mostly(dates) {
+            let (kind, rules) = with_strays(Kind::Instant, dates);
+            Ok((kind, TextRules { date_format: self.date_format(title)?, ..rules }))
+        } else if self.holds_mostly(&[Duration]) {
+            Ok(with_strays(Kind::Duration, &[Duration]))
+        } else if let Some(cell) = self.example(FormattedNumber)
             && self.holds_mostly(&[FormattedNumber, Number])
         {
-            return Err(invalid!(
-                "{title} holds numbers written like {cell:?}, which can be read in several ways. \
-                 Convert it first, for instance with read_csv's thousands= or decimal=, or list \
-                 it in categorical_features"
-            ));
-        }
-        Ok(if !self.has_text || self.holds_numbers() {
-            Some((Kind::Number, self.others(&[Number])))
-        } else if holds_dates(&[Instant]) {
-            Some((Kind::Instant, self.others(&[Instant])))
-        } else if self.holds_mostly(&[Duration]) {
-            Some((Kind::Duration, self.others(&[Duration])))
+            Err(invalid!(
+                "{title} holds numbers with separators or units, such as {cell:?}, and rboost does \
+                 not guess what those mean. Convert them to plain numbers (read_csv has thousands= \
+                 and decimal=), or list the column in categorical_features"
+            ))
         } else {
-            None
-        })
+            Ok((None, self.rules_for_categories()))
+        }
     }
 
-    /// The category that a missing cell must stand for in a later file: the one word such as "NA"
-    /// in a column that had no missing cell of its own.
-    pub fn category_for_missing(&self) -> Option<String> {
-        let is_clear = !self.has_missing && self.missing_words.len() == 1;
-        self.missing_words.first().filter(|_| is_clear).cloned()
+    fn example(&self, cell_type: CellType) -> Option<&String> {
+        self.cells.get(&cell_type)?.first()
+    }
+
+    /// The one format that fits all dates such as 03/04/2024, if there are any such.
+    fn date_format(&self, title: &str) -> Result<Option<String>> {
+        let Some(cell) = self.example(CellType::NumericDate) else { return Ok(None) };
+        let fitting: Vec<&str> = (NUMERIC_DATE_FORMATS.into_iter().zip(self.is_ruled_out))
+            .filter_map(|(format, is_ruled_out)| (!is_ruled_out).then_some(format))
+            .collect();
+        let problem = match fitting[..] {
+            [format] if format.contains("%Y") => return Ok(Some(format.into())),
+            [format] => format!("which fit the format {format:?} but lack their century"),
+            [first, second, ..] => format!("whose format could be {first:?} or {second:?}"),
+            [] => "in several formats".into(),
+        };
+        Err(invalid!(
+            "{title} holds dates such as {cell:?}, {problem}. Parse them first, for instance with \
+             pd.to_datetime(column, format=...), or list the column in categorical_features"
+        ))
+    }
+
+    fn rules_for_categories(&self) -> TextRules {
+        // Every reader but Arrow's makes a blank cell missing, so that is the likeliest of several.
+        let is_clear = self.missing_words.len() == 1 || self.missing_words.contains("");
+        let word = self.missing_words.first().filter(|_| is_clear && !self.has_missing);
+        TextRules { category_for_missing: word.cloned(), ..TextRules::default() }
     }
 }

@@ -25,7 +25,9 @@ fn example() -> Ensemble {
         [Kind::Number, Kind::Instant, Kind::Duration, Kind::Categories(categories), Kind::Empty];
     let mut features = kinds.map(|kind| Feature::new(None, kind));
     features[0].name = Some("x".into());
-    features[1].missing_texts = vec!["y".into()];
+    features[1].text_rules.strays = vec!["y".into()];
+    features[1].text_rules.date_format = Some("%Y".into());
+    features[3].text_rules.category_for_missing = Some("a".into());
     let by_threshold = Split {
         input: 0,
         rule: Rule::Threshold { threshold: 1.5, missing_right: true },
@@ -72,9 +74,16 @@ fn floats(len: u8, value: f64) -> Vec<u8> {
 fn example_parts() -> Vec<RawPart> {
     let float = f64::to_le_bytes;
     let labels = [&[5, 0, 1, 1, 3, 2][..], &float(0.5), &[3, 1, b'a', 4, 1, 7]].concat();
-    let features =
-        [&[5, 1, 1, b'x', 0, 0, 0, 1, 1, 1, b'y', 0, 2, 0, 0, 3][..], &labels, &[0, 0, 4, 0]]
-            .concat();
+    let features = [
+        &[5, 1, 1, b'x', 0, 0, 0, 0][..],
+        &[0, 1, 1, 1, b'y', 1, 2, b'%', b'Y', 0],
+        &[0, 2, 0, 0, 0],
+        &[0, 3],
+        &labels,
+        &[0, 0, 1, 1, b'a'],
+        &[0, 4, 0, 0, 0],
+    ]
+    .concat();
     let by_threshold = [&[0, 0][..], &float(1.5), &[1, 1, 0, 0, 1], &float(3.0)].concat();
     let by_groups = [&[1, 1][..], &[2; 32], &[1, 1, 1, 2], &float(4.0)].concat();
     let trees = [vec![1, 2], by_threshold, by_groups, floats(3, 5.0), floats(3, 6.0), vec![0]];

@@ -5,7 +5,7 @@
 //! borrow from the model when writing and are moved into it when reading.
 
 use super::store_all;
-use crate::data::{Feature, Kind, Label};
+use crate::data::{Feature, Kind, Label, TextRules};
 use crate::model::format::convert_all;
 use crate::model::{ByteSet, Combine, Input, Link, Node, Rule, Split, StopReason, Tree};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,9 @@ use std::collections::BTreeMap;
 pub struct FeatureV2<'a> {
     name: Option<Cow<'a, str>>,
     kind: KindV2<'a>,
-    missing_texts: Cow<'a, [String]>,
+    strays: Cow<'a, [String]>,
+    date_format: Option<Cow<'a, str>>,
+    category_for_missing: Option<Cow<'a, str>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,8 +118,14 @@ impl<'a> From<&'a Feature> for FeatureV2<'a> {
             Kind::Categories(categories) => KindV2::Categories(store_all(categories)),
             Kind::Empty => KindV2::Empty,
         };
-        let name = feature.name.as_deref().map(Cow::Borrowed);
-        Self { name, kind, missing_texts: Cow::Borrowed(&feature.missing_texts) }
+        let TextRules { strays, date_format, category_for_missing } = &feature.text_rules;
+        Self {
+            name: feature.name.as_deref().map(Cow::Borrowed),
+            kind,
+            strays: Cow::Borrowed(strays),
+            date_format: date_format.as_deref().map(Cow::Borrowed),
+            category_for_missing: category_for_missing.as_deref().map(Cow::Borrowed),
+        }
     }
 }
 
@@ -131,7 +139,11 @@ impl From<FeatureV2<'_>> for Feature {
             KindV2::Empty => Kind::Empty,
         };
         let mut feature = Self::new(stored.name.map(Cow::into_owned), kind);
-        feature.missing_texts = stored.missing_texts.into_owned();
+        feature.text_rules = TextRules {
+            strays: stored.strays.into_owned(),
+            date_format: stored.date_format.map(Cow::into_owned),
+            category_for_missing: stored.category_for_missing.map(Cow::into_owned),
+        };
         feature
     }
 }
