@@ -1,7 +1,7 @@
 //! The formats against bytes that are written out by hand, as `docs/format.md` describes them.
 
 use super::SIGNATURE;
-use crate::data::{Feature, Kind, Label, Schema};
+use crate::data::{Feature, Kind, Label, Schema, TextRules};
 use crate::model::{
     ByteSet, Combine, Ensemble, Input, Link, Node, Record, Rule, Split, StopReason, Tree,
 };
@@ -70,16 +70,20 @@ fn floats(len: u8, value: f64) -> Vec<u8> {
     [vec![len], value.to_le_bytes().repeat(len.into())].concat()
 }
 
+/// The categories of [`example`].
+fn example_labels() -> Vec<u8> {
+    [&[5, 0, 1, 1, 3, 2][..], &0.5f64.to_le_bytes(), &[3, 1, b'a', 4, 1, 7]].concat()
+}
+
 /// The parts of [`example`].
 fn example_parts() -> Vec<RawPart> {
     let float = f64::to_le_bytes;
-    let labels = [&[5, 0, 1, 1, 3, 2][..], &float(0.5), &[3, 1, b'a', 4, 1, 7]].concat();
     let features = [
         &[5, 1, 1, b'x', 0, 0, 0, 0][..],
         &[0, 1, 1, 1, b'y', 1, 2, b'%', b'Y', 0],
         &[0, 2, 0, 0, 0],
         &[0, 3],
-        &labels,
+        &example_labels(),
         &[0, 0, 1, 1, b'a'],
         &[0, 4, 0, 0, 0],
     ]
@@ -156,9 +160,14 @@ fn a_calibrated_link_has_an_intercept_for_each_class() {
 #[test]
 fn format_1_has_the_documented_bytes() {
     let mut parts = example_parts();
+    parts[0].2 = [&[5, 1, 1, b'x', 0, 0, 1, 0, 2, 0, 3][..], &example_labels(), &[0, 4]].concat();
     parts[2].2 = [vec![2, 0, 0, 3], floats(7, 1.0)].concat();
     let body: Vec<u8> = parts.into_iter().flat_map(|part| part.2).collect();
-    assert_eq!(Ensemble::from_bytes(&framed(1, &body)).unwrap(), example());
+    let mut expected = example();
+    for feature in &mut expected.schema.features {
+        feature.text_rules = TextRules::default();
+    }
+    assert_eq!(Ensemble::from_bytes(&framed(1, &body)).unwrap(), expected);
     assert_refused_as("damaged", &framed(1, &[body, vec![0]].concat()));
 }
 
