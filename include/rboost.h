@@ -13,7 +13,7 @@ extern "C" {
 typedef struct rboost_model rboost_model;
 
 /* After any status but RBOOST_OK, rboost_last_error tells why, and no output was written. */
-enum rboost_status { RBOOST_OK, RBOOST_INVALID, RBOOST_IO, RBOOST_INTERNAL };
+enum rboost_status { RBOOST_OK, RBOOST_INVALID, RBOOST_IO, RBOOST_INTERNAL, RBOOST_OUT_OF_MEMORY };
 
 enum rboost_output {
   RBOOST_VALUE, /* predictions, or a classifier's probabilities */

@@ -19,6 +19,7 @@ pub use settings::{Settings, default_l2, robust_leaf_size};
 pub use stop_rules::{Callback, Progress, StopRules};
 
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
 use crate::parallel::check_interrupt;
 use std::any::Any;
@@ -163,6 +164,9 @@ fn record(ensemble: &mut Ensemble, stage: Stage, metrics: Vec<(&'static str, f64
     if stage.restarted {
         ensemble.record.restarts.push(ensemble.n_rounds() as u32);
     }
+    // The trees have been allocated already, in pieces. This keeps room for the next round's.
+    memory::require(Tree::total_bytes(&stage.trees));
+    memory::reserve(&mut ensemble.trees, stage.trees.len());
     ensemble.trees.extend(stage.trees);
     ensemble.round_weights.push(stage.weight);
 }

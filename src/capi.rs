@@ -18,6 +18,7 @@ const STATUS_OK: c_int = 0;
 const STATUS_INVALID: c_int = 1;
 const STATUS_IO: c_int = 2;
 const STATUS_INTERNAL: c_int = 3;
+const STATUS_OUT_OF_MEMORY: c_int = 4;
 
 /// The header's `enum rboost_output`, in its order.
 const OUTPUTS: [Output; 3] = [Output::Value, Output::Raw, Output::Class];
@@ -58,6 +59,7 @@ fn status_of(call: impl FnOnce() -> Result<()>) -> c_int {
     let (status, message) = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(())) => return STATUS_OK,
         Ok(Err(error @ Error::Io(_))) => (STATUS_IO, error.to_string()),
+        Ok(Err(error @ Error::OutOfMemory { .. })) => (STATUS_OUT_OF_MEMORY, error.to_string()),
         Ok(Err(error)) => (STATUS_INVALID, error.to_string()),
         Err(_) => (STATUS_INTERNAL, "rboost failed inside; please report this".to_owned()),
     };

@@ -1,5 +1,7 @@
 //! The crate's one error type.
 
+const BYTES_PER_MB: usize = 1_000_000;
+
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -10,6 +12,12 @@ pub enum Error {
     /// Reading or writing a file failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    /// The job does not fit in the memory at hand. What it had allocated has been freed.
+    #[error("out of memory: the job needs at least {} MB more, which is not available", needed.div_ceil(BYTES_PER_MB))]
+    OutOfMemory {
+        /// The bytes that the step which failed asked for. The whole job may need more.
+        needed: usize,
+    },
     /// Another worker of the fit cannot be reached.
     #[error("a worker was lost: {cause}")]
     WorkerLost {

@@ -21,6 +21,8 @@
 // The blank lines keep the formatter from sorting them.
 mod error;
 
+mod memory;
+
 mod numeric;
 
 mod parallel;

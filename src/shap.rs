@@ -22,6 +22,7 @@ mod traversal;
 
 use crate::data::Table;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Combine, Ensemble};
 use crate::numeric::simd::vectorized;
 use crate::parallel::{self, check_interrupt, interruptible};
@@ -72,6 +73,7 @@ impl Explainer {
             "AdaBoost.R2 predicts the median of its trees, which is not additive, \
              so its predictions cannot be shared out among the columns"
         );
+        memory::check(ensemble.trees.iter().map(Traversal::n_bytes).sum())?;
         let traversals: Vec<Traversal> =
             parallel::map(&ensemble.trees, |tree| Traversal::new(tree, &ensemble.inputs));
         let mut rules = BTreeMap::new();
@@ -117,6 +119,9 @@ impl Explainer {
         let trees = self.ensemble.trees.iter().zip(&self.traversals);
         let points_by_tree = trees.map(|(tree, traversal)| tree.values.len() * n_points(traversal));
         let tree_work: usize = points_by_tree.map(|points| points / POINTS_PER_WORK_UNIT).sum();
+        // The results, and the sums of at least one row beside them.
+        let n_values = (inputs.n_rows() + 1).saturating_mul(width);
+        memory::require(n_values.saturating_mul(size_of::<f64>()));
         let schedule = RowSchedule {
             n_rows: inputs.n_rows(),
             width,
@@ -149,9 +154,9 @@ impl Explainer {
 
         let max_depth = self.traversals.iter().map(|traversal| traversal.depth).max().unwrap_or(0);
         let mut stacks = PathStacks::new(max_depth);
-        let mut values = vec![[0.0; W]; ensemble.inputs.len()];
+        let mut values = memory::zeroed::<[f64; W]>(ensemble.inputs.len());
         // The tile's results by output, then column or pair of columns, then row.
-        let mut sums = vec![[0.0; W]; width];
+        let mut sums = memory::zeroed::<[f64; W]>(width);
 
         for (tile, results) in split_rows(rows, results, W, width) {
             for input in self.used_inputs.iter().map(|&input| input as usize) {

@@ -22,13 +22,16 @@ use crate::boost::{Callback, FittedLearner};
 use crate::data::{Dataset, Label};
 use crate::error::{Result, ensure};
 use crate::loss::CustomLoss;
+use crate::memory::{self, catch_out_of_memory};
 use crate::model::Ensemble;
 use crate::parallel::{self, Poll, Transport, catch_worker_loss};
 use crate::params::{Auto, Params};
 use crate::predict::Model;
+use crate::tree::HistogramPool;
 use callbacks::UserFunctions;
 use custom::CustomFit;
 use single::Stopping;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A fit on fewer values than this stays on the calling thread, since starting threads costs more.
@@ -100,7 +103,7 @@ fn train(
         options.cluster.is_none() || params.max_bins.is_some(),
         "max_bins=None needs every value in one place, so it cannot be used on a cluster"
     );
-    checks::folds(params, &options, data.table.n_rows())?;
+    catch_out_of_memory(|| checks::folds(params, &options, data.table.n_rows()))?;
     let start = Instant::now();
     let n_outputs = data.classes.len().max(2) - 1;
     let is_small = data.table.n_values().saturating_mul(n_outputs) < MIN_PARALLEL_VALUES;
@@ -124,7 +127,9 @@ fn train(
             loss: functions.loss,
             ..options
         };
-        let trainer = Trainer { params, classes: &data.classes, options, custom, start };
+        let histograms = &Arc::default();
+        let trainer =
+            Trainer { params, classes: &data.classes, options, custom, histograms, start };
         catch_worker_loss(|| trainer.fit(data))
     };
     parallel::interruptible(options.poll, || callbacks::run_on_threads(n_threads, functions, job))
@@ -137,6 +142,7 @@ struct Trainer<'a> {
     classes: &'a [Label],
     options: FitOptions<'a>,
     custom: Option<CustomFit<'a>>,
+    histograms: &'a Arc<HistogramPool>,
     start: Instant,
 }
 
@@ -154,6 +160,7 @@ impl<'a> Trainer<'a> {
             }
             None => None,
         };
+        memory::require(checks::least_bytes(&all, self.classes.len()));
         let is_automatic = params.booster.is_gradient_boosting()
             && params.n_estimators == Auto::Auto
             && params.early_stopping == Auto::Auto

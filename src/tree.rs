@@ -26,24 +26,26 @@ mod testing;
 mod tests;
 
 pub use constraints::Constraints;
-pub use histogram::{Histogram, Packing};
+pub use histogram::{Histogram, HistogramPool, Packing};
 pub use partition::{RowPartition, partition_rows};
 pub use split::{Criterion, Penalties};
 pub use stats::{NodeSums, RowStats, SUM_BITS, StatsLayout};
 
 use crate::binning::BinnedData;
 use crate::error::Result;
+use crate::memory;
 use crate::model::Tree;
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 use crate::params::Policy;
 use best_first::BestFirst;
 use builder::TreeBuilder;
-use histogram::HistogramPool;
+use histogram::Reservation;
 use node::{OpenNode, ParentNode, Siblings};
 use partition::{BinnedRule, PresortedPartition};
 use search::{SearchUnit, SplitSearch};
 use split::RowNoise;
+use std::sync::Arc;
 use symmetric::SymmetricLevels;
 
 /// The limits that every tree of a fit must respect.
@@ -61,6 +63,8 @@ pub struct TreeParams {
     /// The least gain of a split, in the caller's units.
     pub min_gain: f64,
     pub constraints: Constraints,
+    /// The histograms, and their budget, that these trees share with all others of the fit.
+    pub pool: Arc<HistogramPool>,
 }
 
 /// What one tree is to learn.
@@ -87,7 +91,7 @@ pub struct TreeGrower<'a> {
     /// The caller's columns that trees can split on, sorted.
     usable_columns: Vec<usize>,
     presorted: PresortedPartition<'a>,
-    pool: HistogramPool,
+    pool: &'a HistogramPool,
     /// The noise of the rows that the current tree grows on.
     noise: RowNoise,
 }
@@ -104,7 +108,7 @@ impl<'a> TreeGrower<'a> {
             params,
             usable_columns,
             presorted: PresortedPartition::new(&bins.presorted),
-            pool: HistogramPool::new(),
+            pool: &params.pool,
             noise: RowNoise::default(),
         }
     }
@@ -120,22 +124,30 @@ impl<'a> TreeGrower<'a> {
         // The nodes that have been searched and wait to be split.
         let mut frontier = Vec::new();
         let mut best_first = BestFirst::default();
+        let mut reservation = self.pool.budget.empty_reservation();
         loop {
             parallel::check_interrupt();
-            for node in self.build_histograms_and_find_splits(task, new_nodes, frontier.len()) {
+            let n_waiting = frontier.len();
+            if self.is_symmetric() {
+                self.check_level_size(task, &new_nodes, n_waiting)?;
+            }
+            let searched =
+                self.build_histograms_and_find_splits(task, new_nodes, n_waiting, &mut reservation);
+            for node in searched {
                 if node.split.is_some() || (node.can_split && self.is_symmetric()) {
-                    frontier.push(node);
+                    memory::push(&mut frontier, node);
                 } else {
                     self.make_leaf(&mut builder, node);
                 }
             }
             if self.is_symmetric() {
-                self.find_level_split(task, &mut levels, &mut frontier)?;
+                self.find_level_split(task, &mut levels, &mut frontier);
             }
             let selected = self.select_nodes(&mut frontier, &mut best_first, builder.n_leaves());
             if selected.is_empty() {
                 break;
             }
+            memory::require(selected.len() * self.bookkeeping_bytes_per_pair(task));
             let parents = self.apply_splits(&mut builder, selected);
             new_nodes = self.partition(task, parents);
         }
@@ -159,15 +171,19 @@ impl<'a> TreeGrower<'a> {
         task: &GrowTask,
         mut new_nodes: Vec<Siblings>,
         n_waiting: usize,
+        reservation: &mut Reservation,
     ) -> Vec<OpenNode> {
         if self.is_too_large_for_one_allreduce(task, &new_nodes) {
             let n_waiting = n_waiting + new_nodes.len();
             let second_half = new_nodes.split_off(new_nodes.len() / 2);
-            let mut nodes = self.build_histograms_and_find_splits(task, new_nodes, n_waiting);
-            nodes.extend(self.build_histograms_and_find_splits(task, second_half, n_waiting));
+            let mut nodes =
+                self.build_histograms_and_find_splits(task, new_nodes, n_waiting, reservation);
+            let more =
+                self.build_histograms_and_find_splits(task, second_half, n_waiting, reservation);
+            nodes.extend(more);
             return nodes;
         }
-        let budget = self.search_budget(task, &new_nodes, n_waiting);
+        let budget = self.search_budget(task, &new_nodes, n_waiting, reservation);
         let units = self.search_units(task, &mut new_nodes, budget);
         let search = SplitSearch::new(self, task, &new_nodes, budget);
         let results = parallel::map_if(budget.is_worth_threads, units, |unit| match unit {

@@ -493,6 +493,30 @@ def test_a_killed_worker_leaves_rounds_to_go_on_from(client, victim):
     assert_same(C(**settings).fit(X, y), model)
 
 
+def test_a_worker_that_lacks_memory_raises_and_lives_on(client):
+    def limit_address_space(room):
+        import resource
+
+        import psutil
+
+        _, hard = resource.getrlimit(resource.RLIMIT_AS)
+        soft = hard if room is None else psutil.Process().memory_info().vms + room
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
+
+    client.wait_for_workers(3)
+    X, y = np.zeros((100_010, 1)), np.arange(100_010) % 2000
+    lazy = [spread(client, values, [(10, 0), (100_000, 1)]) for values in (X, y)]
+    pids = client.run(os.getpid)
+    # The second worker's scores need 1.6 GB.
+    client.run(limit_address_space, 10**9)
+    try:
+        with pytest.raises(MemoryError, match="out of memory"):
+            rboost.dask.GradientBoostingClassifier(n_estimators=1, n_jobs=1).fit(*lazy)
+    finally:
+        client.run(limit_address_space, None)
+    assert client.run(os.getpid) == pids
+
+
 def test_the_bar_is_all_that_a_slow_fit_prints(client, capsys, caplog):
     X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
     model = rboost.dask.GradientBoostingClassifier(

@@ -1,6 +1,7 @@
 """One model file gives the same predictions in Python, Rust, C and ONNX."""
 
 import ctypes
+import re
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import rboost
-from helpers import ESTIMATORS, fit, mixed_frame, output, table
+from helpers import ESTIMATORS, fit, mixed_frame, output, run_python, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 
@@ -202,6 +203,22 @@ def test_c_reports_errors_by_status(programs, tmp_path):
     ):
         done = subprocess.run([programs[1], *arguments], capture_output=True, text=True)
         assert (done.returncode, message in done.stderr) == (status, True)
+
+
+def test_c_has_a_status_for_a_lack_of_memory(programs, tmp_path):
+    library = str(programs[0].parent.parent / "librboost.so")
+    # The file has no contents on disk, and is larger than the cap.
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(2**31)
+    code = f"""
+import ctypes, resource
+library = ctypes.CDLL({library!r})
+resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+print(library.rboost_load(b"huge", ctypes.byref(ctypes.c_void_p())))
+"""
+    statuses = re.search(r"enum rboost_status {(.*?)}", (ROOT / "include/rboost.h").read_text())
+    status = int(run_python(code, cwd=tmp_path))
+    assert statuses[1].split(",")[status].strip() == "RBOOST_OUT_OF_MEMORY"
 
 
 def test_c_reads_bytes_and_adds_offsets(programs):

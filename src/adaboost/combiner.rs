@@ -6,6 +6,7 @@
 use super::weak_learner::Predictions;
 use super::{real, samme};
 use crate::error::{Result, ensure};
+use crate::memory::{self, catch_out_of_memory};
 use crate::model::{Combine, Ensemble, Scores};
 use crate::numeric::math::{argmax, ln};
 use crate::params::{Algorithm, Params};
@@ -50,7 +51,7 @@ impl Combination {
         let own_leaves = || (0..n_rows as u32).collect::<Vec<_>>();
         Ok(match self.combine {
             Combine::Votes => {
-                let leaves: Vec<u32> = predicted.iter().map(|&class| class as u32).collect();
+                let leaves: Vec<u32> = memory::collect(predicted.iter().map(|&class| class as u32));
                 let is_class = |(&leaf, &class): (&u32, &f64)| {
                     (leaf as usize) < self.n_classes && f64::from(leaf) == class
                 };
@@ -61,8 +62,9 @@ impl Combination {
                 Predictions::new(leaves, (0..self.n_classes).map(|class| class as f64).collect())
             }
             Combine::Scores => {
-                let classes = predicted.chunks(width).map(|row| argmax(row) as f64).collect();
-                let odds = predicted.iter().map(|p| p.clamp(MIN_PROBABILITY, 1.0)).collect();
+                let classes =
+                    memory::collect(predicted.chunks(width).map(|row| argmax(row) as f64));
+                let odds = memory::collect(predicted.iter().map(|p| p.clamp(MIN_PROBABILITY, 1.0)));
                 Predictions { odds: Some(odds), ..Predictions::new(own_leaves(), classes) }
             }
             Combine::Median | Combine::Sum => Predictions::new(own_leaves(), predicted),
@@ -133,9 +135,11 @@ impl Combiner {
     }
 
     /// Starts a prediction of this many rows.
-    pub fn start(&self, n_rows: usize) -> Tally {
-        let scores = Scores::new(&self.ensemble.base, self.ensemble.combine, n_rows, None);
-        Tally { scores, n_rounds: 0 }
+    pub fn start(&self, n_rows: usize) -> Result<Tally> {
+        catch_out_of_memory(|| {
+            let scores = Scores::new(&self.ensemble.base, self.ensemble.combine, n_rows, None);
+            Ok(Tally { scores, n_rounds: 0 })
+        })
     }
 
     /// Adds the next round's learner, given what it predicts for the tally's rows.
@@ -143,18 +147,22 @@ impl Combiner {
         let n_rounds = self.ensemble.n_rounds();
         ensure!(tally.n_rounds < n_rounds, "the ensemble has only {n_rounds} learners");
         let estimator_weight = self.ensemble.round_weights[tally.n_rounds];
-        self.combination.add(&mut tally.scores, predicted, estimator_weight)?;
+        catch_out_of_memory(|| {
+            self.combination.add(&mut tally.scores, predicted, estimator_weight)
+        })?;
         tally.n_rounds += 1;
         Ok(())
     }
 
     /// An output of the learners that have been added so far, row after row.
-    pub fn output(&self, tally: &Tally, output: Output) -> Vec<f64> {
-        let mut results = vec![0.0; tally.scores.n_rows() * output.width(&self.ensemble)];
-        let mut scores = tally.scores.by_row();
-        let decision_scale = || self.ensemble.decision_scale(tally.n_rounds);
-        write_output(&self.ensemble, output, decision_scale, None, &mut scores, &mut results);
-        results
+    pub fn output(&self, tally: &Tally, output: Output) -> Result<Vec<f64>> {
+        catch_out_of_memory(|| {
+            let mut results = memory::zeroed(tally.scores.n_rows() * output.width(&self.ensemble));
+            let mut scores = tally.scores.by_row();
+            let decision_scale = || self.ensemble.decision_scale(tally.n_rounds);
+            write_output(&self.ensemble, output, decision_scale, None, &mut scores, &mut results);
+            Ok(results)
+        })
     }
 }
 

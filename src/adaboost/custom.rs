@@ -7,6 +7,7 @@ use super::weights::{FixedPointWeights, FloatWeights, RowWeights};
 use crate::boost::{AddStage, FittedLearner, Stage};
 use crate::data::Sample;
 use crate::error::Result;
+use crate::memory;
 use crate::model::StopReason;
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::uninterrupted;
@@ -104,7 +105,7 @@ impl<'a> CustomLearners<'a> {
     ) -> Result<FittedLearner> {
         let table_rows: Option<Cow<[u32]>> = match (rows, self.sample.rows.as_deref()) {
             (Some(rows), Some(in_table)) => {
-                Some(rows.iter().map(|&row| in_table[row as usize]).collect())
+                Some(memory::collect(rows.iter().map(|&row| in_table[row as usize])).into())
             }
             (rows, in_table) => rows.or(in_table).map(Cow::from),
         };
@@ -151,14 +152,14 @@ impl<'a> CustomClassifiers<'a> {
             let weight =
                 |&row: &u32| shares[row as usize] * subsampler.class_factors[class_of(row)];
             let total: f64 = drawn.iter().map(weight).sum();
-            shares = drawn.iter().map(|row| weight(row) / total).collect();
+            shares = memory::collect(drawn.iter().map(|row| weight(row) / total));
             rows = Some(drawn);
         }
         if self.learners.learner.takes_weights() {
             return self.learners.fit_rows(attempt, rows.as_deref(), Some(&shares));
         }
 
-        let rows = rows.unwrap_or_else(|| (0..shares.len() as u32).collect());
+        let rows = rows.unwrap_or_else(|| memory::collect(0..shares.len() as u32));
         let key = self.learners.key(attempt, Draw::Resample);
         let mut resampled = resample(&shares, rows.len(), key);
         resampled.iter_mut().for_each(|row| *row = rows[*row as usize]);
@@ -219,7 +220,7 @@ impl WeakLearner<FloatWeights<'_>> for CustomLearners<'_> {
 /// Trees draw a Poisson count for each row instead, which workers can do apart. An exact number of
 /// rows matters here, because a learner may need a least number.
 fn resample(shares: &[f64], n_draws: usize, key: RngKey) -> Vec<u32> {
-    let mut draws: Vec<f64> = (0..n_draws).map(|draw| key.at(draw).uniform()).collect();
+    let mut draws: Vec<f64> = memory::collect((0..n_draws).map(|draw| key.at(draw).uniform()));
     draws.sort_unstable_by(f64::total_cmp);
     let mut position = 0;
     let mut cumulative = shares[0];
@@ -230,5 +231,5 @@ fn resample(shares: &[f64], n_draws: usize, key: RngKey) -> Vec<u32> {
         }
         position as u32
     };
-    draws.into_iter().map(position_of).collect()
+    memory::collect(draws.into_iter().map(position_of))
 }

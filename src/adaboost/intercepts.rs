@@ -4,6 +4,7 @@
 //! little, and there the probabilities should be near the classes' shares, not equal.
 
 use crate::data::Sample;
+use crate::memory;
 use crate::model::Link;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{argmax, ln};
@@ -186,7 +187,7 @@ impl<'a> ClassScores<'a> {
     pub fn new(sample: &'a Sample<'a>, scores: &[f64], n_outputs: usize) -> Self {
         let n_rows = sample.n_local_rows();
         let n_classes = n_outputs.max(2);
-        let mut values = vec![0.0; n_rows * n_classes];
+        let mut values = memory::zeroed(n_rows * n_classes);
         // A single output is the score of the second of two classes. The first's is zero.
         for (class, scores) in (n_classes - n_outputs..).zip(scores.chunks(n_rows.max(1))) {
             parallel::check_interrupt();

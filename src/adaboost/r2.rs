@@ -9,6 +9,7 @@ use super::weights::FloatWeights;
 use super::{Variant, weight_of_perfect_learner};
 use crate::boost::InitialModel;
 use crate::data::Sample;
+use crate::memory;
 use crate::model::{Combine, Link, StopReason};
 use crate::numeric::math::{at_least, exp, ln};
 use crate::numeric::simd::vectorized;
@@ -46,7 +47,7 @@ impl<'a> R2<'a> {
             learning_rate,
             mean_target,
             negligible_error: NEGLIGIBLE_SHARE * sample.allreduce().max(largest_target),
-            row_losses: vec![0.0; sample.n_local_rows()],
+            row_losses: memory::zeroed(sample.n_local_rows()),
         }
     }
 

@@ -12,6 +12,7 @@ use super::weak_learner::Predictions;
 use super::weights::FixedPointWeights;
 use crate::boost::InitialModel;
 use crate::data::Sample;
+use crate::memory;
 use crate::model::Combine;
 use crate::numeric::math::ln;
 use crate::tree::NodeSums;
@@ -45,7 +46,7 @@ pub fn scores_of_odds(odds: &[f64], n_classes: usize, learning_rate: f64) -> Vec
         scores.iter_mut().for_each(|log| *log = scale * (*log - mean_log));
         as_outputs(scores)
     };
-    odds.chunks(n_classes).flat_map(of_leaf).collect()
+    memory::collect(odds.chunks(n_classes).flat_map(of_leaf))
 }
 
 impl Variant<FixedPointWeights<'_>> for SammeR<'_> {

@@ -8,6 +8,7 @@ use super::weights::FixedPointWeights;
 use super::{Variant, weight_of_perfect_learner};
 use crate::boost::InitialModel;
 use crate::data::Sample;
+use crate::memory;
 use crate::model::{Combine, Link};
 use crate::numeric::math::ln;
 
@@ -80,7 +81,7 @@ pub fn votes(predicted_classes: &[f64], n_classes: usize, estimator_weight: f64)
         votes[predicted as usize] = estimator_weight;
         as_outputs(votes)
     };
-    predicted_classes.iter().flat_map(of_leaf).collect()
+    memory::collect(predicted_classes.iter().flat_map(of_leaf))
 }
 
 /// Turns a score for each class into a model's outputs. Two classes have a single output: the

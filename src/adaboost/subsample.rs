@@ -5,6 +5,7 @@
 //! and each worker can tell which of its own rows are drawn.
 
 use crate::data::Sample;
+use crate::memory;
 use crate::numeric::rng::RngKey;
 use crate::params::{Auto, Params, Subsample, TreeClassWeight};
 
@@ -42,7 +43,9 @@ impl Subsampler {
             for (class, first_position) in first_positions.into_iter().enumerate() {
                 runs.push(ClassRun { class, first_position, rows: Vec::new() });
             }
-            rows.for_each(|row| runs[first_run + class_of(row)].rows.push(row as u32));
+            rows.for_each(|row| {
+                memory::push(&mut runs[first_run + class_of(row)].rows, row as u32)
+            });
         }
         runs.retain(|run| !run.rows.is_empty());
 
@@ -87,7 +90,7 @@ impl Subsampler {
             let in_first_lap = if stretch < n_stretches { stretch } else { stretch - n_stretches };
             let position = start + key.at(in_first_lap).below(end - start);
             if (first..=last).contains(&position) {
-                drawn.push(run.rows[position - first]);
+                memory::push(drawn, run.rows[position - first]);
             }
             start = end;
         }

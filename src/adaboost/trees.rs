@@ -10,6 +10,7 @@ use crate::binning::BinnedData;
 use crate::boost::{Derivatives, Settings, Stage};
 use crate::data::{Sample, Weights};
 use crate::error::Result;
+use crate::memory;
 use crate::model::{StopReason, Tree};
 use crate::numeric::math::{from_int, to_int};
 use crate::numeric::rng::{Purpose, RngKey};
@@ -62,7 +63,7 @@ impl<'a> ClassificationTrees<'a> {
             self.grower.add_to_histograms(&mut self.root_histograms, &stats, &changes.rows);
         } else {
             let stats = class_stats(weights, weights.values(), self.counts_rows());
-            let rows: Vec<u32> = (0..self.sample.n_local_rows() as u32).collect();
+            let rows: Vec<u32> = memory::collect(0..self.sample.n_local_rows() as u32);
             let blocks: Vec<&[u32]> = rows.chunks(parallel::row_block_len(rows.len())).collect();
             self.root_histograms.clear();
             self.grower.add_to_histograms(&mut self.root_histograms, &stats, &blocks);
@@ -83,8 +84,8 @@ struct Bag {
 
 impl Bag {
     fn new(subsampler: Subsampler, n_rows: usize) -> Self {
-        let contains = vec![false; n_rows];
-        Self { subsampler, rows: Vec::new(), contains, weights: vec![0; n_rows] }
+        let contains = memory::zeroed(n_rows);
+        Self { subsampler, rows: Vec::new(), contains, weights: memory::zeroed(n_rows) }
     }
 
     /// Draws new rows, and gives the weight of each class among this worker's.
@@ -215,7 +216,7 @@ impl<'a> RegressionTrees<'a> {
         let sample = self.sample;
         let mean_target = self.mean_target;
         let bag: Option<Vec<bool>> =
-            counts.as_ref().map(|counts| counts.iter().map(|&count| count > 0.0).collect());
+            counts.as_ref().map(|counts| memory::collect(counts.iter().map(|&count| count > 0.0)));
         let bag = bag.as_deref();
         let drawn = counts.map(|counts| {
             Weights::new(Some(counts.into()), sample.n_local_rows(), sample.allreduce())

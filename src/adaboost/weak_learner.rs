@@ -3,6 +3,7 @@
 use super::weights::FixedPointWeights;
 use crate::boost::{FittedLearner, Stage};
 use crate::error::Result;
+
 use crate::model::{StopReason, Tree};
 use crate::numeric::math::argmax;
 use crate::numeric::rng::{Purpose, RngKey};

@@ -2,8 +2,11 @@
 
 use super::sketch::{CellCounts, QuantileSketch};
 use super::{InputReader, cuts};
+use crate::data::Weights;
+use crate::memory;
+use crate::numeric::bucketize::Bucketizer;
 use crate::numeric::math::{MISSING_ORDER_KEY, from_order_key, order_key};
-use crate::parallel;
+use crate::parallel::{self, AllReduce};
 
 /// Sketches take memory, so only this many inputs are sketched at a time.
 const SKETCH_BATCH: usize = 256;
@@ -43,6 +46,12 @@ impl BinMapper {
         }
     }
 
+    /// The fast way to find the bins of many numbers, if there are cuts.
+    pub fn bucketizer(&self) -> Option<Bucketizer> {
+        let Self::Cuts(cuts) = self else { return None };
+        Some(Bucketizer::new(cuts))
+    }
+
     /// A threshold midway between a node's last bin on the left and its first on the right.
     /// With no bin on the right, the split separates the missing values from all others.
     pub fn threshold(&self, last_left: usize, first_right: Option<usize>) -> f64 {
@@ -53,6 +62,15 @@ impl BinMapper {
             }
             _ => f64::INFINITY,
         }
+    }
+}
+
+/// Writes the bin of each value. An input without a bucketizer is categorical, and its values are
+/// its bins.
+pub fn write_bins(bucketizer: Option<&Bucketizer>, values: &[f64], bins: &mut [u8]) {
+    match bucketizer {
+        Some(bucketizer) => bucketizer.bins(values, bins),
+        None => bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = value as u8),
     }
 }
 
@@ -67,14 +85,9 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
         .filter(|(_, mapper)| matches!(mapper, BinMapper::Exact(_)))
         .collect();
 
-    // With so few rows each value gets a bin, and sorting finds them faster than a sketch.
-    if weights.n_local_rows() <= max_bins && weights.allreduce.is_single_worker() {
+    if has_few_rows(weights, max_bins) {
         parallel::map(wanted, |(input, mapper)| {
-            let mut keys: Vec<u64> = reader.read_all(input).into_iter().map(order_key).collect();
-            keys.sort_unstable();
-            let values = distinct_values(keys);
-            *mapper =
-                BinMapper::Cuts(cuts::between_all(values.iter().map(|&value| (value, value))));
+            *mapper = BinMapper::Cuts(cuts_between_values(&reader.read_all(input)));
         });
         return;
     }
@@ -85,7 +98,8 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
             .collect();
         while !unfinished.is_empty() {
             reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, total_count, jobs));
-            merge_across_workers(reader, &mut unfinished);
+            let sketches = unfinished.iter_mut().map(|(_, (sketch, _))| sketch);
+            merge_across_workers(weights.allreduce, sketches.collect());
             parallel::map(&mut unfinished, |(_, (sketch, mapper))| {
                 if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
                     **mapper = BinMapper::Cuts(cuts::choose(&ranges, max_bins));
@@ -96,10 +110,38 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
     }
 }
 
+/// The cuts that [`learn_cuts`] would find, for an input whose value in each row is at hand.
+pub fn cuts_of_values(values: &[f64], weights: &Weights, max_bins: usize) -> Vec<f64> {
+    if has_few_rows(weights, max_bins) {
+        return cuts_between_values(values);
+    }
+    let mut sketch = QuantileSketch::new();
+    loop {
+        parallel::check_interrupt();
+        sketch_values(&mut sketch, weights, 0, values);
+        merge_across_workers(weights.allreduce, vec![&mut sketch]);
+        if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
+            return cuts::choose(&ranges, max_bins);
+        }
+    }
+}
+
+/// With so few rows each value gets a bin, and sorting finds them faster than a sketch.
+fn has_few_rows(weights: &Weights, max_bins: usize) -> bool {
+    weights.n_local_rows() <= max_bins && weights.allreduce.is_single_worker()
+}
+
+/// Cuts that give each distinct value a bin.
+fn cuts_between_values(values: &[f64]) -> Vec<f64> {
+    let mut keys: Vec<u64> = values.iter().copied().map(order_key).collect();
+    keys.sort_unstable();
+    cuts::between_all(distinct_values(keys).iter().map(|&value| (value, value)))
+}
+
 /// The distinct numbers that some sorted order keys stand for, without the missing value.
 pub fn distinct_values(sorted_keys: impl IntoIterator<Item = u64>) -> Vec<f64> {
     let present = sorted_keys.into_iter().filter(|&key| key != MISSING_ORDER_KEY);
-    let mut values: Vec<f64> = present.map(from_order_key).collect();
+    let mut values: Vec<f64> = memory::collect(present.map(from_order_key));
     values.dedup();
     values
 }
@@ -121,25 +163,29 @@ fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching])
         }
     }
     reader.for_each_tile(&mut dense, |sketch, first_row, values| {
-        if weights.are_ones {
-            sketch.add(values, std::iter::repeat(1))
-        } else {
-            sketch.add(values, (first_row..).map(|row| weights.fixed_point(row)))
-        }
+        sketch_values(sketch, weights, first_row, values)
     })
 }
 
+/// Adds the values of consecutive rows to a sketch.
+fn sketch_values(sketch: &mut QuantileSketch, weights: &Weights, first_row: usize, values: &[f64]) {
+    if weights.are_ones {
+        sketch.add(values, std::iter::repeat(1))
+    } else {
+        sketch.add(values, (first_row..).map(|row| weights.fixed_point(row)))
+    }
+}
+
 /// Gives every worker's sketches the counts of all workers' rows.
-fn merge_across_workers(reader: &InputReader, inputs: &mut [Sketching]) {
-    let allreduce = reader.sample.allreduce();
+fn merge_across_workers(allreduce: AllReduce, sketches: Vec<&mut QuantileSketch>) {
     if allreduce.is_single_worker() {
         return;
     }
-    let local: Vec<CellCounts> = inputs.iter().map(|(_, (sketch, _))| sketch.counts()).collect();
+    let local: Vec<CellCounts> = sketches.iter().map(|sketch| sketch.counts()).collect();
     let merged = allreduce.reduce(local, |all, more| {
         all.iter_mut().zip(more).for_each(|(counts, other)| counts.merge(other));
     });
-    for ((_, (sketch, _)), counts) in inputs.iter_mut().zip(merged) {
+    for (sketch, counts) in sketches.into_iter().zip(merged) {
         sketch.set_counts(counts);
     }
 }

@@ -1,10 +1,11 @@
 //! The bin of every row for every input, a byte each.
 
+use super::bin_mapper::write_bins;
 use super::column_major::ColumnMajorBins;
 use super::{BinMapper, InputReader};
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::Input;
-use crate::numeric::bucketize::Bucketizer;
 use crate::parallel;
 
 /// A sparse input stays sparse if it stores fewer than one row in this many. Otherwise a byte for
@@ -46,7 +47,7 @@ impl BinnedMatrix<'_> {
 /// If the reader's rows are a subset of a binned `whole`, whose cuts the `mappers` share, the bins
 /// of numbers are copied from it.
 pub fn byte_columns(
-    reader: &InputReader,
+    reader: &mut InputReader,
     mappers: &[BinMapper],
     allow_presorted: bool,
     whole: Option<&BinnedMatrix>,
@@ -62,6 +63,10 @@ pub fn byte_columns(
         None => vec![Vec::new(); mappers.len()],
     };
 
+    for (input, bins) in reader.training_bins.drain() {
+        columns[input] = bins;
+    }
+
     let n_rows = reader.sample.n_local_rows();
     let stays_sparse = |input| {
         allow_presorted
@@ -70,25 +75,26 @@ pub fn byte_columns(
     let mut jobs = Vec::new();
     for (input, (column, mapper)) in columns.iter_mut().zip(mappers).enumerate() {
         parallel::check_interrupt();
-        let bucketizer = match mapper {
-            _ if !column.is_empty() => continue,
-            BinMapper::Cuts(cuts) if !stays_sparse(input) => Some(Bucketizer::new(cuts)),
-            BinMapper::Categories(_) => None,
-            _ => continue,
+        let needs_bytes = match mapper {
+            _ if !column.is_empty() => false,
+            BinMapper::Cuts(_) => !stays_sparse(input),
+            BinMapper::Categories(_) => true,
+            _ => false,
         };
-        jobs.push((input, (bucketizer, column)));
-    }
-    reader.in_batches(&mut jobs, |jobs| {
-        for (_, (_, column)) in jobs.iter_mut() {
-            **column = vec![0; n_rows];
+        if needs_bytes {
+            jobs.push((input, (mapper, column)));
         }
-        reader.for_each_tile(jobs, |(bucketizer, column), first_row, values| {
-            let bins = &mut column[first_row..];
-            match bucketizer {
-                Some(bucketizer) => bucketizer.bins(values, bins),
-                // The value of a categorical input is its bin.
-                None => bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = value as u8),
-            }
+    }
+    memory::require(jobs.len() * n_rows);
+    reader.in_batches(&mut jobs, |jobs| {
+        // A bucketizer takes several kilobytes, so only the inputs of one batch have one at a time.
+        let mut started = Vec::new();
+        for (input, (mapper, column)) in jobs {
+            **column = memory::zeroed(n_rows);
+            started.push((*input, (mapper.bucketizer(), column)));
+        }
+        reader.for_each_tile(&mut started, |(bucketizer, column), first_row, values| {
+            write_bins(bucketizer.as_ref(), values, &mut column[first_row..]);
         })
     });
     Ok(columns)
@@ -101,6 +107,6 @@ fn copy_shared_columns(reader: &InputReader, whole: &BinnedMatrix) -> Vec<Vec<u8
         let Some(column) = shared.and_then(|input| whole.bytes.peek(input)) else {
             return Vec::new();
         };
-        rows.iter().map(|&row| column.bytes[row as usize * column.stride]).collect()
+        memory::collect(rows.iter().map(|&row| column.bytes[row as usize * column.stride]))
     })
 }

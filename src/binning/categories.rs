@@ -9,10 +9,11 @@
 //! Sizes are numbers of observations. Weights and copies do not count: they often depend on the
 //! class, and a category's size would then give its class away.
 
-use super::inputs::NewInput;
+use super::inputs::{NewInput, TrainingRows};
 use super::target_encoding::{EncodingTargets, OrderedEncoder};
 use super::{BinMapper, InputReader};
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
+use crate::memory;
 use crate::parallel::check_interrupt;
 use std::cmp::Reverse;
 
@@ -47,13 +48,19 @@ const MAX_GROUP_ENTRIES: usize = 1 << 21;
 pub struct Observations<'a> {
     pub copies: &'a Copies,
     pub targets: &'a EncodingTargets,
+    /// If set, each encoding of the rows is reduced to this many bins as soon as it is made.
+    pub max_bins: Option<usize>,
 }
 
 /// The input of a column of few categories: a group for each code.
 pub fn inputs_of_few(n_categories: usize) -> NewInput {
     let n_codes = FIRST_CATEGORY + n_categories;
     let table = (0..n_codes).map(|code| code as f64).collect();
-    NewInput { table, mapper: BinMapper::Categories(n_codes), training_values: None }
+    NewInput {
+        table,
+        mapper: BinMapper::Categories(n_codes),
+        training_rows: TrainingRows::FromTable,
+    }
 }
 
 /// The inputs of a column of more than a few categories.
@@ -64,7 +71,7 @@ pub fn inputs_of_many(
 ) -> Vec<NewInput> {
     let sample = reader.sample;
     let n_codes = FIRST_CATEGORY + reader.schema.features[column].categories().len();
-    let codes: Vec<u32> = reader.column(column).iter().map(|&code| code as u32).collect();
+    let codes: Vec<u32> = memory::collect(reader.column(column).iter().map(|&code| code as u32));
     let sizes = count_observations(sample, observations.copies, &codes, n_codes);
     if sizes[FIRST_CATEGORY..].iter().all(|&size| size <= 1) && sizes[MISSING_CODE] == 0 {
         // Unique IDs say nothing about any other row.
@@ -82,18 +89,20 @@ pub fn inputs_of_many(
     }
     inputs.push(frequency_input(&sizes));
 
-    let Observations { copies, targets } = observations;
+    let Observations { copies, targets, max_bins } = *observations;
+    let binned = |input: NewInput| input.binned(&sample.weights, max_bins);
     let encoder = OrderedEncoder::new(sample, copies, &codes, n_codes, targets.key.at(column));
-    inputs
-        .extend(targets.residuals.iter().filter_map(|residuals| encoder.mean_residual(residuals)));
+    let means = targets.residuals.iter().filter_map(|residuals| encoder.mean_residual(residuals));
+    inputs.extend(means.map(binned));
     if let Some(n_classes) = targets.n_classes_to_vote {
         let (winners, shares) = encoder.commonest_class();
-        inputs.push(shares);
+        inputs.push(binned(shares));
         // The winning class is a category in its turn, and its code is its value here.
         let classes: Vec<usize> = (FIRST_CATEGORY..FIRST_CATEGORY + n_classes).collect();
         let max_inputs = max_group_inputs(n_codes);
         let by_class = group_inputs(&classes, FIRST_CATEGORY + n_classes).into_iter();
-        inputs.extend(by_class.take(max_inputs).map(|groups| winners.looked_up_in(groups)));
+        let of_winners = by_class.take(max_inputs).map(|groups| winners.looked_up_in(groups));
+        inputs.extend(of_winners.map(binned));
     }
     inputs
 }
@@ -101,7 +110,7 @@ pub fn inputs_of_many(
 /// The number of observations with each code, over all workers.
 fn count_observations(sample: &Sample, copies: &Copies, codes: &[u32], n_codes: usize) -> Vec<u64> {
     check_interrupt();
-    let mut sizes = vec![0; n_codes];
+    let mut sizes = memory::zeroed(n_codes);
     for (row, &code) in codes.iter().enumerate() {
         sizes[code as usize] += u64::from(copies.is_first(sample, row));
     }
@@ -115,18 +124,18 @@ fn max_group_inputs(n_codes: usize) -> usize {
 /// Inputs that give each of the `own` codes a group, as many as there is room for, from the first.
 fn group_inputs(own: &[usize], n_codes: usize) -> Vec<NewInput> {
     let own = &own[..own.len().min(max_group_inputs(n_codes) * OWN_GROUPS)];
-    let mut shared = vec![RARE_GROUP as f64; n_codes];
+    let mut shared = memory::filled(RARE_GROUP as f64, n_codes);
     shared[MISSING_CODE] = MISSING_GROUP as f64;
     for &code in own {
         shared[code] = OTHER_GROUP as f64;
     }
     let input_of = |codes: &[usize]| {
-        let mut table = shared.clone();
+        let mut table = memory::copy(&shared);
         for (&code, group) in codes.iter().zip(FIRST_OWN_GROUP..) {
             table[code] = group as f64;
         }
         let mapper = BinMapper::Categories(FIRST_OWN_GROUP + codes.len());
-        NewInput { table, mapper, training_values: None }
+        NewInput { table, mapper, training_rows: TrainingRows::FromTable }
     };
     if own.is_empty() {
         // Missing values are still worth telling from the rest.
@@ -150,7 +159,7 @@ fn frequency_input(sizes: &[u64]) -> NewInput {
     let has_rare = sizes[FIRST_CATEGORY..].iter().any(|size| (1..MIN_GROUP_SIZE).contains(size));
     let unseen = if has_rare { 1.0 } else { f64::NAN };
     let mut table: Vec<f64> =
-        sizes.iter().map(|&size| if size > 0 { size as f64 } else { unseen }).collect();
+        memory::collect(sizes.iter().map(|&size| if size > 0 { size as f64 } else { unseen }));
     table[MISSING_CODE] = f64::NAN;
     NewInput::numeric(table)
 }

@@ -6,6 +6,7 @@
 //! Splits on the others read the feature group itself, which is slower.
 
 use super::FeatureGroup;
+use crate::memory;
 use crate::parallel;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -77,7 +78,7 @@ impl ColumnMajorBins {
     }
 
     fn copy(&self, lane: ByteColumn) -> Vec<u8> {
-        let mut column = vec![0; self.n_rows];
+        let mut column = memory::zeroed(self.n_rows);
         parallel::map_row_blocks(self.n_rows, &mut column[..], |rows, bins| {
             let source = lane.bytes[rows.start * lane.stride..].iter().step_by(lane.stride);
             bins.iter_mut().zip(source).for_each(|(bin, &found)| *bin = found);

@@ -1,6 +1,7 @@
 //! Where to cut a column of numbers into bins, given its quantile sketch.
 
 use super::sketch::{ValueRange, even_bin_weight};
+use crate::memory;
 
 /// A gap between values is wide if it is this share of its distance from the median plus the
 /// interquartile range.
@@ -19,7 +20,7 @@ pub fn midpoint(low: f64, high: f64) -> f64 {
 /// A cut between each two neighbours, given the least and the greatest value of each.
 pub fn between_all(ranges: impl Iterator<Item = (f64, f64)> + Clone) -> Vec<f64> {
     let neighbours = ranges.clone().zip(ranges.skip(1));
-    neighbours.map(|((_, below), (above, _))| midpoint(below, above)).collect()
+    memory::collect(neighbours.map(|((_, below), (above, _))| midpoint(below, above)))
 }
 
 /// At most `max_bins - 1` ascending cuts. Few values get a bin each. Otherwise there are cuts at
@@ -45,7 +46,7 @@ pub fn choose(ranges: &[ValueRange], max_bins: usize) -> Vec<f64> {
         let fair_share = weight_left / (max_bins - cuts.len() - n_gaps_ahead) as f64;
         let is_full = weight_in_bin + weight(at + 1) / 2.0 >= fair_share;
         if forced || (n_free_cuts > 0 && is_full) {
-            cuts.push(midpoint(ranges[at].max, ranges[at + 1].min));
+            memory::push(&mut cuts, midpoint(ranges[at].max, ranges[at + 1].min));
             n_free_cuts -= usize::from(!forced);
             weight_left -= std::mem::take(&mut weight_in_bin);
         }

@@ -4,6 +4,7 @@
 //! histograms are interleaved so that one SIMD scan serves them all.
 
 use super::{BinMapper, ByteColumn};
+use crate::memory;
 use crate::parallel;
 use std::cmp::Reverse;
 
@@ -40,6 +41,8 @@ impl FeatureGroup {
             let is_categorical = matches!(mappers[input], BinMapper::Categories(_));
             (is_categorical, Reverse(mappers[input].n_bins()))
         });
+        let n_bins = inputs.iter().map(|&input| columns[input].len()).sum();
+        memory::require(n_bins);
         let n_groups = inputs.len().div_ceil(MAX_GROUP_INPUTS).max(1);
         let width = inputs.len().div_ceil(n_groups).max(1).next_multiple_of(LANES);
         parallel::map(inputs.chunks(width), |inputs| Self::new(inputs, mappers, columns))
@@ -49,7 +52,7 @@ impl FeatureGroup {
         let n_rows = columns[inputs[0]].len();
         let stride = row_stride(inputs.len());
         let mut lines: Vec<CacheLine> =
-            bytemuck::zeroed_vec((n_rows * stride).div_ceil(size_of::<CacheLine>()));
+            memory::zeroed((n_rows * stride).div_ceil(size_of::<CacheLine>()));
         let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines)[..n_rows * stride];
         parallel::map(bytes.chunks_mut(TRANSPOSE_ROWS * stride).enumerate(), |(chunk, rows)| {
             for (lane, &input) in inputs.iter().enumerate() {

@@ -1,8 +1,10 @@
 //! Which inputs each of the caller's columns gives the trees.
 
+use super::bin_mapper::{cuts_of_values, write_bins};
 use super::categories::{self, FEW_CATEGORIES, Observations};
 use super::{BinMapper, InputReader};
-use crate::data::{Kind, Schema};
+use crate::data::{Kind, Schema, Weights};
+use crate::memory;
 use crate::model::Input;
 use crate::parallel;
 
@@ -11,26 +13,56 @@ pub struct NewInput {
     /// The value of each category code. It is empty for a column of numbers.
     pub table: Vec<f64>,
     pub mapper: BinMapper,
-    /// The value of each training row, if that is not the one in the table.
-    pub training_values: Option<Vec<f64>>,
+    pub training_rows: TrainingRows,
+}
+
+/// What the training rows have for an input.
+pub enum TrainingRows {
+    /// The same values as any other rows.
+    FromTable,
+    /// A value of its own for each row.
+    Values(Vec<f64>),
+    /// The bins of such values, which take an eighth of the memory.
+    Bins(Vec<u8>),
 }
 
 impl NewInput {
     pub fn numeric(table: Vec<f64>) -> Self {
-        Self { table, mapper: BinMapper::NUMBERS, training_values: None }
+        Self { table, mapper: BinMapper::NUMBERS, training_rows: TrainingRows::FromTable }
     }
 
     pub fn encoded(table: Vec<f64>, training_values: Vec<f64>) -> Self {
-        Self { table, mapper: BinMapper::NUMBERS, training_values: Some(training_values) }
+        Self {
+            table,
+            mapper: BinMapper::NUMBERS,
+            training_rows: TrainingRows::Values(training_values),
+        }
     }
 
     /// The input that takes this one's values for codes, and looks them up in another's table.
     pub fn looked_up_in(&self, other: Self) -> Self {
         let look_up =
-            |codes: &Vec<f64>| codes.iter().map(|&code| other.table[code as usize]).collect();
+            |codes: &[f64]| memory::collect(codes.iter().map(|&code| other.table[code as usize]));
         let table = look_up(&self.table);
-        let training_values = self.training_values.as_ref().map(look_up);
-        Self { table, mapper: other.mapper, training_values }
+        let TrainingRows::Values(codes) = &self.training_rows else {
+            unreachable!("the codes are an encoding that has not been binned")
+        };
+        let training_rows = TrainingRows::Values(look_up(codes));
+        Self { table, mapper: other.mapper, training_rows }
+    }
+
+    /// Replaces the training rows' own values by their bins, if there is a limit on the bins.
+    pub fn binned(self, weights: &Weights, max_bins: Option<usize>) -> Self {
+        let (TrainingRows::Values(values), Some(max_bins)) = (&self.training_rows, max_bins) else {
+            return self;
+        };
+        let mapper = match self.mapper {
+            BinMapper::Categories(_) => self.mapper,
+            _ => BinMapper::Cuts(cuts_of_values(values, weights, max_bins)),
+        };
+        let mut bins = memory::zeroed(values.len());
+        write_bins(mapper.bucketizer().as_ref(), values, &mut bins);
+        Self { table: self.table, mapper, training_rows: TrainingRows::Bins(bins) }
     }
 }
 
@@ -87,7 +119,7 @@ pub fn add(
         earlier[input.column as usize].push(at);
     }
     for (column, new_inputs) in by_column.into_iter().enumerate() {
-        for NewInput { table, mapper, training_values } in new_inputs {
+        for NewInput { table, mapper, training_rows } in new_inputs {
             let is_same = |at: &mut usize| have_same_bits(&reader.inputs[*at].table, &table);
             let known = earlier[column].extract_if(.., is_same).next();
             let at = known.unwrap_or_else(|| {
@@ -96,7 +128,11 @@ pub fn add(
                 mappers.len() - 1
             });
             mappers[at] = mapper;
-            reader.training_values.extend(training_values.map(|values| (at, values)));
+            match training_rows {
+                TrainingRows::FromTable => {}
+                TrainingRows::Values(values) => drop(reader.training_values.insert(at, values)),
+                TrainingRows::Bins(bins) => drop(reader.training_bins.insert(at, bins)),
+            }
         }
     }
     mappers

@@ -27,6 +27,7 @@ pub use target_encoding::{EncodingTargets, Residuals};
 
 use crate::data::{Copies, Information, Sample, Schema};
 use crate::error::Result;
+use crate::memory;
 use crate::model::Input;
 use crate::parallel::{self, AllReduce};
 use binned_matrix::byte_columns;
@@ -94,10 +95,13 @@ impl<'a> BinnedData<'a> {
         sample: &'a Sample<'a>,
         whole: Option<&BinnedData>,
     ) -> Result<BinnedMatrix<'a>> {
-        let reader = InputReader::new(sample, self.schema(), self.inputs())?;
+        let mut reader = InputReader::new(sample, self.schema(), self.inputs())?;
         let whole = whole.map(|whole| &whole.matrix);
-        let columns = byte_columns(&reader, self.mappers(), self.options.allow_presorted, whole)?;
+        let columns =
+            byte_columns(&mut reader, self.mappers(), self.options.allow_presorted, whole)?;
         let bytes = ColumnMajorBins::new(columns, Arc::default());
+        let n_bins: usize = self.mappers().iter().map(BinMapper::n_bins).sum();
+        memory::require(n_bins * size_of::<f64>());
         Ok(BinnedMatrix { reader, mappers: self.mappers().to_vec(), bytes })
     }
 
@@ -110,15 +114,16 @@ impl<'a> BinnedData<'a> {
 
     /// Finds the cuts that are still missing, and stores the rows' bins.
     fn build(
-        reader: InputReader<'a>,
+        mut reader: InputReader<'a>,
         mut mappers: Vec<BinMapper>,
         options: BinningOptions<'a>,
         whole: Option<&BinnedMatrix>,
     ) -> Result<Self> {
+        memory::require(least_bytes(&reader, &mappers, options));
         if let Some(max_bins) = options.max_bins {
             bin_mapper::learn_cuts(&reader, max_bins, &mut mappers);
         }
-        let columns = byte_columns(&reader, &mappers, options.allow_presorted, whole)?;
+        let columns = byte_columns(&mut reader, &mappers, options.allow_presorted, whole)?;
 
         let without_bytes = mappers.iter_mut().enumerate().filter(|(input, mapper)| {
             options.allow_presorted && columns[*input].is_empty() && mapper.n_bins() > 0
@@ -176,8 +181,22 @@ fn add_inputs(
         return Ok((inputs::add(reader, options.monotone, None), None));
     }
     let copies = Copies::find(reader.sample, reader.schema)?;
-    let observations = Observations { copies: &copies, targets: &targets_of(reader.sample)? };
+    let targets = targets_of(reader.sample)?;
+    // An earlier model's thresholds may lie inside these rows' bins, so a warm start keeps the values.
+    let max_bins = options.max_bins.filter(|_| reader.inputs.is_empty());
+    let observations = Observations { copies: &copies, targets: &targets, max_bins };
     Ok((inputs::add(reader, options.monotone, Some(&observations)), Some(copies.information)))
+}
+
+/// The memory that the dense columns of numbers are certain to take once they are binned. Knowing
+/// it saves the passes over data that cannot fit.
+fn least_bytes(reader: &InputReader, mappers: &[BinMapper], options: BinningOptions) -> usize {
+    let is_dense_number = |&(input, mapper): &(usize, &BinMapper)| {
+        matches!(mapper, BinMapper::Exact(_)) && reader.is_dense_column(input)
+    };
+    let n_inputs = mappers.iter().enumerate().filter(is_dense_number).count();
+    let bytes_per_value = if options.max_bins.is_some() { 1 } else { size_of::<Entry>() };
+    n_inputs * reader.sample.n_local_rows() * bytes_per_value
 }
 
 /// The inputs whose rows, over all workers, are not all in one bin.

@@ -6,6 +6,7 @@
 
 use super::bin_mapper::distinct_values;
 use super::{BinMapper, InputReader};
+use crate::memory;
 use crate::numeric::math::{MISSING_ORDER_KEY, order_key};
 use crate::parallel;
 use std::ops::Range;
@@ -42,15 +43,19 @@ impl PresortedGroup {
     pub fn of_input(reader: &InputReader, input: usize, mapper: &mut BinMapper) -> Self {
         let n_rows = reader.sample.n_local_rows();
         let (rows, values) = (reader.nonzeros(input))
-            .unwrap_or_else(|| ((0..n_rows as u32).collect(), reader.read_all(input)));
+            .unwrap_or_else(|| (memory::collect(0..n_rows as u32), reader.read_all(input)));
         let omits_zeros = rows.len() < n_rows;
-        let mut sorted: Vec<(u64, u32)> = values.into_iter().map(order_key).zip(rows).collect();
+        let mut sorted: Vec<(u64, u32)> =
+            memory::collect(values.into_iter().map(order_key).zip(rows));
         parallel::sort_unstable_by_key(&mut sorted, |&(value, _)| value);
         if !matches!(mapper, BinMapper::Cuts(_)) {
             let mut values = distinct_values(sorted.iter().map(|&(value, _)| value));
             if omits_zeros {
+                memory::reserve(&mut values, 1);
                 values.insert(values.partition_point(|&value| value < 0.0), 0.0);
             }
+            // The vector had room for every row, and a column may have only a few distinct values.
+            values.shrink_to_fit();
             *mapper = BinMapper::Exact(values);
         }
 
@@ -59,12 +64,13 @@ impl PresortedGroup {
         };
         let zero_key = omits_zeros.then(|| mapper.bin(0.0) as u32);
         let mut n_below = 0;
-        let entries = sorted.into_iter().map(|(value, row)| {
+        let mut entries = memory::with_capacity(sorted.len());
+        let keyed = sorted.into_iter().map(|(value, row)| {
             let unpassed = bounds[n_below..].iter();
             n_below += unpassed.take_while(|&&bound| order_key(bound) < value).count();
             Entry { key: n_below as u32 + u32::from(value != MISSING_ORDER_KEY), row }
         });
-        let entries = entries.filter(|entry| Some(entry.key) != zero_key).collect();
+        entries.extend(keyed.filter(|entry| Some(entry.key) != zero_key));
         let keys = 0..mapper.n_bins() as u32;
         Self { inputs: vec![PresortedInput { input, keys, zero_key }], entries }
     }
@@ -96,6 +102,7 @@ impl PresortedGroup {
     fn append(&mut self, other: Self) {
         let shift = self.inputs.last().map_or(0, |last| last.keys.end);
         let shifted = other.entries.iter().map(|entry| Entry { key: entry.key + shift, ..*entry });
+        memory::reserve(&mut self.entries, other.entries.len());
         self.entries.extend(shifted);
         for PresortedInput { input, keys, zero_key } in other.inputs {
             let keys = keys.start + shift..keys.end + shift;

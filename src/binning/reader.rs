@@ -5,6 +5,7 @@
 
 use crate::data::{BoundColumn, RowSelection, Sample, Schema, Values};
 use crate::error::Result;
+use crate::memory;
 use crate::model::Input;
 use crate::parallel::{self, check_interrupt, row_chunks};
 use std::collections::HashMap;
@@ -26,6 +27,9 @@ pub struct InputReader<'a> {
     /// For target-encoded inputs, each row's value. A training row cannot take the value in the
     /// input's table, which has seen the row's own target.
     pub training_values: HashMap<usize, Vec<f64>>,
+    /// Each row's bin, for those target-encoded inputs whose values were binned at once to save
+    /// memory. They are here only until the other inputs have their bins.
+    pub training_bins: HashMap<usize, Vec<u8>>,
     columns: Vec<BoundColumn<'a>>,
     /// Each table row's number in the sample. Only a subset of a sparse table needs this.
     sample_rows: Option<Vec<u32>>,
@@ -36,13 +40,15 @@ impl<'a> InputReader<'a> {
         let columns = schema.bind(sample.table)?;
         let is_sparse = columns.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
         let sample_rows = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {
-            let mut numbers = vec![LEFT_OUT; sample.table.n_rows()];
+            let mut numbers = memory::filled(LEFT_OUT, sample.table.n_rows());
             rows.iter().zip(0..).for_each(|(&row, number)| numbers[row as usize] = number);
             numbers
         });
+        memory::require(inputs.iter().map(Input::n_bytes).sum());
         let inputs = inputs.to_vec();
         let training_values = HashMap::new();
-        Ok(Self { sample, schema, inputs, training_values, columns, sample_rows })
+        let training_bins = HashMap::new();
+        Ok(Self { sample, schema, inputs, training_values, training_bins, columns, sample_rows })
     }
 
     /// Reads an input at these rows of the sample.
@@ -60,9 +66,9 @@ impl<'a> InputReader<'a> {
     /// An input's value in every row.
     pub fn read_all(&self, input: usize) -> Vec<f64> {
         if let Some(values) = self.training_values.get(&input) {
-            return values.clone();
+            return memory::copy(values);
         }
-        let mut values = vec![0.0; self.sample.n_local_rows()];
+        let mut values = memory::zeroed(self.sample.n_local_rows());
         let rows = self.sample.table_rows(0..values.len());
         self.inputs[input].read(&self.columns, rows, &mut values);
         values
@@ -70,9 +76,15 @@ impl<'a> InputReader<'a> {
 
     /// One of the caller's columns in every row, as numbers or category codes.
     pub fn column(&self, column: usize) -> Vec<f64> {
-        let mut values = vec![0.0; self.sample.n_local_rows()];
+        let mut values = memory::zeroed(self.sample.n_local_rows());
         self.columns[column].read(self.sample.table_rows(0..values.len()), &mut values);
         values
+    }
+
+    /// Whether an input is one of the caller's columns of numbers, and stores every row.
+    pub fn is_dense_column(&self, input: usize) -> bool {
+        let Input { column, table } = &self.inputs[input];
+        table.is_empty() && !matches!(self.columns[*column as usize].values, Values::Sparse { .. })
     }
 
     /// The rows in which a sparse input is not zero, and its values there. `None` if it is dense.
@@ -92,7 +104,9 @@ impl<'a> InputReader<'a> {
             None => rows.get(at) as u32,
         };
         let entries = (0..rows.len()).map(|at| (sample_row(at), values.get(at)));
-        Some(entries.filter(|&(row, value)| row != LEFT_OUT && value != 0.0).unzip())
+        let mut nonzeros = (memory::with_capacity(rows.len()), memory::with_capacity(rows.len()));
+        nonzeros.extend(entries.filter(|&(row, value)| row != LEFT_OUT && value != 0.0));
+        Some(nonzeros)
     }
 
     /// Shares jobs out among the threads, in batches that fit a tile.

@@ -8,6 +8,7 @@
 //! keys in cells by their sign and exponent. Cells that are too full are then divided into children
 //! of equal width, and the next pass counts again. Most columns need two passes.
 
+use crate::memory;
 use crate::numeric::math::{MANTISSA_BITS, from_order_key, order_key};
 use crate::numeric::simd::vectorized;
 use serde::{Deserialize, Serialize};
@@ -208,7 +209,7 @@ impl QuantileSketch {
         cell.to_children = (first_child - at) as u32;
         cell.last_child = (span >> shift) as u16;
         cell.shift = shift as u8;
-        self.cells.resize(first_child + (span >> shift) as usize + 1, EMPTY);
+        memory::resize(&mut self.cells, first_child + (span >> shift) as usize + 1, EMPTY);
         self.leaves.extend(first_child as u32..self.cells.len() as u32);
     }
 }

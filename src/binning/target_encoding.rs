@@ -10,6 +10,7 @@
 
 use super::inputs::NewInput;
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
+use crate::memory;
 use crate::numeric::math::{exponent, power_of_two};
 use crate::numeric::rng::RngKey;
 use crate::parallel::check_interrupt;
@@ -70,9 +71,9 @@ struct CategorySums<'a> {
 
 impl<'a> CategorySums<'a> {
     fn new(encoder: &'a OrderedEncoder<'a>, value: impl Fn(usize) -> f64) -> Self {
-        let values: Vec<f64> = (0..encoder.codes.len()).map(value).collect();
+        let values: Vec<f64> = memory::collect((0..encoder.codes.len()).map(value));
         let scale = power_of_two(FIXED_POINT_BITS - exponent(encoder.largest(&values)));
-        Self { encoder, values, scale, sums: vec![0; encoder.n_codes] }
+        Self { encoder, values, scale, sums: memory::zeroed(encoder.n_codes) }
     }
 
     fn add(&mut self, rows: &[u32]) {
@@ -92,7 +93,7 @@ impl<'a> CategorySums<'a> {
     /// The sums of all rows.
     fn totals(mut self) -> Vec<f64> {
         self.encoder.folds.iter().for_each(|fold| self.add(fold));
-        (0..self.encoder.n_codes).map(self.so_far()).collect()
+        memory::collect((0..self.encoder.n_codes).map(self.so_far()))
     }
 }
 
@@ -114,14 +115,14 @@ impl<'a> OrderedEncoder<'a> {
     ) -> Self {
         let mut folds = vec![Vec::new(); N_FOLDS];
         for (&id, row) in copies.ids.iter().zip(0..) {
-            folds[key.at(id as usize).below(N_FOLDS)].push(row);
+            memory::push(&mut folds[key.at(id as usize).below(N_FOLDS)], row);
         }
         check_interrupt();
         let weights = &sample.weights;
         let n_observations = copies.information.n_observations as f64;
         let observation_weight = weights.total * weights.unit / n_observations;
         let relative = |&count: &u64| count as f64 / observation_weight;
-        let relative_weights = copies.counts.iter().map(relative).collect();
+        let relative_weights = memory::collect(copies.counts.iter().map(relative));
         Self { sample, codes, n_codes, folds, observation_weight, relative_weights }
     }
 
@@ -147,9 +148,9 @@ impl<'a> OrderedEncoder<'a> {
                 0.0 => 0.0,
                 hessian => -gradient(code) / (hessian + prior * weighted_hessian(code) / hessian),
             };
-            codes.map(step).collect()
+            memory::collect(codes.map(step))
         };
-        let mut training_values = vec![0.0; self.codes.len()];
+        let mut training_values = memory::zeroed(self.codes.len());
         for fold in &self.folds {
             let values = steps(&sums, &mut self.rows_and_codes(fold).map(|(_, code)| code));
             for (&row, value) in fold.iter().zip(values) {
@@ -206,7 +207,7 @@ impl<'a> OrderedEncoder<'a> {
 
         let weights = &self.sample.weights;
         let mean_square = |values: &[f64]| {
-            weights.mean(&values.iter().map(|value| value * value).collect::<Vec<_>>())
+            weights.mean(&memory::collect(values.iter().map(|value| value * value)))
         };
         let mean_hessian = weights.mean(hessians);
         let within = (mean_square(gradients) - between * mean_square(hessians)) / mean_hessian;
@@ -225,13 +226,13 @@ impl<'a> OrderedEncoder<'a> {
             votes.for_winner as f64 / (votes.total as f64 + self.observation_weight)
         };
 
-        let mut by_code = vec![Votes::default(); self.n_codes];
+        let mut by_code = memory::filled(Votes::default(), self.n_codes);
         let mut by_code_and_class: HashMap<(usize, u32), u64> = HashMap::new();
-        let mut winners = vec![0.0; self.codes.len()];
-        let mut shares = vec![0.0; self.codes.len()];
+        let mut winners = memory::zeroed(self.codes.len());
+        let mut shares = memory::zeroed(self.codes.len());
         for fold in &self.folds {
             check_interrupt();
-            let mut cast = Vec::with_capacity(fold.len());
+            let mut cast = memory::with_capacity(fold.len());
             for (row, code) in self.rows_and_codes(fold) {
                 winners[row] = winner(&by_code[code]);
                 shares[row] = share(&by_code[code]);
@@ -242,6 +243,7 @@ impl<'a> OrderedEncoder<'a> {
                 ));
             }
             let cast = self.sample.allreduce().reduce(cast, |all, more| all.extend(more));
+            memory::reserve_entries(&mut by_code_and_class, cast.len());
             for (code, class, count) in cast {
                 let for_class = by_code_and_class.entry((code, class)).or_default();
                 *for_class += count;
@@ -253,8 +255,8 @@ impl<'a> OrderedEncoder<'a> {
             }
         }
         (
-            NewInput::encoded(by_code.iter().map(winner).collect(), winners),
-            NewInput::encoded(by_code.iter().map(share).collect(), shares),
+            NewInput::encoded(memory::collect(by_code.iter().map(winner)), winners),
+            NewInput::encoded(memory::collect(by_code.iter().map(share)), shares),
         )
     }
 
@@ -271,6 +273,6 @@ impl<'a> OrderedEncoder<'a> {
 
     fn normalised(&self, values: &[f64]) -> Vec<f64> {
         let largest = self.largest(values);
-        values.iter().map(|value| value / largest).collect()
+        memory::collect(values.iter().map(|value| value / largest))
     }
 }

@@ -5,6 +5,7 @@
 use super::quantize::QuantizedRows;
 use crate::data::Weights;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{power_of_two, round, to_int};
 use crate::numeric::simd::vectorized;
@@ -74,8 +75,8 @@ impl Derivatives {
     ) -> Result<()> {
         let n_rows = weights.n_local_rows();
         self.has_hessians = has_hessians;
-        self.gradients.resize(n_rows, 0.0);
-        self.hessians.resize(if has_hessians { n_rows } else { 0 }, 0.0);
+        memory::resize(&mut self.gradients, n_rows, 0.0);
+        memory::resize(&mut self.hessians, if has_hessians { n_rows } else { 0 }, 0.0);
 
         let outputs = (&mut self.gradients[..], &mut self.hessians[..]);
         let by_block = parallel::map_row_blocks(n_rows, outputs, |block, (gradients, hessians)| {

@@ -5,6 +5,7 @@ use crate::binning::BinnedMatrix;
 use crate::data::Sample;
 use crate::error::Result;
 use crate::loss::Metric;
+use crate::memory;
 use crate::model::Scores;
 use crate::params::Scoring;
 use crate::tree::RowPartition;
@@ -130,7 +131,7 @@ impl<'a> Validation<'a> {
         let Some(Patience { tolerance, .. }) = self.patience else { return };
         let now = Checkpoint { n_rounds: self.losses.len(), score };
         if self.best.as_ref().is_none_or(|(best, _)| score > best.score) {
-            self.best = Some((now, self.scores.values.clone()));
+            self.best = Some((now, memory::copy(&self.scores.values)));
         }
         let is_improvement = |last: Checkpoint| score > last.score + tolerance * last.score.abs();
         if self.last_improvement.is_none_or(is_improvement) {

@@ -14,6 +14,7 @@ use crate::binning::BinnedData;
 use crate::boost::{InitialModel, Settings, Stage, Stagewise};
 use crate::error::{Result, ensure};
 use crate::loss::Loss;
+use crate::memory;
 use crate::model::{Combine, Ensemble, Scores, StopReason, Tree, add_values};
 use crate::parallel;
 use crate::params::{Booster, Params};
@@ -22,6 +23,8 @@ use tree_fitter::{TreeFitter, TreeWorkspace};
 
 /// Threads take an output each only while their workspaces together hold at most this many rows.
 const MAX_WORKSPACE_ROWS: usize = 1 << 22;
+/// The same limit for the entries of presorted inputs, which then take 256 MiB.
+const MAX_WORKSPACE_ENTRIES: usize = 1 << 24;
 
 pub struct GradientBoosting<'a> {
     fitter: TreeFitter<'a>,
@@ -130,7 +133,8 @@ impl<'a> GradientBoosting<'a> {
             Ok(fitter.leaf_values(derivatives, shift, output, scores, &leaves, n_leaves))
         })?;
         let of_leaf = |leaf: usize| by_output.iter().map(move |values| values[leaf]);
-        tree.values = (0..n_leaves).flat_map(of_leaf).collect();
+        tree.values = memory::with_capacity(n_leaves * by_output.len());
+        tree.values.extend((0..n_leaves).flat_map(of_leaf));
         add_values(&mut self.scores.values, &tree, &leaves);
         self.workspace.grower.rows.leaves = leaves;
         Ok(tree)
@@ -167,7 +171,11 @@ impl<'a> GradientBoosting<'a> {
         let sample = self.fitter.sample();
         let n_threads = parallel::n_threads();
         let n_outputs = self.scores.n_outputs();
-        let has_memory = sample.n_local_rows() * n_threads <= MAX_WORKSPACE_ROWS;
+        let bins = self.fitter.bins;
+        let n_entries: usize = bins.presorted.iter().map(|group| group.entries.len()).sum();
+        let has_memory = sample.n_local_rows() * n_threads <= MAX_WORKSPACE_ROWS
+            && n_entries * n_threads <= MAX_WORKSPACE_ENTRIES
+            && n_threads <= self.fitter.settings.tree.max_side_by_side(bins);
         // The workers of a cluster must all-reduce in the same order, and so on one thread.
         if n_threads > 1 && has_memory && sample.allreduce().is_single_worker() {
             n_outputs - n_outputs % n_threads

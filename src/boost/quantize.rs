@@ -24,6 +24,7 @@ mod tests;
 use super::Settings;
 use super::derivatives::{CHUNK_ROWS, DerivativeChunk, Derivatives, fixed_point_scale};
 use crate::data::Weights;
+use crate::memory;
 use crate::numeric::math::{at_least, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
@@ -228,9 +229,9 @@ impl Derivatives {
         };
         // The buffers are taken out while the threads read the rest of `self`.
         let mut quantized = std::mem::take(&mut self.quantized);
-        quantized.words.resize(n_rows, 0);
+        memory::resize(&mut quantized.words, n_rows, 0);
         if packing.is_none() {
-            quantized.hessians.resize(n_rows, 0);
+            memory::resize(&mut quantized.hessians, n_rows, 0);
         }
 
         let outputs = (&mut quantized.words[..], &mut quantized.hessians[..]);

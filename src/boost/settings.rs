@@ -11,6 +11,7 @@ use crate::params::{
 };
 use crate::tree::{Constraints, Penalties, TreeParams};
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 // These are what "auto" means for a single gradient booster. The recipes in `train/auto/recipes.rs`
 // take smaller steps, because they are free to use more rounds.
@@ -190,6 +191,7 @@ fn tree_params(
             max_features: Some(max_features),
             random_thresholds: params.splitter == Auto::Is(Splitter::Random),
         },
+        pool: Arc::default(),
     })
 }
 

@@ -7,6 +7,7 @@ use super::category_match::{FIRST_CATEGORY, MISSING, Reason, UNSEEN};
 use super::schema::{is_all_missing, item_at};
 use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Table, Values, text};
 use crate::error::{Result, ensure, invalid};
+use crate::memory::{self, catch_out_of_memory};
 use crate::parallel::{check_interrupt, row_chunks};
 
 /// Reading this many cells takes a few milliseconds at most, after which Ctrl-C is noticed.
@@ -99,13 +100,16 @@ impl Schema {
     /// A table as the model reads it, column after column. A missing category is 0, an unseen one 1,
     /// and the others count on from there.
     pub fn read(&self, table: &Table) -> Result<Vec<f64>> {
-        let columns = self.bind(table)?;
-        let n_rows = table.n_rows();
-        let mut values = vec![0.0; n_rows * columns.len()];
-        for (index, column) in columns.iter().enumerate() {
-            column.read(RowSelection::Range(0..n_rows), &mut values[index * n_rows..][..n_rows]);
-        }
-        Ok(values)
+        catch_out_of_memory(|| {
+            let columns = self.bind(table)?;
+            let n_rows = table.n_rows();
+            let mut values = memory::zeroed(n_rows * columns.len());
+            for (index, column) in columns.iter().enumerate() {
+                column
+                    .read(RowSelection::Range(0..n_rows), &mut values[index * n_rows..][..n_rows]);
+            }
+            Ok(values)
+        })
     }
 
     /// The number that stands for one cell of a feature, in a column of [`Meaning::Encoded`].
@@ -169,7 +173,7 @@ impl Feature {
         n_rows: usize,
     ) -> Result<Decoder<'_>, Reason> {
         let missing = self.missing();
-        let mut values = Vec::with_capacity(cells.len());
+        let mut values = memory::with_capacity(cells.len());
         for chunk in cells.chunks(CELLS_BETWEEN_CHECKS) {
             check_interrupt();
             values.extend(chunk.iter().map(|cell| self.read_cell(cell).ok()));
@@ -208,7 +212,7 @@ impl Feature {
             Meaning::Instant | Meaning::Duration if self.has_time_categories() => {}
             _ => return Err(self.mismatch(values, meaning, n_rows)),
         }
-        let mut codes = Vec::with_capacity(n_rows);
+        let mut codes = memory::with_capacity(n_rows);
         for rows in row_chunks(0..n_rows, CELLS_BETWEEN_CHECKS) {
             check_interrupt();
             for row in rows {

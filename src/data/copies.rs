@@ -9,6 +9,7 @@
 
 use super::{BoundColumn, Kind, Sample, Schema, Values};
 use crate::error::Result;
+use crate::memory;
 use crate::numeric::math::order_key;
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::{self, check_interrupt};
@@ -96,14 +97,15 @@ impl Copies {
     fn none(sample: &Sample) -> Self {
         check_interrupt();
         let rows = 0..sample.n_local_rows();
-        let first_ranks: Vec<usize> = rows.clone().map(|row| sample.ranks.rank(row)).collect();
-        let counts: Vec<u64> = rows.map(|row| sample.weights.fixed_point(row)).collect();
+        let first_ranks: Vec<usize> =
+            memory::collect(rows.clone().map(|row| sample.ranks.rank(row)));
+        let counts: Vec<u64> = memory::collect(rows.map(|row| sample.weights.fixed_point(row)));
         let squares = counts.iter().map(|&count| u128::from(count).pow(2)).sum();
         let information = Information {
             n_observations: sample.n_global_rows(),
             noise_factor: noise_factor(sample, sample.allreduce().sum(squares)),
         };
-        let ids = first_ranks.iter().map(|&rank| rank as u64).collect();
+        let ids = memory::collect(first_ranks.iter().map(|&rank| rank as u64));
         Self { ids, first_ranks, counts, information }
     }
 
@@ -116,20 +118,21 @@ impl Copies {
 /// For each row, the rank of the first row on any worker that has the same ID.
 pub fn first_ranks(sample: &Sample, ids: &[i64]) -> Vec<usize> {
     // The IDs are hashed, so that they spread evenly over the passes.
-    let hashes: Vec<u64> = ids.iter().map(|&id| column_key(0).at(id as usize).bits()).collect();
+    let hashes: Vec<u64> =
+        memory::collect(ids.iter().map(|&id| column_key(0).at(id as usize).bits()));
     match_rows(sample, &hashes, &hashes).first_ranks
 }
 
 /// Finds the rows that have the same hash.
 fn match_rows(sample: &Sample, hashes: &[u64], targets: &[u64]) -> Matches {
-    let mut first_ranks = vec![0; hashes.len()];
-    let mut counts = vec![0; hashes.len()];
+    let mut first_ranks = memory::zeroed(hashes.len());
+    let mut counts = memory::zeroed(hashes.len());
     let mut summary = Summary::default();
     let n_passes = sample.n_global_rows().div_ceil(ROWS_PER_PASS) as u64;
     for pass in 0..n_passes {
         check_interrupt();
         let in_pass = hashes.iter().copied().zip(0..).filter(|(hash, _)| hash % n_passes == pass);
-        let mut rows: Vec<(u64, usize)> = in_pass.collect();
+        let mut rows: Vec<(u64, usize)> = memory::collect(in_pass);
         rows.sort_unstable();
         check_interrupt();
         let sets = sets_of_equal_rows(sample, &rows, targets);
@@ -179,7 +182,7 @@ fn feature_hashes(sample: &Sample, schema: &Schema, columns: &[BoundColumn]) -> 
         let key = column_key(index);
         match (column.values, &feature.kind) {
             (Values::Sparse { rows, values, fill: 0.0 }, Kind::Number) => {
-                by_table_row.resize(sample.table.n_rows(), 0u64);
+                memory::resize(&mut by_table_row, sample.table.n_rows(), 0u64);
                 for at in 0..rows.len() {
                     let hash = &mut by_table_row[rows.get(at)];
                     *hash = hash.wrapping_add(hash_value(key, values.get(at)));
@@ -190,8 +193,8 @@ fn feature_hashes(sample: &Sample, schema: &Schema, columns: &[BoundColumn]) -> 
     }
 
     let mut hashes = match &sample.rows {
-        _ if by_table_row.is_empty() => vec![0; sample.n_local_rows()],
-        Some(rows) => rows.iter().map(|&row| by_table_row[row as usize]).collect(),
+        _ if by_table_row.is_empty() => memory::zeroed(sample.n_local_rows()),
+        Some(rows) => memory::collect(rows.iter().map(|&row| by_table_row[row as usize])),
         None => by_table_row,
     };
     parallel::map_row_blocks(hashes.len(), &mut hashes[..], |block, hashes| {
@@ -213,7 +216,7 @@ fn feature_hashes(sample: &Sample, schema: &Schema, columns: &[BoundColumn]) -> 
 
 /// A hash of each row's targets.
 fn target_hashes(sample: &Sample) -> Vec<u64> {
-    let mut hashes = vec![0u64; sample.n_local_rows()];
+    let mut hashes = memory::zeroed::<u64>(sample.n_local_rows());
     for (column, targets) in sample.target_columns().enumerate() {
         let key = column_key(column);
         for (hash, &target) in hashes.iter_mut().zip(targets) {
@@ -245,7 +248,7 @@ fn sets_of_equal_rows(sample: &Sample, rows: &[(u64, usize)], targets: &[u64]) -
         are_several: false,
         have_mixed_targets: false,
     };
-    let mut local = rows.iter().map(single).collect();
+    let mut local = memory::collect(rows.iter().map(single));
     join(&mut local);
     sample.allreduce().reduce(local, |all, more| {
         all.extend(more);
@@ -270,7 +273,7 @@ fn are_equal_by_chance(
     }
 
     let mut n_combinations = 1.0;
-    let mut values = vec![0.0; sample.n_local_rows()];
+    let mut values = memory::zeroed(sample.n_local_rows());
     for (index, (column, feature)) in columns.iter().zip(&schema.features).enumerate() {
         check_interrupt();
         let is_all_zero =

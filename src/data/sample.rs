@@ -1,6 +1,7 @@
 //! Rows with their targets and weights, as training uses them.
 
 use super::{RowRanks, RowSelection, Table, Weights};
+use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::parallel::{AllReduce, check_interrupt, map_row_blocks, row_chunks};
 use std::borrow::Cow;
@@ -83,7 +84,7 @@ impl<'a> Sample<'a> {
     pub fn class_shares(&self, n_classes: usize) -> Vec<f64> {
         let mut by_class = vec![Vec::new(); n_classes];
         for (row, &class) in self.targets.iter().enumerate() {
-            by_class[class as usize].push(self.weights.get(row));
+            memory::push(&mut by_class[class as usize], self.weights.get(row));
         }
         let sums = by_class.iter().map(|weights| ExactSum::of(weights)).collect();
         let share = |sum: ExactSum| (sum.value() / self.weights.total).max(MIN_CLASS_SHARE);
@@ -99,7 +100,7 @@ impl<'a> Sample<'a> {
         let balanced = |(row, &class): (usize, &f64)| {
             self.weights.get(row) * (mean_count / counts[class as usize] as f64)
         };
-        let values = self.targets.iter().enumerate().map(balanced).collect();
+        let values = memory::collect(self.targets.iter().enumerate().map(balanced)).into();
         Self { weights: Weights::new(Some(values), self.n_local_rows(), self.allreduce()), ..self }
     }
 
@@ -114,13 +115,13 @@ impl<'a> Sample<'a> {
     /// Each row's number in a sample of which this one is a subset.
     pub fn rows_within(&self, whole: &Sample) -> Vec<u32> {
         match (&self.rows, &whole.rows) {
-            (None, _) => (0..self.n_local_rows() as u32).collect(),
-            (Some(rows), None) => rows.clone(),
+            (None, _) => memory::collect(0..self.n_local_rows() as u32),
+            (Some(rows), None) => memory::copy(rows),
             (Some(rows), Some(all)) => {
                 // Both lists ascend, so one pass over the longer finds all of the shorter.
                 let mut numbered = all.iter().zip(0..);
                 let number = |row| numbered.find(|&(other, _)| other == row).map(|(_, at)| at);
-                rows.iter().filter_map(number).collect()
+                memory::collect(rows.iter().filter_map(number))
             }
         }
     }
@@ -129,7 +130,7 @@ impl<'a> Sample<'a> {
     pub fn subset(&self, keep: impl Fn(usize) -> bool) -> Sample<'a> {
         let n_rows = self.n_local_rows();
         let allreduce = self.allreduce();
-        let kept: Vec<u32> = (0..n_rows as u32).filter(|&row| keep(row as usize)).collect();
+        let kept: Vec<u32> = memory::collect((0..n_rows as u32).filter(|&row| keep(row as usize)));
         let weights = self.weights.values.as_ref().map(|values| pick(values, n_rows, &kept));
         Sample {
             targets: pick(&self.targets, n_rows, &kept),
@@ -149,7 +150,7 @@ impl<'a> Sample<'a> {
 
 /// The kept rows of columns that lie one after another.
 pub fn pick<T: Copy>(columns: &[T], n_rows: usize, kept: &[u32]) -> Cow<'static, [T]> {
-    let mut picked = Vec::with_capacity(columns.len() / n_rows.max(1) * kept.len());
+    let mut picked = memory::with_capacity(columns.len() / n_rows.max(1) * kept.len());
     for column in columns.chunks(n_rows.max(1)) {
         check_interrupt();
         picked.extend(kept.iter().map(|&row| column[row as usize]));

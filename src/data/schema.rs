@@ -4,6 +4,7 @@ use super::category_match::LazyAliases;
 use super::text_columns::{self, TextRules, TextSummary};
 use super::{Label, Meaning, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::memory;
 use crate::parallel;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +46,12 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// About how many bytes of memory it takes, without the text of names and categories.
+    pub(crate) fn n_bytes(&self) -> usize {
+        let categories = self.features.iter().map(|feature| size_of_val(feature.categories()));
+        size_of_val(&*self.features) + categories.sum::<usize>()
+    }
+
     /// Describes the sample's columns. Those listed as `categorical` hold categories, whatever
     /// their type.
     pub(crate) fn learn(sample: &Sample, categorical: &[usize]) -> Result<Self> {
@@ -228,7 +235,7 @@ fn missing_flags<'a>(table: &'a Table, column: usize) -> impl Iterator<Item = bo
 
 /// The distinct categories in the sample's rows, sorted.
 fn distinct_categories(sample: &Sample, values: Values, meaning: &Meaning) -> Vec<Label> {
-    let mut numbers = vec![0.0; sample.n_local_rows()];
+    let mut numbers = memory::zeroed(sample.n_local_rows());
     values.read(sample.table_rows(0..sample.n_local_rows()), &mut numbers);
     let found: Vec<Label> = if let Some(given) = meaning.labels() {
         let mut is_present = vec![false; given.len()];
@@ -242,7 +249,7 @@ fn distinct_categories(sample: &Sample, values: Values, meaning: &Meaning) -> Ve
     } else {
         numbers.sort_unstable_by(f64::total_cmp);
         numbers.dedup();
-        numbers.into_iter().map(Label::Float).collect()
+        memory::collect(numbers.into_iter().map(Label::Float))
     };
     sorted_distinct(comparable_labels(&found))
 }

@@ -1,5 +1,6 @@
 //! The weights of rows, and means under them.
 
+use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{at_least, exponent, power_of_two, round};
 use crate::parallel::{AllReduce, check_interrupt};
@@ -58,15 +59,15 @@ impl<'a> Weights<'a> {
             return self;
         }
         let Self { values, allreduce, n_local_rows, n_global_rows, .. } = self;
-        let mut values = values.unwrap_or_else(|| vec![1.0; n_local_rows].into());
+        let mut values = values.unwrap_or_else(|| memory::filled(1.0, n_local_rows).into());
         let largest = allreduce.max(values.iter().copied().fold(0.0, f64::max));
         // Dividing by the largest first makes equal weights exactly 1.
-        let relative: Vec<f64> = values.iter().map(|weight| weight / largest).collect();
+        let relative: Vec<f64> = memory::collect(values.iter().map(|weight| weight / largest));
         let largest_at_mean_one =
             n_global_rows as f64 / allreduce.sum(ExactSum::of(&relative)).value();
         let new_largest = largest.max(largest_at_mean_one).min(limit);
         if new_largest != largest {
-            values = relative.iter().map(|weight| weight * new_largest).collect();
+            values = memory::collect(relative.iter().map(|weight| weight * new_largest)).into();
         }
         Self::new(Some(values), n_local_rows, allreduce)
     }

@@ -3,6 +3,7 @@
 use super::Loss;
 use crate::data::Sample;
 use crate::error::Result;
+use crate::memory;
 use crate::model::{Combine, Scores};
 
 /// This ends Newton's method if the gradients never cancel.
@@ -80,7 +81,7 @@ fn mean_derivatives(
     loss.evaluate(&scores)?;
     let of_output = |output: usize| {
         let [gradients, hessians] = loss.derivatives(output, scores.output(output));
-        let absolute: Vec<f64> = gradients.iter().map(|gradient| gradient.abs()).collect();
+        let absolute: Vec<f64> = memory::collect(gradients.iter().map(|gradient| gradient.abs()));
         MeanDerivatives {
             gradient: sample.weights.mean(&gradients),
             absolute_gradient: sample.weights.mean(&absolute),

@@ -6,6 +6,7 @@ use super::Loss;
 use super::pointwise::{MIN_PROBABILITY, PointwiseFormula};
 use crate::data::Sample;
 use crate::error::Result;
+use crate::memory;
 use crate::model::{Combine, Link, Scores};
 use crate::numeric::math::{at_least, exp, ln, sigmoid};
 use crate::numeric::simd::vectorized;
@@ -85,7 +86,7 @@ pub struct Softmax<'a> {
 
 impl<'a> Softmax<'a> {
     pub fn new(sample: &'a Sample<'a>, n_classes: usize) -> Self {
-        Self { sample, n_classes, log_sum_exps: vec![0.0; sample.n_local_rows()] }
+        Self { sample, n_classes, log_sum_exps: memory::zeroed(sample.n_local_rows()) }
     }
 
     fn update_log_sum_exps(&mut self, scores: &Scores) {
@@ -118,7 +119,8 @@ impl<'a> Softmax<'a> {
     /// The mean probability of a class, given its latest scores.
     fn mean_probability(&self, scores: &[f64]) -> f64 {
         let rows = scores.iter().zip(&self.log_sum_exps);
-        let probabilities: Vec<f64> = rows.map(|(score, log_sum)| exp(score - log_sum)).collect();
+        let probabilities: Vec<f64> =
+            memory::collect(rows.map(|(score, log_sum)| exp(score - log_sum)));
         self.sample.weights.mean(&probabilities)
     }
 }

@@ -4,6 +4,7 @@ use super::baseline::bracket_baseline;
 use super::{DerivativeScale, Loss, derivative_scales};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Link, Scores};
 use std::ops::Range;
 
@@ -60,7 +61,7 @@ impl<'a> CustomObjective<'a> {
                 });
             }
         }
-        self.scores = Some(scores.values.clone());
+        self.scores = Some(memory::copy(&scores.values));
         self.gradients = gradients;
         self.hessians = hessians;
         Ok(())

@@ -6,6 +6,7 @@ mod tests;
 use super::Queries;
 use crate::data::{MIN_CLASS_SHARE, Sample};
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::math::{argmax, ln};
 use crate::numeric::simd::vectorized;
@@ -197,7 +198,7 @@ fn average_precision(sample: &Sample, scores: &[f64]) -> f64 {
 
 /// Visits each distinct score from the highest down, with the weights of both classes at it.
 fn for_each_threshold(sample: &Sample, scores: &[f64], mut visit: impl FnMut([f64; 2])) {
-    let mut rows: Vec<(f64, usize)> = scores.iter().copied().zip(0..).collect();
+    let mut rows: Vec<(f64, usize)> = memory::collect(scores.iter().copied().zip(0..));
     rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
     for tied in rows.chunk_by(|a, b| a.0 == b.0) {
         let mut class_weights = [0.0; 2];

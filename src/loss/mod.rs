@@ -26,6 +26,7 @@ pub use regression::SquaredError;
 pub use weighted_quantile::WeightedValues;
 
 use crate::error::Result;
+use crate::memory;
 use crate::model::{Link, Scores};
 use std::ops::Range;
 
@@ -69,8 +70,8 @@ pub trait Loss: Send + Sync {
 
     /// The gradients and the hessians of all rows, given their last evaluated scores for an output.
     fn derivatives(&self, output: usize, scores: &[f64]) -> [Vec<f64>; 2] {
-        let mut gradients = vec![0.0; scores.len()];
-        let mut hessians = vec![1.0; scores.len()];
+        let mut gradients = memory::zeroed(scores.len());
+        let mut hessians = memory::filled(1.0, scores.len());
         self.write_derivatives(output, 0..scores.len(), scores, &mut gradients, &mut hessians);
         [gradients, hessians]
     }

@@ -3,6 +3,7 @@
 use super::Loss;
 use crate::data::Sample;
 use crate::error::Result;
+use crate::memory;
 use crate::model::{Combine, Scores};
 
 /// The typical size of one output's derivatives.
@@ -23,7 +24,8 @@ pub fn derivative_scales(
     let of_output = |(output, is_constant): (usize, bool)| {
         let [gradients, hessians] = loss.derivatives(output, scores.output(output));
         let mean = sample.weights.mean(&gradients);
-        let squares: Vec<f64> = gradients.iter().map(|value| (value - mean).powi(2)).collect();
+        let squares: Vec<f64> =
+            memory::collect(gradients.iter().map(|value| (value - mean).powi(2)));
         let hessian = sample.weights.mean(&hessians);
         DerivativeScale {
             gradient_variance: if is_constant { 0.0 } else { sample.weights.mean(&squares) },

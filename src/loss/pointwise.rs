@@ -4,6 +4,7 @@ use super::baseline::solve_baseline;
 use super::{Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
+use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::math::ln;
 use crate::numeric::simd::vectorized;
@@ -61,7 +62,7 @@ impl<'a, F: PointwiseFormula> Pointwise<'a, F> {
     fn update_common_terms(&mut self, scores: &[f64]) {
         let formula = self.formula;
         let targets = &self.sample.targets[..];
-        self.common_terms.resize(scores.len(), 0.0);
+        memory::resize(&mut self.common_terms, scores.len(), 0.0);
         parallel::map_row_blocks(scores.len(), &mut self.common_terms[..], |block, terms| {
             let arguments = targets[block.clone()].iter().zip(&scores[block]);
             vectorized!(for (term, (&target, &score)) in terms.iter_mut().zip(arguments) {

@@ -6,6 +6,7 @@
 use super::Loss;
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
+use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{exp, ln, order_key};
@@ -52,7 +53,7 @@ struct Query {
 impl Query {
     fn new(sample: &Sample, rows: &[usize], discounts: &[f64]) -> Self {
         let gain = |row: usize| exp(sample.targets[row] * LN_2) - 1.0;
-        let mut rows: Vec<(usize, f64)> = rows.iter().map(|&row| (row, gain(row))).collect();
+        let mut rows: Vec<(usize, f64)> = memory::collect(rows.iter().map(|&row| (row, gain(row))));
         // This is a Fisher-Yates shuffle. Its seed is fixed, so that NDCG depends on no seed.
         let key = RngKey::new(0, Purpose::Rows);
         for at in 1..rows.len() {
@@ -204,7 +205,7 @@ impl<'a> Queries<'a> {
             sample.targets.iter().all(|target| (0.0..=MAX_RELEVANCE).contains(target)),
             "ranking needs y between 0 and {MAX_RELEVANCE}"
         );
-        let mut rows: Vec<usize> = (0..ids.len()).collect();
+        let mut rows: Vec<usize> = memory::collect(0..ids.len());
         parallel::sort_unstable_by_key(&mut rows, |&row| (ids[row], row));
         let by_query = rows.chunk_by(|&a, &b| ids[a] == ids[b]);
         let longest = by_query.clone().map(|rows| rows.len()).max().unwrap_or(0);
@@ -257,12 +258,12 @@ pub struct LambdaMart<'a> {
 impl<'a> LambdaMart<'a> {
     pub fn new(sample: &Sample<'a>) -> Result<Self> {
         let queries = Queries::new(sample)?;
-        let mut positions = vec![0; sample.n_local_rows()];
+        let mut positions = memory::zeroed(sample.n_local_rows());
         let rows = queries.queries.iter().flat_map(|query| &query.rows);
         for (&(row, _), position) in rows.zip(0..) {
             positions[row] = position;
         }
-        Ok(Self { queries, lambdas: vec![[0.0; 2]; positions.len()], positions })
+        Ok(Self { queries, lambdas: memory::zeroed(positions.len()), positions })
     }
 }
 

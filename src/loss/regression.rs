@@ -9,6 +9,7 @@ use super::weighted_quantile::{WeightedValues, total_weight, weighted_quantiles,
 use super::{LeafRefit, Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Ensemble, Link, Scores};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{at_least, exp, ln};
@@ -243,7 +244,7 @@ impl<'a> Huber<'a> {
         let errors = rows.map(|(target, score)| (target - score).abs());
         let delta = quantile_over_rows(self.sample, errors.clone(), self.quantile);
         // A delta of zero would leave the few rows that are wrong without a gradient.
-        if delta > 0.0 { delta } else { self.sample.weights.mean(&errors.collect::<Vec<_>>()) }
+        if delta > 0.0 { delta } else { self.sample.weights.mean(&memory::collect(errors)) }
     }
 }
 
@@ -311,7 +312,7 @@ impl LeafRefit for Huber<'_> {
                 // A signed integer converts to a float faster than an unsigned one.
                 at_least(residual - median, -delta).min(delta) * weight as i64 as f64
             };
-            let deviations: Vec<f64> = residuals.iter().map(weighted_deviation).collect();
+            let deviations: Vec<f64> = memory::collect(residuals.iter().map(weighted_deviation));
             (ExactSum::of(&deviations), total_weight(residuals))
         });
         let (deviations, weights) = by_leaf.into_iter().unzip();
@@ -334,10 +335,10 @@ fn quantile_over_rows(
 
 fn targets_less_offset(sample: &Sample, output: usize) -> Vec<f64> {
     let targets = sample.target(output);
-    let Some(offsets) = sample.offset.as_deref() else { return targets.to_vec() };
+    let Some(offsets) = sample.offset.as_deref() else { return memory::copy(targets) };
     // One column of offsets serves all outputs.
     let offsets = &offsets[output % sample.n_offsets * targets.len()..];
-    targets.iter().zip(offsets).map(|(target, offset)| target - offset).collect()
+    memory::collect(targets.iter().zip(offsets).map(|(target, offset)| target - offset))
 }
 
 /// For each output, the mean of `loss(output, target, score)` over the weighted rows.

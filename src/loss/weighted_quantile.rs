@@ -4,6 +4,7 @@
 //! copies in ascending order, counted from 1.
 
 use crate::data::Weights;
+use crate::memory;
 use crate::numeric::math::{from_order_key, order_key};
 use crate::parallel::{self, AllReduce};
 use std::cmp::Ordering;
@@ -19,7 +20,9 @@ pub type WeightedValues = Vec<(f64, u64)>;
 
 /// Pairs each row's value with its weight.
 pub fn with_weights(values: impl IntoIterator<Item = f64>, weights: &Weights) -> WeightedValues {
-    values.into_iter().enumerate().map(|(row, value)| (value, weights.fixed_point(row))).collect()
+    memory::collect(
+        values.into_iter().enumerate().map(|(row, value)| (value, weights.fixed_point(row))),
+    )
 }
 
 pub fn total_weight(values: &[(f64, u64)]) -> u64 {
@@ -119,7 +122,7 @@ fn radix_select(
 /// The values' order keys, ascending, each with the weight up to and including it.
 fn cumulative_weights(values: &[(f64, u64)]) -> Vec<(u64, u64)> {
     let mut items: Vec<_> =
-        values.iter().map(|&(value, weight)| (order_key(value), weight)).collect();
+        memory::collect(values.iter().map(|&(value, weight)| (order_key(value), weight)));
     parallel::sort_unstable_by_key(&mut items, |&(key, _)| key);
     let mut total = 0;
     for (_, weight) in &mut items {

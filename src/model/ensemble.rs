@@ -15,6 +15,11 @@ pub struct Input {
 }
 
 impl Input {
+    /// About how many bytes of memory it takes.
+    pub(crate) fn n_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.table)
+    }
+
     /// Writes the input's value for each of the rows.
     pub(crate) fn read(&self, columns: &[BoundColumn], rows: RowSelection, out: &mut [f64]) {
         columns[self.column as usize].read(rows, out);
@@ -82,6 +87,12 @@ impl Ensemble {
     pub fn round(&self, round: usize) -> &[Tree] {
         let trees_per_round = self.trees.len() / self.n_rounds();
         &self.trees[round * trees_per_round..][..trees_per_round]
+    }
+
+    /// About how many bytes of memory it takes.
+    pub(crate) fn n_bytes(&self) -> usize {
+        let inputs: usize = self.inputs.iter().map(Input::n_bytes).sum();
+        self.schema.n_bytes() + inputs + Tree::total_bytes(&self.trees)
     }
 
     /// Keeps the first rounds only.

@@ -10,12 +10,18 @@ mod v2;
 
 use super::Ensemble;
 use crate::error::{Error, Result, ensure, invalid};
+use crate::memory;
 use std::fmt::Display;
 
 /// As in PNG, the first and last byte reveal a file that was transferred as text.
 const SIGNATURE: &[u8; 8] = b"\x89RBOOST\n";
 /// The version that is written.
 const VERSION: u32 = 2;
+/// Decoding takes about this much memory for each byte of a file, whose integers are packed.
+const DECODED_BYTES_PER_BYTE: usize = 3;
+/// Encoding holds the model's stored form, the bytes of one part and the file. Together they take
+/// about this many times the model's own memory.
+const COPIES_TO_ENCODE: usize = 2;
 
 /// The error for a file that no rboost can have written.
 pub(super) fn damaged(reason: impl Display) -> Error {
@@ -38,6 +44,12 @@ impl Ensemble {
         bytes
     }
 
+    /// Like [`Ensemble::to_bytes`], but a lack of memory is an error.
+    pub fn try_to_bytes(&self) -> Result<Vec<u8>> {
+        memory::check(COPIES_TO_ENCODE * self.n_bytes())?;
+        Ok(self.to_bytes())
+    }
+
     /// Decodes a file of any version. The result must pass [`Ensemble::check`] before it is used.
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let not_a_model = || invalid!("this is not an rboost model, or it is cut short");
@@ -49,6 +61,7 @@ impl Ensemble {
             crc32fast::hash(covered) == u32::from_le_bytes(*checksum),
             "the model is damaged or cut short: its checksum is wrong"
         );
+        memory::check(DECODED_BYTES_PER_BYTE * body.len())?;
         match u32::from_le_bytes(*version) {
             0 => Err(damaged("its format version is 0")),
             1 => v1::read(body),

@@ -1,5 +1,6 @@
 //! Weighted medians, by which AdaBoost.R2 combines its learners.
 
+use crate::memory;
 use crate::parallel;
 use std::cmp::Ordering;
 
@@ -43,12 +44,17 @@ pub struct RunningMedians {
 
 impl RunningMedians {
     pub fn new(n_rows: usize) -> Self {
-        Self { all_leaves: Vec::new(), rows: vec![Halves::default(); n_rows], total_weight: 0.0 }
+        Self {
+            all_leaves: Vec::new(),
+            rows: memory::filled(Halves::default(), n_rows),
+            total_weight: 0.0,
+        }
     }
 
     /// Adds a tree with these leaf `values`, given each row's leaf. Writes each row's new median.
     pub fn add(&mut self, values: &[f64], weight: f64, leaves: &[u32], medians: &mut [f64]) {
         let first_leaf = self.all_leaves.len() as u32;
+        memory::reserve(&mut self.all_leaves, values.len());
         self.all_leaves.extend(values.iter().map(|&value| Leaf { value, weight }));
         self.total_weight += weight;
 
@@ -139,7 +145,7 @@ impl<const HIGHEST_FIRST: bool> Heap<HIGHEST_FIRST> {
 
     fn push(&mut self, leaf: u32, all: &[Leaf]) {
         let mut slot = self.0.len();
-        self.0.push(leaf);
+        memory::push(&mut self.0, leaf);
         while slot > 0 && self.precedes(slot, (slot - 1) / 2, all) {
             self.0.swap(slot, (slot - 1) / 2);
             slot = (slot - 1) / 2;

@@ -17,7 +17,7 @@ impl Ensemble {
     /// A read-only file is refused, a symbolic link is followed, and a pipe or a device is written
     /// to. An error is the system's own, with its number.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(write(path.as_ref(), &self.to_bytes())?)
+        Ok(write(path.as_ref(), &self.try_to_bytes()?)?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::medians::RunningMedians;
 use super::{Combine, Link, Tree};
+use crate::memory;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 
@@ -19,7 +20,7 @@ pub struct Scores {
 impl Scores {
     /// The scores before any tree. An offset has one column, or one for each output.
     pub fn new(base: &[f64], combine: Combine, n_rows: usize, offset: Option<&[f64]>) -> Self {
-        let mut values = Vec::with_capacity(base.len() * n_rows);
+        let mut values = memory::with_capacity(base.len() * n_rows);
         let mut offset_columns = offset.unwrap_or_default().chunks(n_rows.max(1)).cycle();
         for &base in base {
             parallel::check_interrupt();
@@ -30,6 +31,11 @@ impl Scores {
         }
         let medians = (combine == Combine::Median).then(|| RunningMedians::new(n_rows));
         Self { values, n_rows, n_outputs: base.len(), medians }
+    }
+
+    /// Sums that start at zero, for the same rows and outputs.
+    pub fn zeros_like(&self) -> Self {
+        Self { values: memory::zeroed(self.values.len()), medians: None, ..*self }
     }
 
     pub fn n_rows(&self) -> usize {
@@ -83,9 +89,9 @@ impl Scores {
     /// The scores in row-major order.
     pub fn by_row(&self) -> Vec<f64> {
         if self.n_outputs == 1 {
-            return self.values.clone();
+            return memory::copy(&self.values);
         }
-        let mut rows = vec![0.0; self.values.len()];
+        let mut rows = memory::zeroed(self.values.len());
         for (output, scores) in self.values.chunks(self.n_rows.max(1)).enumerate() {
             parallel::check_interrupt();
             let slots = rows[output..].iter_mut().step_by(self.n_outputs);
@@ -96,7 +102,7 @@ impl Scores {
 
     /// The predictions in row-major order.
     pub fn predictions(&self, link: &Link) -> Vec<f64> {
-        let mut predictions = vec![0.0; self.n_rows * link.width(self.n_outputs)];
+        let mut predictions = memory::zeroed(self.n_rows * link.width(self.n_outputs));
         let scores = self.by_row();
         vectorized!(link.apply(self.n_outputs, &scores, &mut predictions));
         predictions
@@ -117,7 +123,8 @@ fn add_leaf_values(scores: &mut [f64], leaf_values: &[f64], width: usize, leaves
         blocks.map(move |block| (output, block))
     });
     parallel::map_if(block_len < n_rows, tasks, |(output, (scores, leaves))| {
-        let values: Vec<f64> = leaf_values.iter().skip(output).step_by(width).copied().collect();
+        let values: Vec<f64> =
+            memory::collect(leaf_values.iter().skip(output).step_by(width).copied());
         for (score, &leaf) in scores.iter_mut().zip(leaves) {
             *score += values[leaf as usize];
         }

@@ -106,6 +106,14 @@ impl Tree {
         &self.values[leaf * self.width()..][..self.width()]
     }
 
+    /// About how many bytes of memory some trees take.
+    pub(crate) fn total_bytes(trees: &[Self]) -> usize {
+        let contents = |tree: &Self| {
+            size_of_val(&*tree.splits) + size_of_val(&*tree.covers) + size_of_val(&*tree.values)
+        };
+        size_of_val(trees) + trees.iter().map(contents).sum::<usize>()
+    }
+
     /// The node that every row starts at.
     pub fn root(&self) -> Node {
         if self.splits.is_empty() { Node::Leaf(0) } else { Node::Split(0) }

@@ -8,6 +8,7 @@
 mod tests;
 
 use crate::error::{Error, Result};
+use crate::memory;
 use serde::{Serialize, de::DeserializeOwned};
 use std::borrow::Cow;
 use std::ops::Add;
@@ -186,7 +187,7 @@ const WIDE_WORD: u8 = 8;
 /// Writes each slice as its word size and then its words, which are narrow if they all fit.
 fn encode_words(slices: &[&mut [i64]]) -> Vec<u8> {
     let max_len = slices.iter().map(|words| 1 + usize::from(WIDE_WORD) * words.len()).sum();
-    let mut message = Vec::with_capacity(max_len);
+    let mut message = memory::with_capacity(max_len);
     for words in slices {
         if all_fit_i32(words) {
             message.push(NARROW_WORD);

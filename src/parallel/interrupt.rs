@@ -6,6 +6,7 @@
 //! take the poll as an argument and return a `Result`.
 
 use crate::error::{Error, Result};
+use crate::memory::catch_out_of_memory;
 use scoped_tls_hkt::scoped_thread_local;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -36,7 +37,9 @@ fn with_listener<R>(action: impl FnOnce(Listener) -> R) -> R {
 struct Interrupted;
 
 /// Runs work that stops soon after `poll` fails, and then returns the poll's error.
+/// As the entry of every long call, it also turns a lack of memory into an error.
 pub fn interruptible<R>(poll: Option<Poll>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    let work = || catch_out_of_memory(work);
     let Some(poll) = poll else { return work() };
     let is_raised = AtomicBool::new(false);
     let poll_error: Cell<Option<Error>> = Cell::new(None);

@@ -6,6 +6,7 @@ use super::batch::{BatchPredictor, TILE_ROWS};
 use super::single_row::SingleRowPredictor;
 use super::{BoundInputs, RowSchedule, split_rows};
 use crate::error::Result;
+use crate::memory;
 use crate::model::Tree;
 use crate::numeric::math::{MANTISSA_BITS, exponent, power_of_two};
 use crate::parallel::check_interrupt;
@@ -54,6 +55,7 @@ impl Engine {
             values: leaf_values(tree),
             first_output,
         };
+        memory::require(Tree::total_bytes(trees));
         let base = vec![0.0; trees.len()];
         Self::new(base, trees.iter().zip(0..).map(with_own_output).collect(), false)
     }
@@ -97,7 +99,7 @@ impl Engine {
             let n_outputs = self.base.len();
             let predictor = self.batch();
             let mut buffers = predictor.buffers(n_outputs);
-            let mut sums = vec![0.0; rows.len().min(TILE_ROWS) * n_outputs];
+            let mut sums = memory::zeroed(rows.len().min(TILE_ROWS) * n_outputs);
             for (tile, results) in split_rows(rows, results, TILE_ROWS, width) {
                 check_interrupt();
                 let sums = &mut sums[..tile.len() * n_outputs];

@@ -21,7 +21,8 @@ pub use staged::Stages;
 
 use crate::data::{Kind, RowSelection, Table};
 use crate::error::{Result, ensure, invalid};
-use crate::model::{Combine, Ensemble, Input};
+use crate::memory;
+use crate::model::{Combine, Ensemble, Input, Tree};
 use crate::numeric::simd;
 use crate::parallel::{Poll, interruptible};
 use engine::{Engine, MAX_SINGLE_ROWS};
@@ -72,6 +73,8 @@ impl Model {
 
     /// Reads what [`Ensemble::save`] wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        memory::check(path.metadata()?.len().try_into().unwrap_or(usize::MAX))?;
         Self::from_bytes(&std::fs::read(path)?)
     }
 
@@ -148,11 +151,11 @@ impl Model {
             let n_trees = self.ensemble.trees.len();
             return Err(invalid!("{trees:?} is not a range of the model's {n_trees} trees"));
         };
-        let inputs = BoundInputs::new(&self.ensemble, table)?;
-        if trees.is_empty() {
-            return Ok(Vec::new());
-        }
         interruptible(options.poll, || {
+            let inputs = BoundInputs::new(&self.ensemble, table)?;
+            if trees.is_empty() {
+                return Ok(Vec::new());
+            }
             let engine = Engine::per_tree(trees, |tree| {
                 (0..tree.n_leaves()).map(|leaf| leaf as f64).collect()
             });
@@ -188,6 +191,7 @@ impl Model {
             Box::new(if self.predicts_median() {
                 Engine::per_tree(&self.ensemble.trees, |tree| tree.values.clone())
             } else {
+                memory::require(Tree::total_bytes(&self.ensemble.trees));
                 Engine::summing(self.ensemble.base.clone(), self.ensemble.trees.clone())
             })
         })

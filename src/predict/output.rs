@@ -1,5 +1,6 @@
 //! The last step of a prediction: from raw scores to the output that the caller asked for.
 
+use crate::memory;
 use crate::model::{Ensemble, weighted_median};
 use crate::numeric::math::argmax;
 use crate::numeric::simd::vectorized;
@@ -56,7 +57,7 @@ pub fn write_output(
             // The class comes from the probabilities, so that they agree where rounding makes a
             // tie.
             let n_classes = link.width(n_outputs);
-            let mut probabilities = vec![0.0; results.len() * n_classes];
+            let mut probabilities = memory::zeroed(results.len() * n_classes);
             vectorized!(link.apply(n_outputs, scores, &mut probabilities));
             for (class, row) in results.iter_mut().zip(probabilities.chunks(n_classes)) {
                 *class = argmax(row) as f64;

@@ -2,7 +2,8 @@
 //!
 //! Work is measured in units of one row going down one tree.
 
-use crate::error::{Result, invalid};
+use crate::error::Result;
+use crate::memory;
 use crate::parallel;
 use std::ops::Range;
 
@@ -31,11 +32,7 @@ impl RowSchedule {
         task: impl Fn(Range<usize>, &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
         let Self { n_rows, width, work_per_row, tile_rows } = self;
-        let mut results = bytemuck::try_zeroed_vec(n_rows.saturating_mul(width)).map_err(|()| {
-            invalid!(
-                "there is no memory for {n_rows} rows of {width} results; pass fewer rows at a time"
-            )
-        })?;
+        let mut results = memory::zeroed(n_rows.saturating_mul(width));
         if n_rows == 0 {
             return Ok(results);
         }

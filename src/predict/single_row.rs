@@ -3,6 +3,7 @@
 //! Each value becomes an integer key, so that one comparison also sends a missing value its way.
 
 use super::breadth_first::{ListedNode, breadth_first};
+use crate::memory;
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 use crate::numeric::math::order_key;
 use crate::parallel::check_interrupt;
@@ -78,6 +79,11 @@ impl SingleRowPredictor {
     /// Appends a tree's nodes in breadth-first order, and returns its depth.
     /// `first_keys` has the index of the first key of each input that has been used so far.
     fn push_tree(&mut self, tree: &Tree, first_keys: &mut HashMap<u32, u32>) -> usize {
+        let n_nodes = tree.splits.len() + tree.n_leaves();
+        memory::reserve(&mut self.nodes, n_nodes);
+        memory::reserve(&mut self.value_starts, n_nodes);
+        memory::reserve(&mut self.values, tree.values.len());
+
         let root = self.nodes.len() as u32;
         let mut max_depth = 0;
         for ListedNode { node, depth, left } in breadth_first(tree, &[tree.root()]) {

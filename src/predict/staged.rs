@@ -4,6 +4,7 @@ use super::output::write_output;
 use super::{Model, Output, PredictOptions};
 use crate::data::Table;
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::Scores;
 use crate::parallel::{check_interrupt, interruptible};
 use std::collections::VecDeque;
@@ -24,7 +25,7 @@ pub struct Stages {
     n_rounds: usize,
     /// The sum of those rounds' weights.
     total_weight: f64,
-    /// Whether an interrupt has left the scores between two rounds.
+    /// Whether an interrupt or a lack of memory has left the scores between two rounds.
     is_within_round: bool,
     /// For each of the next trees, each row's leaf.
     leaves_ahead: VecDeque<Vec<u32>>,
@@ -90,19 +91,20 @@ impl Stages {
         }
         self.total_weight += ensemble.round_weights[self.n_rounds];
         self.n_rounds += 1;
-        self.is_within_round = false;
 
         let mut raw = scores.by_row();
-        let mut results = vec![0.0; n_rows * model.width(output)];
+        let mut results = memory::zeroed(n_rows * model.width(output));
         let decision_scale = || ensemble.decision_scale_at(self.total_weight);
         write_output(ensemble, output, decision_scale, options.offset, &mut raw, &mut results);
+        self.is_within_round = false;
         Ok(Some(results))
     }
 }
 
 /// Turns leaves that go row after row into one vector for each tree.
 fn transpose(by_row: &[u32], n_trees: usize) -> Vec<Vec<u32>> {
-    let mut by_tree = vec![vec![0; by_row.len() / n_trees]; n_trees];
+    let n_rows = by_row.len() / n_trees;
+    let mut by_tree: Vec<Vec<u32>> = (0..n_trees).map(|_| memory::zeroed(n_rows)).collect();
     for (block, rows) in by_row.chunks(TRANSPOSE_ROWS * n_trees).enumerate() {
         check_interrupt();
         for (tree, leaves) in by_tree.iter_mut().enumerate() {

@@ -5,6 +5,7 @@ use super::fit::PyFitOptions;
 use super::model::{parse_output, to_array};
 use super::table::PyDataset;
 use super::{call_python, export, run_long};
+use crate::memory;
 use crate::{
     Combiner, CustomEnsemble, CustomLearner, FittedLearner, Params, Result, RowSource, Tally,
 };
@@ -33,8 +34,8 @@ impl CustomLearner for PyLearner {
         seed: u32,
     ) -> Result<FittedLearner> {
         call_python(|py| {
-            let rows = rows.map(|rows| PyArray1::from_slice(py, rows));
-            let weights = weights.map(|weights| PyArray1::from_slice(py, weights));
+            let rows = rows.map(|rows| PyArray1::from_vec(py, memory::copy(rows)));
+            let weights = weights.map(|weights| PyArray1::from_vec(py, memory::copy(weights)));
             Ok(wrap(self.fit.call1(py, (rows, weights, seed))?))
         })
     }
@@ -46,10 +47,10 @@ impl CustomLearner for PyLearner {
         rows: Option<&[u32]>,
     ) -> Result<Vec<f64>> {
         call_python(|py| {
-            let rows = rows.map(|rows| PyArray1::from_slice(py, rows));
+            let rows = rows.map(|rows| PyArray1::from_vec(py, memory::copy(rows)));
             let arguments = (estimator_in(fitted), source == RowSource::Validation, rows);
             let predicted: Array = self.predict.bind(py).call1(arguments)?.extract()?;
-            Ok(slice(&predicted)?.to_vec())
+            Ok(memory::copy(slice(&predicted)?))
         })
     }
 }
@@ -135,18 +136,18 @@ pub struct PyTally {
 #[pymethods]
 impl PyTally {
     #[new]
-    fn new(combiner: Py<PyCombiner>, n_rows: usize) -> Self {
-        Self { tally: combiner.get().0.start(n_rows), combiner }
+    fn new(combiner: Py<PyCombiner>, n_rows: usize) -> PyResult<Self> {
+        Ok(Self { tally: combiner.get().0.start(n_rows)?, combiner })
     }
 
     fn add(&mut self, py: Python, predicted: Array) -> PyResult<()> {
-        let predicted = slice(&predicted)?.to_vec();
-        run_long(py, || self.combiner.get().0.add(&mut self.tally, predicted))
+        let predicted = slice(&predicted)?;
+        run_long(py, || self.combiner.get().0.add(&mut self.tally, memory::copy(predicted)))
     }
 
     fn output<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let combiner = &self.combiner.get().0;
         let output = parse_output(output)?;
-        Ok(to_array(py, combiner.ensemble(), combiner.output(&self.tally, output), output))
+        Ok(to_array(py, combiner.ensemble(), combiner.output(&self.tally, output)?, output))
     }
 }

@@ -5,6 +5,7 @@ use super::cluster::PyCluster;
 use super::model::PyModel;
 use super::table::PyDataset;
 use super::{call_python, check_signals, run_long};
+use crate::memory;
 use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result, RowSplit};
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -93,11 +94,11 @@ fn call_loss(
     n_rows: usize,
 ) -> Result<[Vec<f64>; 2]> {
     call_python(|py| {
-        let targets = PyArray1::from_slice(py, targets);
-        let scores = PyArray1::from_slice(py, scores);
+        let targets = PyArray1::from_vec(py, memory::copy(targets));
+        let scores = PyArray1::from_vec(py, memory::copy(scores));
         let derivatives = function.bind(py).call1((targets, scores, n_rows))?;
         let (gradients, hessians): (Array, Array) = derivatives.extract()?;
-        Ok([slice(&gradients)?.to_vec(), slice(&hessians)?.to_vec()])
+        Ok([memory::copy(slice(&gradients)?), memory::copy(slice(&hessians)?)])
     })
 }
 

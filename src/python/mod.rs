@@ -13,7 +13,7 @@ mod table;
 use crate::numeric::simd;
 use crate::{Error, parallel};
 use numpy::{PyArray1, PyArrayMethods};
-use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyConnectionError, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 pyo3::create_exception!(
@@ -28,6 +28,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Invalid(message) => PyValueError::new_err(message),
             Error::Io(error) => error.into(),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
             Error::WorkerLost { cause, model } => WorkerLost::new_err((cause, model)),
             Error::Caller(error) => match error.downcast::<PyErr>() {
                 Ok(raised) => *raised,

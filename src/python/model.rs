@@ -3,13 +3,14 @@
 use super::array::{Array, slice};
 use super::table::{PyTable, labels_to_python};
 use super::{check_signals, export, run_long};
+use crate::memory;
 use crate::model::Ensemble;
 use crate::{Error, Model, Output, PredictOptions, Stages};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict};
 use std::path::PathBuf;
 
 /// A prediction with less work than this, in rows times trees, keeps the GIL. Getting the GIL back
@@ -26,8 +27,8 @@ impl PyModel {
         Ok(Self(py.detach(|| Model::from_bytes(bytes))?))
     }
 
-    fn to_bytes(&self) -> Vec<u8> {
-        self.0.ensemble().to_bytes()
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.0.ensemble().try_to_bytes()?))
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
@@ -42,8 +43,9 @@ impl PyModel {
     }
 
     /// The same model with other annotations.
-    fn annotated(&self, annotations: String) -> Self {
-        Self(self.0.annotated(annotations))
+    fn annotated(&self, annotations: String) -> PyResult<Self> {
+        memory::check(self.0.ensemble().n_bytes())?;
+        Ok(Self(self.0.annotated(annotations)))
     }
 
     /// One of the outputs "raw", "decision", "value" and "class" for each row.

@@ -63,10 +63,17 @@ struct PathEntry {
 }
 
 impl Traversal {
+    /// The least memory that a tree's traversal takes. A split has two edges, with three moves
+    /// between them on average.
+    pub fn n_bytes(tree: &Tree) -> usize {
+        let per_split = 2 * size_of::<Edge>() + 3 * size_of::<(EdgeMove, usize)>();
+        tree.splits.len() * per_split + tree.n_leaves() * size_of::<f64>()
+    }
+
     pub fn new(tree: &Tree, inputs: &[Input]) -> Self {
         let mut traversal = Self {
-            edges: Vec::new(),
-            moves: Vec::new(),
+            edges: Vec::with_capacity(2 * tree.splits.len()),
+            moves: Vec::with_capacity(3 * tree.splits.len()),
             depth: 0,
             max_path_columns: 0,
             leaf_shares: vec![1.0; tree.n_leaves()],

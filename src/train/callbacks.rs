@@ -6,6 +6,7 @@
 use crate::boost::{Callback, Progress};
 use crate::error::Result;
 use crate::loss::CustomLoss;
+use crate::memory;
 use crate::parallel::{self, uninterrupted};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -72,13 +73,18 @@ pub fn run_on_threads<R: Send>(
     if n_threads == 1 {
         return job(functions);
     }
+    // A thread that cannot allocate as it starts would abort the process.
+    memory::require_headroom();
     let answer = |request| functions.answer(request);
     parallel::run_on_own_pool(n_threads, answer, |ask| {
         let callback = |progress| Ok(ask(Request::Callback(progress))?.should_stop);
         let trial_callback = |progress| Ok(ask(Request::TrialCallback(progress))?.should_stop);
         let loss = |targets: &[f64], scores: &[f64], n_rows| {
-            let request =
-                Request::Loss { targets: targets.to_vec(), scores: scores.to_vec(), n_rows };
+            let request = Request::Loss {
+                targets: memory::copy(targets),
+                scores: memory::copy(scores),
+                n_rows,
+            };
             Ok(ask(request)?.derivatives)
         };
         job(UserFunctions {

@@ -4,6 +4,7 @@ use super::{Cluster, FitOptions, RowSplit};
 use crate::boost::InitialModel;
 use crate::data::{Dataset, Label, Sample};
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::Ensemble;
 use crate::parallel::AllReduce;
 use crate::params::{Auto, Booster, MAX_FOLDS, Params, Subsample, TreeClassWeight};
@@ -67,6 +68,13 @@ pub fn sample<'a>(
     Ok(if is_balanced { sample.with_balanced_classes(n_classes) } else { sample })
 }
 
+/// The memory that any fit on these rows is certain to take: each row's leaf and its place among
+/// the nodes, and a number for each output.
+pub fn least_bytes(sample: &Sample, n_classes: usize) -> usize {
+    let n_outputs = if n_classes > 2 { n_classes } else { sample.n_targets };
+    sample.n_local_rows() * (2 * size_of::<u32>() + n_outputs * size_of::<f64>())
+}
+
 /// Checks that validation rows have the form of the training rows.
 pub fn same_form(train: &Sample, validation: &Sample) -> Result<()> {
     ensure!(
@@ -105,7 +113,7 @@ fn row_split(split: &RowSplit, number: usize, n_rows: usize) -> Result<()> {
             );
         }
     }
-    let mut is_training = vec![false; n_rows];
+    let mut is_training = memory::zeroed(n_rows);
     for &row in split.train {
         is_training[row as usize] = true;
     }

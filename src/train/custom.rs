@@ -12,6 +12,7 @@ use crate::adaboost::{
 use crate::boost::{FittedLearner, Patience, StopRules, ValidationRows};
 use crate::data::{Dataset, Sample, Schema};
 use crate::error::{Result, ensure};
+use crate::memory::catch_out_of_memory;
 use crate::params::{Algorithm, Params};
 
 /// Custom learners, with what combines their predictions.
@@ -75,11 +76,11 @@ pub(super) struct CustomFit<'a> {
 /// let cuts = Cuts(&targets);
 /// let (combiner, learners) = fit_custom(&params, &data, FitOptions::default(), &cuts, None)?;
 ///
-/// let mut tally = combiner.start(10);
+/// let mut tally = combiner.start(10)?;
 /// for fitted in &learners {
 ///     combiner.add(&mut tally, cuts.predict(fitted, RowSource::Training, None)?)?;
 /// }
-/// assert_eq!(combiner.output(&tally, Output::Class), targets);
+/// assert_eq!(combiner.output(&tally, Output::Class)?, targets);
 /// # Ok::<(), Error>(())
 /// ```
 pub fn fit_custom(
@@ -129,16 +130,18 @@ impl CustomEnsemble<'_> {
         let ensemble = self.combiner.ensemble();
         let params = self.checked_params()?;
         let n_classes = ensemble.classes.len();
-        let sample = checks::sample(data, &params, n_classes, "", None)?;
-        let learners = CustomLearners::new(learner, self.learners, &params, &sample, n_classes);
-        if n_classes == 0 {
-            let booster = Regressor::new(&params, &sample, learners);
-            inspect::replayed_weights(booster, ensemble, &sample, n_rounds)
-        } else {
-            let learners = CustomClassifiers::new(learners, n_classes);
-            let booster = Classifier::new(&params, &sample, n_classes, learners);
-            inspect::replayed_weights(booster, ensemble, &sample, n_rounds)
-        }
+        catch_out_of_memory(|| {
+            let sample = checks::sample(data, &params, n_classes, "", None)?;
+            let learners = CustomLearners::new(learner, self.learners, &params, &sample, n_classes);
+            if n_classes == 0 {
+                let booster = Regressor::new(&params, &sample, learners);
+                inspect::replayed_weights(booster, ensemble, &sample, n_rounds)
+            } else {
+                let learners = CustomClassifiers::new(learners, n_classes);
+                let booster = Classifier::new(&params, &sample, n_classes, learners);
+                inspect::replayed_weights(booster, ensemble, &sample, n_rounds)
+            }
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use crate::binning::{EncodingTargets, Residuals};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::loss::{Loss, make_loss};
+use crate::memory;
 use crate::model::{Combine, Scores};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::params::{Booster, LossName, Params};
@@ -58,8 +59,8 @@ fn residuals(
         outputs.sort_by(|&a, &b| base[b].total_cmp(&base[a]));
     }
     let of_output = |output: usize| {
-        let mut gradients = vec![0.0; n_rows];
-        let mut hessians = vec![1.0; n_rows];
+        let mut gradients = memory::zeroed(n_rows);
+        let mut hessians = memory::filled(1.0, n_rows);
         loss.write_derivatives(
             output,
             0..n_rows,

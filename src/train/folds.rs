@@ -11,6 +11,7 @@ mod probe;
 use super::{RowSplit, Trainer};
 use crate::data::{Copies, Sample, Schema, first_ranks};
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::params::Auto;
 use draw::Draw;
@@ -123,7 +124,7 @@ impl Trainer<'_> {
 
     /// About `share` of the rows, with every class in it that has two units or more.
     pub(super) fn subsample<'b>(&self, all: &Sample<'b>, share: f64) -> Result<Option<Sample<'b>>> {
-        let own_ranks = || (0..all.n_local_rows()).map(|row| all.ranks.rank(row)).collect();
+        let own_ranks = || memory::collect((0..all.n_local_rows()).map(|row| all.ranks.rank(row)));
         let first_ranks = self.declared_units(all)?.unwrap_or_else(own_ranks);
         let is_drawn =
             self.draw(all, &first_ranks, &Layout::Scattered, share, Use::Subsample).held_out(0);
@@ -137,11 +138,11 @@ impl Trainer<'_> {
             // A query lies on one worker, and each worker numbers its own queries.
             let mut first_rows = HashMap::new();
             let first_row = |(row, query)| *first_rows.entry(query).or_insert(row);
-            first_of_query.extend(queries.iter().enumerate().map(first_row));
+            first_of_query = memory::collect(queries.iter().enumerate().map(first_row));
         }
         let Some(groups) = &sample.groups else {
             let ranks = first_of_query.into_iter().map(|row| sample.ranks.rank(row));
-            return Ok(sample.queries.as_ref().map(|_| ranks.collect()));
+            return Ok(sample.queries.as_ref().map(|_| memory::collect(ranks)));
         };
         let divides_a_query =
             first_of_query.iter().enumerate().any(|(row, &first)| groups[row] != groups[first]);
@@ -168,7 +169,7 @@ impl Trainer<'_> {
 /// The fold that the caller has given as rows of the table.
 fn fold_of_split<'a>(all: &Sample<'a>, split: &RowSplit, number: usize) -> Result<Fold<'a>> {
     let subset = |table_rows: &[u32]| {
-        let mut is_listed = vec![false; all.table.n_rows()];
+        let mut is_listed = memory::zeroed(all.table.n_rows());
         table_rows.iter().for_each(|&row| is_listed[row as usize] = true);
         all.subset(|row| is_listed[all.rows.as_ref().map_or(row, |rows| rows[row] as usize)])
     };

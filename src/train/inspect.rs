@@ -9,6 +9,7 @@ use crate::boost::{Settings, Stage, Stagewise};
 use crate::data::{Dataset, Sample};
 use crate::error::{Result, ensure};
 use crate::loss::Queries;
+use crate::memory::{self, catch_out_of_memory};
 use crate::model::{Combine, Ensemble};
 use crate::parallel::AllReduce;
 use crate::params::Params;
@@ -16,6 +17,10 @@ use crate::predict::Model;
 
 /// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
 pub fn sample_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
+    catch_out_of_memory(|| replay_weights(model, data, n_rounds))
+}
+
+fn replay_weights(model: &Model, data: &Dataset, n_rounds: usize) -> Result<Vec<f64>> {
     let ensemble = model.ensemble();
     ensure!(ensemble.combine != Combine::Sum, "only AdaBoost has sample weights");
     let params = Params::from_stored(&ensemble.record.params)?;
@@ -54,7 +59,7 @@ pub(super) fn replayed_weights<W: RowWeights>(
 
     // Rows of no weight are not in the sample, and their share is 0.
     let Some(rows) = &sample.rows else { return Ok(shares) };
-    let mut all = vec![0.0; sample.table.n_rows()];
+    let mut all = memory::zeroed(sample.table.n_rows());
     rows.iter().zip(shares).for_each(|(&row, share)| all[row as usize] = share);
     Ok(all)
 }
@@ -63,8 +68,12 @@ pub(super) fn replayed_weights<W: RowWeights>(
 pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
     let n_rows = data.table.n_rows();
     ensure!(scores.len() == n_rows, "there are {} scores for {n_rows} rows", scores.len());
-    let sample = data.sample("", AllReduce::default(), &[])?;
-    let kept: Option<Vec<f64>> =
-        sample.rows.as_ref().map(|rows| rows.iter().map(|&row| scores[row as usize]).collect());
-    Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
+    catch_out_of_memory(|| {
+        let sample = data.sample("", AllReduce::default(), &[])?;
+        let kept: Option<Vec<f64>> = sample
+            .rows
+            .as_ref()
+            .map(|rows| memory::collect(rows.iter().map(|&row| scores[row as usize])));
+        Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
+    })
 }

@@ -12,10 +12,12 @@ use crate::error::{Error, Result, ensure, invalid};
 use crate::loss::{
     Loss, Pointwise, SquaredError, loss_units, make_loss, mean_of_outputs, scale_free_loss,
 };
+use crate::memory;
 use crate::model::{Ensemble, Input, Record, StopReason};
 use crate::parallel::catch_worker_loss;
 use crate::params::{Booster, Params};
 use crate::predict::Model;
+use crate::tree::Histogram;
 use serde_json::json;
 
 /// AdaBoost's histograms take memory for each pair of a feature and a class.
@@ -83,6 +85,7 @@ impl<'a> Trainer<'a> {
         sample: &Sample,
     ) -> Result<Settings> {
         let mut settings = Settings::new(params, schema, sample, self.classes.len())?;
+        settings.tree.pool = self.histograms.clone();
         if let Some(earlier) = self.earlier() {
             settings.continue_from(earlier, params)?;
         }
@@ -162,6 +165,8 @@ impl<'a> Trainer<'a> {
             }
             None => None,
         };
+        let input_bytes: usize = run.inputs.iter().map(Input::n_bytes).sum();
+        memory::require(run.schema.n_bytes() + input_bytes);
         let mut ensemble = Ensemble {
             schema: run.schema.clone(),
             classes: self.classes.to_vec(),
@@ -214,6 +219,8 @@ impl<'a> Trainer<'a> {
                     n_inputs * n_classes <= MAX_FEATURES_TIMES_CLASSES,
                     "AdaBoost's limit on features times classes is {MAX_FEATURES_TIMES_CLASSES}"
                 );
+                // The root's histograms last from round to round, and each tree starts from a copy.
+                memory::require(2 * n_classes * Histogram::n_filled_bytes(&bins.groups));
                 let trees = ClassificationTrees::new(bins, params, &settings[0], n_classes);
                 Box::new(Classifier::new(params, bins.sample(), n_classes, trees))
             }

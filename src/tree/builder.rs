@@ -3,6 +3,7 @@
 use super::partition::{BinnedRule, LeafRows, NodeSpan};
 use super::split::SplitCandidate;
 use super::stats::NodeSums;
+use crate::memory;
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 
 /// Where a node hangs in the tree.
@@ -55,20 +56,24 @@ impl<'a> TreeBuilder<'a> {
     ) -> usize {
         let index = self.splits.len();
         self.attach(parent, Node::Split(index as u32));
-        self.splits.push(Split {
-            input: split.input as u32,
-            rule: split.rule.clone(),
-            // Each child overwrites its placeholder when it is added.
-            children: [Node::Leaf(0); 2],
-            gain,
-        });
+        memory::push(
+            &mut self.splits,
+            Split {
+                input: split.input as u32,
+                rule: split.rule.clone(),
+                // Each child overwrites its placeholder when it is added.
+                children: [Node::Leaf(0); 2],
+                gain,
+            },
+        );
         let shared_rule = shared_rule.unwrap_or(index);
-        self.unseen.push(UnseenBins { bins: split.unseen, shared_rule });
+        memory::push(&mut self.unseen, UnseenBins { bins: split.unseen, shared_rule });
         index
     }
 
     pub fn add_leaf(&mut self, parent: Option<ParentLink>, sums: NodeSums, rows: NodeSpan) {
-        self.leaf_rows.push(LeafRows { rows, leaf: self.next_leaf(), rule: None });
+        let leaf = self.next_leaf();
+        memory::push(&mut self.leaf_rows, LeafRows { rows, leaf, rule: None });
         self.push_leaf(parent, sums);
     }
 
@@ -80,7 +85,8 @@ impl<'a> TreeBuilder<'a> {
         rows: NodeSpan,
         rule: BinnedRule<'a>,
     ) {
-        self.leaf_rows.push(LeafRows { rows, leaf: self.next_leaf(), rule: Some(rule) });
+        let leaf = self.next_leaf();
+        memory::push(&mut self.leaf_rows, LeafRows { rows, leaf, rule: Some(rule) });
         for (side, sums) in child_sums.into_iter().enumerate() {
             self.push_leaf(Some(ParentLink { split, side }), sums);
         }
@@ -108,7 +114,7 @@ impl<'a> TreeBuilder<'a> {
 
     fn push_leaf(&mut self, parent: Option<ParentLink>, sums: NodeSums) {
         self.attach(parent, Node::Leaf(self.next_leaf()));
-        self.leaf_sums.push(sums);
+        memory::push(&mut self.leaf_sums, sums);
     }
 
     fn attach(&mut self, parent: Option<ParentLink>, node: Node) {

@@ -11,6 +11,7 @@
 //! A histogram is one plane of packed words, or one plane for each of a node's sums. It is built
 //! from the node's rows in each shard, and threads take whole shards.
 
+mod budget;
 mod build;
 mod kernel;
 mod packing;
@@ -19,12 +20,14 @@ mod subtraction;
 #[cfg(test)]
 mod tests;
 
+pub use budget::{MAX_HISTOGRAM_BYTES, Reservation};
 pub use packing::Packing;
 pub use pool::HistogramPool;
 pub use subtraction::SiblingHistograms;
 
 use super::stats::{NodeSums, RowStats, StatsLayout};
 use crate::binning::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
+use crate::memory;
 use crate::numeric::simd::vectorized;
 
 const BLOCKS_PER_PLANE: usize = MAX_GROUP_INPUTS / LANES;
@@ -42,8 +45,13 @@ pub struct HistogramBlock(pub [BinCell; CELLS_PER_BLOCK]);
 
 /// The blocks, plane after plane. Buffers are reused and only the bins that the feature group has
 /// are cleared, so any others hold leftovers.
-#[derive(Clone)]
 pub struct Histogram(Vec<HistogramBlock>);
+
+impl Clone for Histogram {
+    fn clone(&self) -> Self {
+        Self(memory::copy(&self.0))
+    }
+}
 
 impl Histogram {
     /// With fewer rows, clearing and merging a partial histogram costs more than a thread saves.
@@ -52,6 +60,12 @@ impl Histogram {
     /// The bytes that a histogram of this many planes takes.
     pub(super) fn n_bytes(n_planes: usize) -> usize {
         n_planes * BLOCKS_PER_PLANE * size_of::<HistogramBlock>()
+    }
+
+    /// The bytes that the bins of these groups fill in one plane. The others are never written to.
+    pub fn n_filled_bytes(groups: &[FeatureGroup]) -> usize {
+        let n_cells: usize = groups.iter().flat_map(|group| &group.block_bins).sum();
+        n_cells * size_of::<BinCell>()
     }
 
     pub(super) fn block(&self, block: usize) -> BlockView<'_> {

@@ -4,17 +4,16 @@
 //! because one's histogram is derived from the other's.
 
 use super::constraints::AllowedInputs;
-use super::histogram::{Histogram, SiblingHistograms};
+use super::histogram::{Histogram, MAX_HISTOGRAM_BYTES, Reservation, SiblingHistograms};
 use super::node::{OpenNode, Siblings};
 use super::split::{PresortedSearch, SplitCandidate, best_split_in_group};
 use super::{GrowTask, TreeGrower};
 use crate::binning::FeatureGroup;
+use crate::memory;
 use crate::parallel;
 use smallvec::SmallVec;
+use std::ops::Range;
 
-/// Histograms are kept for subtraction only while those of all waiting nodes fit in this many
-/// bytes.
-pub const MAX_HISTOGRAM_BYTES: usize = 1 << 30;
 /// An all-reduce holds all its histograms at once, and messages of the same size beside them.
 const MAX_ALLREDUCE_BYTES: usize = MAX_HISTOGRAM_BYTES / 4;
 /// Threads are worth waking for this many updates of a histogram, or bins to scan.
@@ -62,6 +61,17 @@ impl TreeGrower<'_> {
         self.bins.groups.len() * Histogram::n_bytes(task.stats.n_planes())
     }
 
+    /// About how many bytes it takes to search and split a pair of siblings, apart from histograms.
+    pub(super) fn bookkeeping_bytes_per_pair(&self, task: &GrowTask) -> usize {
+        let sums = task.stats.n_sums() * size_of::<i64>();
+        let n_units = self.bins.groups.len() + self.bins.presorted.len();
+        let per_unit = size_of::<SearchUnit>() + 2 * (size_of::<SearchResult>() + sums);
+        let per_node =
+            size_of::<OpenNode>() + sums + self.rows.n_shards() * size_of::<Range<usize>>();
+        // Each is in two lists while it is handed from one step to the next.
+        2 * (n_units * per_unit + 2 * per_node)
+    }
+
     /// Whether the workers must search these nodes in several batches to save memory.
     pub(super) fn is_too_large_for_one_allreduce(
         &self,
@@ -78,6 +88,7 @@ impl TreeGrower<'_> {
         task: &GrowTask,
         pairs: &[Siblings],
         n_waiting: usize,
+        reservation: &mut Reservation,
     ) -> SearchBudget {
         // With subtraction, only the rows of the smaller sibling are added to a histogram.
         let smaller_rows = |pair: &Siblings| pair.nodes.iter().map(|node| node.rows.len()).min();
@@ -87,10 +98,12 @@ impl TreeGrower<'_> {
         let even_share = n_rows * self.bins.groups.len() / (2 * parallel::n_threads() + 1);
         let n_nodes = n_waiting + 2 * pairs.len();
         let n_bytes = n_nodes.saturating_mul(self.histogram_bytes_per_node(task));
+        // A symmetric tree cannot do without its histograms, and has been checked against its own limit.
+        let limit = if self.is_symmetric() { usize::MAX } else { MAX_HISTOGRAM_BYTES };
         SearchBudget {
             is_worth_threads: work >= MIN_PARALLEL_WORK,
             rows_per_task: even_share.max(Histogram::MIN_ROWS_PER_TASK),
-            may_keep_histograms: n_bytes <= MAX_HISTOGRAM_BYTES,
+            may_keep_histograms: reservation.try_resize(n_bytes, limit),
         }
     }
 
@@ -110,7 +123,7 @@ impl TreeGrower<'_> {
         let mut all_reduced = all_reduced.into_iter();
         let n_groups = self.bins.groups.len();
         let n_presorted = self.bins.presorted.len();
-        let mut units = Vec::with_capacity(pairs.len() * (n_groups + n_presorted));
+        let mut units = memory::with_capacity(pairs.len() * (n_groups + n_presorted));
         for (pair, siblings) in pairs.iter_mut().enumerate() {
             for (group, combined) in (0..n_groups).zip(siblings.take_combined()) {
                 let source = match all_reduced.next() {
@@ -135,7 +148,7 @@ impl TreeGrower<'_> {
         let n_groups = self.bins.groups.len();
         let units_per_pair = n_groups + self.bins.presorted.len();
         let mut results = results.into_iter();
-        let mut nodes = Vec::with_capacity(2 * pairs.len());
+        let mut nodes = memory::with_capacity(2 * pairs.len());
         for mut pair in pairs {
             let mut best_splits = [None, None];
             for (unit, results) in results.by_ref().take(units_per_pair).enumerate() {
@@ -214,7 +227,7 @@ impl<'a> SplitSearch<'a> {
             let node = &self.pairs[pair].nodes[side];
             if node.can_split && !grower.is_symmetric() {
                 results[side].split = best_split_in_group(
-                    &grower.pool,
+                    grower.pool,
                     group,
                     grower.bins.mappers(),
                     &self.allowed[pair][side],

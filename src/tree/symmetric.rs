@@ -5,16 +5,20 @@
 //! a later level.
 
 use super::constraints::AllowedInputs;
-use super::histogram::Histogram;
-use super::node::OpenNode;
-use super::search::MAX_HISTOGRAM_BYTES;
+use super::histogram::{Histogram, MAX_HISTOGRAM_BYTES};
+use super::node::{OpenNode, Siblings};
+
 use super::split::{AddGains, BlockSearch, GainTable, ScoredCut, SplitCandidate, is_better};
-use super::{GrowTask, TreeGrower};
+use super::{GrowTask, TreeGrower, TreeParams};
+use crate::binning::BinnedData;
 use crate::error::{Result, ensure};
 use crate::parallel;
+use crate::params::Policy;
 
 /// All the histograms of a level are needed at once, so they may take more than other trees keep.
 const MAX_LEVEL_BYTES: usize = 4 * MAX_HISTOGRAM_BYTES;
+/// A histogram of gradients has at most these planes: gradients, hessians and counts.
+const MAX_PLANES: usize = 3;
 
 /// What the levels of one tree share.
 #[derive(Default)]
@@ -45,22 +49,49 @@ fn histogram_of(node: &OpenNode, group: usize) -> &Histogram {
     node.histograms[group].as_ref().expect("open nodes of symmetric trees keep their histograms")
 }
 
+impl TreeParams {
+    /// How many of these trees can grow at once, if all their levels must fit within one limit.
+    pub fn max_side_by_side(&self, bins: &BinnedData) -> usize {
+        if self.policy != Policy::Symmetric {
+            return usize::MAX;
+        }
+        let n_nodes = 2usize
+            .saturating_pow(self.max_depth.saturating_sub(1) as u32)
+            .min(bins.sample().n_global_rows());
+        let n_bytes = n_nodes * bins.groups.len() * Histogram::n_bytes(MAX_PLANES);
+        MAX_LEVEL_BYTES / n_bytes.max(1)
+    }
+}
+
 impl TreeGrower<'_> {
+    /// Refuses a level whose histograms would pass the limit, before any of them is built.
+    pub(super) fn check_level_size(
+        &self,
+        task: &GrowTask,
+        new_nodes: &[Siblings],
+        n_waiting: usize,
+    ) -> Result<()> {
+        let new_nodes = new_nodes.iter().flat_map(|pair| &pair.nodes);
+        let n_nodes = n_waiting + new_nodes.filter(|node| self.needs_histograms(node)).count();
+        ensure!(
+            n_nodes * self.histogram_bytes_per_node(task) <= MAX_LEVEL_BYTES,
+            "symmetric trees of this max_depth need over 4 GB for this many features; lower max_depth"
+        );
+        Ok(())
+    }
+
     /// Finds the split of the next level, and offers it to each of the nodes.
     pub(super) fn find_level_split(
         &self,
         task: &GrowTask,
         levels: &mut SymmetricLevels,
         nodes: &mut [OpenNode],
-    ) -> Result<()> {
+    ) {
         let depth = levels.path.len();
         if depth == self.params.max_depth || nodes.is_empty() {
-            return Ok(());
+            return;
         }
-        ensure!(
-            nodes.len() * self.histogram_bytes_per_node(task) <= MAX_LEVEL_BYTES,
-            "symmetric trees of this max_depth need over 4 GB for this many features; lower max_depth"
-        );
+
         let root = &*levels.root.get_or_insert_with(|| nodes[0].clone());
         let allowed = self.allowed_inputs(&levels.path, task.key.at(depth));
 
@@ -73,7 +104,7 @@ impl TreeGrower<'_> {
         let best = cuts.into_iter().flatten().reduce(|best, other| {
             if is_better(other.gain_and_input(), best.gain_and_input()) { other } else { best }
         });
-        let Some(LevelCut { group, search, lane, cut }) = best else { return Ok(()) };
+        let Some(LevelCut { group, search, lane, cut }) = best else { return };
 
         let root_context = self.context(task, root);
         let shared = search.candidate(&root_context, histogram_of(root, group), lane, cut);
@@ -86,7 +117,6 @@ impl TreeGrower<'_> {
             // A node that stayed whole at an earlier level moves down with the others.
             node.depth = depth;
         }
-        Ok(())
     }
 
     /// Adds up the gains of all nodes for every cut of one block. `None` if no cut gains anything.
@@ -114,7 +144,7 @@ impl TreeGrower<'_> {
         let mut table = GainTable::new(feature_group.block_bins[block], has_missing);
         for node in nodes {
             let context = self.context(task, node);
-            search.with_scan(&self.pool, &context, histogram_of(node, group), |scan| {
+            search.with_scan(self.pool, &context, histogram_of(node, group), |scan| {
                 context.evaluate(AddGains { scan, table: &mut table })
             });
         }

@@ -21,6 +21,7 @@ fn tree_params(policy: Policy, max_depth: usize, max_leaves: usize, min_rows: us
         min_weight_fraction: 0.0,
         min_gain: 0.0,
         constraints: Constraints::default(),
+        pool: Default::default(),
     }
 }
 

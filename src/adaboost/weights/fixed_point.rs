@@ -6,6 +6,7 @@
 
 use super::RowWeights;
 use crate::data::Sample;
+use crate::memory;
 use crate::numeric::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
@@ -51,11 +52,11 @@ impl<'a> FixedPointWeights<'a> {
         let n_rows = sample.n_local_rows();
         let mut weights = Self {
             sample,
-            classes: sample.targets.iter().map(|&class| class as u16).collect(),
-            values: vec![0; n_rows],
+            classes: memory::collect(sample.targets.iter().map(|&class| class as u16)),
+            values: memory::zeroed(n_rows),
             class_totals: vec![0; n_classes],
-            differences: vec![0; n_rows],
-            changed_rows: vec![0; n_rows],
+            differences: memory::zeroed(n_rows),
+            changed_rows: memory::zeroed(n_rows),
             changed_spans: None,
         };
         weights.reset(None);
@@ -208,7 +209,7 @@ impl RowWeights for FixedPointWeights<'_> {
         let n_rows = self.values.len();
         let counts: Vec<f64> = match bootstrap {
             Some(key) => {
-                (0..n_rows).map(|row| key.at(sample.ranks.rank(row)).poisson(1.0)).collect()
+                memory::collect((0..n_rows).map(|row| key.at(sample.ranks.rank(row)).poisson(1.0)))
             }
             None => Vec::new(),
         };
@@ -220,13 +221,13 @@ impl RowWeights for FixedPointWeights<'_> {
             *weight =
                 to_int(at_least(round(before_rounding * scale * count), 1.0) * after_rounding);
         }
-        self.class_totals = self.sum_by_leaf(&vec![0; n_rows], 1)[0].to_vec();
+        self.class_totals = self.sum_by_leaf(&memory::zeroed(n_rows), 1)[0].to_vec();
         self.changed_spans = None;
     }
 
     fn shares(&self) -> Vec<f64> {
         let total = self.total();
-        self.values.iter().map(|&weight| weight as f64 / total).collect()
+        memory::collect(self.values.iter().map(|&weight| weight as f64 / total))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::RowWeights;
 use crate::data::Sample;
+use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::at_least;
 use crate::numeric::rng::RngKey;
@@ -20,7 +21,7 @@ pub struct FloatWeights<'a> {
 
 impl<'a> FloatWeights<'a> {
     pub fn new(sample: &'a Sample<'a>) -> Self {
-        let mut weights = Self { sample, values: vec![0.0; sample.n_local_rows()] };
+        let mut weights = Self { sample, values: memory::zeroed(sample.n_local_rows()) };
         weights.reset(None);
         weights
     }
@@ -29,7 +30,7 @@ impl<'a> FloatWeights<'a> {
     /// Gives `None` if it draws no row at all.
     pub fn bootstrap(&self, share: f64, key: RngKey) -> Option<Vec<f64>> {
         let n_draws = share * self.sample.n_global_rows() as f64;
-        let mut counts = vec![0.0; self.values.len()];
+        let mut counts = memory::zeroed(self.values.len());
         parallel::map_row_blocks(counts.len(), &mut counts[..], |rows, counts| {
             for (row, count) in rows.zip(counts) {
                 *count = key.at(self.sample.ranks.rank(row)).poisson(self.values[row] * n_draws);
@@ -44,7 +45,7 @@ impl<'a> FloatWeights<'a> {
         self.total_of(parallel::map_row_blocks(terms.len(), terms, |rows, terms| {
             transform(terms);
             let pairs = self.values[rows].iter().zip(&*terms);
-            let products: Vec<f64> = pairs.map(|(weight, term)| weight * term).collect();
+            let products: Vec<f64> = memory::collect(pairs.map(|(weight, term)| weight * term));
             ExactSum::of(&products)
         }))
     }
@@ -87,6 +88,6 @@ impl RowWeights for FloatWeights<'_> {
     }
 
     fn shares(&self) -> Vec<f64> {
-        self.values.clone()
+        memory::copy(&self.values)
     }
 }

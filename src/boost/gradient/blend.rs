@@ -45,8 +45,8 @@ impl BlendMember<'_> {
 pub struct Blend<'a> {
     members: Vec<BlendMember<'a>>,
     loss: Box<dyn Loss + 'a>,
-    /// The weighted mean of the members' scores.
-    scores: Scores,
+    /// The weighted mean of the members' scores, unless there is only one member.
+    scores: Option<Scores>,
     train_loss: f64,
 }
 
@@ -59,8 +59,9 @@ impl<'a> Blend<'a> {
             .into_iter()
             .map(|(booster, share)| BlendMember { booster, share, n_rounds_done: 0 })
             .collect();
-        let scores = members[0].booster.scores.clone();
-        let train_loss = loss.evaluate(&scores)?;
+        let first_scores = &members[0].booster.scores;
+        let train_loss = loss.evaluate(first_scores)?;
+        let scores = (members.len() > 1).then(|| first_scores.zeros_like());
         Ok(Self { members, loss, scores, train_loss })
     }
 
@@ -89,13 +90,11 @@ impl<'a> Blend<'a> {
     }
 
     fn evaluate(&mut self) -> Result<f64> {
-        if let [only] = &self.members[..] {
-            return Ok(only.booster.train_loss);
-        }
+        let Some(scores) = &mut self.scores else { return Ok(self.members[0].booster.train_loss) };
         let members = self.members.iter();
         let parts = members.map(|member| (member.share.weight, &member.booster.scores.values[..]));
-        self.scores.set_weighted_sum(parts);
-        self.loss.evaluate(&self.scores)
+        scores.set_weighted_sum(parts);
+        self.loss.evaluate(scores)
     }
 }
 

@@ -5,6 +5,7 @@ use crate::boost::{Derivatives, Settings};
 use crate::data::Sample;
 use crate::error::Result;
 use crate::loss::{Loss, WeightedValues, derivative_scales};
+use crate::memory;
 use crate::model::{Link, Scores, Tree, add_values};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::numeric::simd::vectorized;
@@ -113,7 +114,7 @@ impl<'a> TreeFitter<'a> {
         }
         let sample = self.sample();
         let key = RngKey::new(self.settings.seed, Purpose::Rows).at(round);
-        let bag = self.bag.get_or_insert_with(|| vec![false; sample.n_local_rows()]);
+        let bag = self.bag.get_or_insert_with(|| memory::zeroed(sample.n_local_rows()));
         parallel::map_row_blocks(bag.len(), &mut bag[..], |block, bag| {
             for (rows, first_rank) in sample.ranks.runs(block.clone()) {
                 let bag = &mut bag[rows.start - block.start..][..rows.len()];
@@ -279,7 +280,7 @@ impl<'a> TreeFitter<'a> {
                 sizes[leaf as usize] += 1;
             }
             let mut by_leaf: Vec<WeightedValues> =
-                sizes.into_iter().map(Vec::with_capacity).collect();
+                sizes.into_iter().map(memory::with_capacity).collect();
             for (row, &leaf) in rows.zip(leaves).filter(|&(row, _)| is_in_bag(row)) {
                 by_leaf[leaf as usize]
                     .push((targets[row] - scores[row], sample.weights.fixed_point(row)));
@@ -287,8 +288,10 @@ impl<'a> TreeFitter<'a> {
             by_leaf
         });
         parallel::map(0..n_leaves, |leaf| {
-            let parts: Vec<_> = by_block.iter().map(|by_leaf| &by_leaf[leaf][..]).collect();
-            parts.concat()
+            let parts = by_block.iter().map(|by_leaf| &by_leaf[leaf]);
+            let mut residuals = memory::with_capacity(parts.clone().map(Vec::len).sum());
+            parts.for_each(|part| residuals.extend_from_slice(part));
+            residuals
         })
     }
 }

@@ -15,6 +15,7 @@ mod subtrees;
 mod traverse;
 
 use super::BoundInputs;
+use crate::memory;
 use crate::model::{Node, Tree};
 use crate::numeric::simd::vectorized;
 use crate::parallel::check_interrupt;
@@ -82,6 +83,8 @@ pub struct TileBuffers {
 impl BatchPredictor {
     /// `merge_stumps` reorders the sum, so it needs stumps whose values add up exactly.
     pub fn new(trees: &[Tree], merge_stumps: bool) -> Self {
+        // The encoder and the trees' programs take about as much as the trees do.
+        memory::require(Tree::total_bytes(trees));
         let mut predictor =
             Self { encoder: ByteEncoder::new(trees), bundles: Vec::new(), values: Vec::new() };
         let mut compiled = Vec::new();
@@ -93,7 +96,7 @@ impl BatchPredictor {
             if merge_stumps && let [split] = splits[..] {
                 let sums = step_functions
                     .entry((tree.first_output as usize, tree.width(), split.byte_column))
-                    .or_insert_with(|| vec![0.0; BYTE_VALUES * tree.width()]);
+                    .or_insert_with(|| memory::zeroed(BYTE_VALUES * tree.width()));
                 predictor.add_to_step_function(tree, split, sums);
             } else if symmetric_splits(tree, &splits).is_none()
                 && let Some(subtrees) = cut_into_subtrees(tree)
@@ -114,9 +117,11 @@ impl BatchPredictor {
                 first_value: predictor.values.len(),
                 values_per_output: BYTE_VALUES,
             });
+            memory::reserve(&mut predictor.values, sums.len());
             predictor.values.extend(sums);
         }
-        predictor.values.extend([0.0; BYTE_VALUES]);
+        let padded_len = predictor.values.len() + BYTE_VALUES;
+        memory::resize(&mut predictor.values, padded_len, 0.0);
         predictor.bundles = bundle(compiled);
         predictor
     }
@@ -146,6 +151,7 @@ impl BatchPredictor {
             }
         };
         let first_value = self.values.len();
+        memory::reserve(&mut self.values, leaves.len() * tree.width());
         for output in 0..tree.width() {
             self.values.extend(leaves.iter().map(|&leaf| tree.leaf_values(leaf as usize)[output]));
         }
@@ -161,8 +167,8 @@ impl BatchPredictor {
 
     pub fn buffers(&self, n_outputs: usize) -> TileBuffers {
         TileBuffers {
-            byte_columns: bytemuck::zeroed_vec(self.encoder.n_byte_columns()),
-            scores: vec![[0.0; TILE_ROWS]; n_outputs],
+            byte_columns: memory::zeroed(self.encoder.n_byte_columns()),
+            scores: memory::zeroed(n_outputs),
         }
     }
 

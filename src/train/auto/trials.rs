@@ -3,6 +3,7 @@
 use crate::binning::{BinnedData, BinnedMatrix};
 use crate::data::Sample;
 use crate::error::Result;
+use crate::memory::catch_out_of_memory;
 use crate::model::StopReason;
 use crate::parallel;
 use crate::params::Params;
@@ -59,7 +60,8 @@ impl Trainer<'_> {
         time: f64,
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let Some((first_rows, _)) = folds.first() else { return Ok(Vec::new()) };
-        let is_parallel = first_rows.sample().allreduce().is_single_worker();
+        let is_parallel = first_rows.sample().allreduce().is_single_worker()
+            && self.fit_side_by_side(recipes, first_rows, folds.len())?;
         let jobs = recipes.iter().flat_map(|recipe| folds.iter().map(move |&fold| (recipe, fold)));
         let trials =
             parallel::try_map_if(is_parallel, jobs.enumerate(), |(at, (recipe, fold))| {
@@ -80,6 +82,23 @@ impl Trainer<'_> {
         Ok(recipes.iter().map(with_trials).collect())
     }
 
+    /// Whether the histograms of a trial on every thread fit, given `n_folds` folds like this one.
+    fn fit_side_by_side(
+        &self,
+        recipes: &[Params],
+        bins: &BinnedData,
+        n_folds: usize,
+    ) -> Result<bool> {
+        let n_at_once = parallel::n_threads().min(recipes.len() * n_folds);
+        for recipe in recipes {
+            let settings = self.settings(recipe, bins.schema(), bins.sample())?;
+            if settings.tree.max_side_by_side(bins) < n_at_once {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn trial(
         &self,
         recipe: &Params,
@@ -91,7 +110,8 @@ impl Trainer<'_> {
         self.with_trial_rules(train.sample(), stopping, time, |rules| {
             let patience = Some(self.patience(stopping));
             let run = Run { train, validation: Some(held_out), patience, rules, blend: &[] };
-            self.with_params(recipe).run(run)
+            // An error keeps further trials from starting, which unwinding would not.
+            catch_out_of_memory(|| self.with_params(recipe).run(run))
         })
     }
 

@@ -6,6 +6,7 @@
 
 use super::order::{Layout, N_STRETCHES};
 use crate::data::Sample;
+use crate::memory;
 use crate::numeric::rng::RngKey;
 use crate::parallel::{self, check_interrupt};
 
@@ -51,7 +52,7 @@ impl<'a> Draw<'a> {
         for (rows, mut positions) in counts.partitions {
             for row in rows.filter(is_first) {
                 let class = class_of(row);
-                units.push(Unit { row, class, position: positions[class] });
+                memory::push(&mut units, Unit { row, class, position: positions[class] });
                 positions[class] += 1;
             }
         }
@@ -62,7 +63,7 @@ impl<'a> Draw<'a> {
     /// out different rows. Every class keeps a unit to train on, and fold 0 holds one out if it can.
     pub fn held_out(&self, fold: usize) -> Vec<bool> {
         check_interrupt();
-        let mut is_held = vec![false; self.sample.n_local_rows()];
+        let mut is_held = memory::zeroed(self.sample.n_local_rows());
         let mut n_held = vec![0; self.class_sizes.len()];
         for unit in &self.units {
             is_held[unit.row] = self.takes(unit, fold);
@@ -141,7 +142,7 @@ impl<'a> Draw<'a> {
             return;
         }
         let held_units = self.units.iter().filter(|unit| is_held[unit.row]);
-        let local: Vec<usize> = held_units.map(|unit| self.first_ranks[unit.row]).collect();
+        let local: Vec<usize> = memory::collect(held_units.map(|unit| self.first_ranks[unit.row]));
         let mut held_ranks = sample.allreduce().reduce(local, |all, more| all.extend(more));
         parallel::sort_unstable_by_key(&mut held_ranks, |&rank| rank);
         parallel::map_row_blocks(is_held.len(), is_held, |rows, is_held| {

@@ -9,6 +9,7 @@
 use super::probe::{MIN_RUN, Probe, Source};
 use crate::data::{Kind, Sample, Schema};
 use crate::error::Result;
+use crate::memory;
 use crate::numeric::rng::{Purpose, RngKey};
 
 /// A fold usually holds out one block from each of this many stretches.
@@ -101,7 +102,7 @@ impl Layout {
     fn blocks_by_rank(sample: &Sample, n_stretches: f64) -> Self {
         let scale = n_stretches / sample.n_global_rows() as f64;
         let position = |row| (sample.ranks.rank(row) as f64 + 0.5) * scale;
-        Self::Blocks((0..sample.n_local_rows()).map(position).collect())
+        Self::Blocks(memory::collect((0..sample.n_local_rows()).map(position)))
     }
 
     /// Places each row by the share of the times that come before its own, or at random if it has none.
@@ -116,7 +117,7 @@ impl Layout {
             let n_up_to = typical.partition_point(|&other| other <= time);
             (n_before + n_up_to + 1) as f64 / (2 * typical.len() + 2) as f64
         };
-        Self::Latest(probe.column(time).into_iter().enumerate().map(position).collect())
+        Self::Latest(memory::collect(probe.column(time).into_iter().enumerate().map(position)))
     }
 }
 

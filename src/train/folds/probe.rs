@@ -4,6 +4,7 @@
 
 use crate::data::{BoundColumn, Kind, RowSelection, Sample, Schema};
 use crate::error::Result;
+use crate::memory;
 use crate::numeric::math::order_key;
 use crate::numeric::rng::{Purpose, RngKey};
 use std::collections::HashSet;
@@ -67,7 +68,7 @@ impl<'a> Probe<'a> {
 
     /// A column's values in all of this worker's rows.
     pub fn column(&self, source: Source) -> Vec<f64> {
-        self.read(source, &(0..self.sample.n_local_rows()).collect::<Vec<_>>())
+        self.read(source, &memory::collect(0..self.sample.n_local_rows()))
     }
 
     /// A column's values in the probed rows, sorted, without the missing ones.
@@ -173,24 +174,24 @@ impl<'a> Probe<'a> {
             .filter_map(|(place, &rank)| Some((place, self.sample.ranks.row(rank)?)))
             .unzip();
         // One worker fills each place and the others leave it 0, so a sum of bits is exact.
-        let mut bits = vec![0; sources.len() * ranks.len()];
+        let mut bits = memory::zeroed(sources.len() * ranks.len());
         for (&source, bits) in sources.iter().zip(bits.chunks_mut(ranks.len())) {
             for (&place, value) in places.iter().zip(self.read(source, &rows)) {
                 bits[place] = value.to_bits();
             }
         }
         let bits = self.sample.allreduce().sums(bits);
-        let values = |bits: &[u64]| bits.iter().copied().map(f64::from_bits).collect();
+        let values = |bits: &[u64]| memory::collect(bits.iter().copied().map(f64::from_bits));
         bits.chunks(ranks.len()).map(values).collect()
     }
 
     fn read(&self, source: Source, rows: &[usize]) -> Vec<f64> {
         let Source::Feature(column) = source else {
-            return rows.iter().map(|&row| self.sample.targets[row]).collect();
+            return memory::collect(rows.iter().map(|&row| self.sample.targets[row]));
         };
         let in_table = |&row: &usize| self.sample.rows.as_ref().map_or(row as u32, |all| all[row]);
-        let table_rows: Vec<u32> = rows.iter().map(in_table).collect();
-        let mut values = vec![0.0; rows.len()];
+        let table_rows: Vec<u32> = memory::collect(rows.iter().map(in_table));
+        let mut values = memory::zeroed(rows.len());
         self.columns[column].read(RowSelection::Listed(&table_rows), &mut values);
         values
     }

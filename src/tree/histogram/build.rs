@@ -33,7 +33,7 @@ impl TreeGrower<'_> {
         let mut earlier = std::mem::take(histograms).into_iter();
         let tasks = groups.iter().map(|group| (group, earlier.next()));
         *histograms = parallel::map(tasks, |(group, earlier)| {
-            let added = Histogram::build(&self.pool, group, stats, shard_rows, n_tasks);
+            let added = Histogram::build(self.pool, group, stats, shard_rows, n_tasks);
             let Some(mut histogram) = earlier else { return added };
             histogram.add(&added, group, stats.n_planes());
             self.pool.release(added);

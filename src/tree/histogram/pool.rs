@@ -1,7 +1,9 @@
 //! Reuses the buffers of histograms, which are too large to allocate for each node.
 
+use super::budget::HistogramBudget;
 use super::{BLOCKS_PER_PLANE, Histogram};
 use crate::binning::FeatureGroup;
+use crate::memory;
 use crate::parallel;
 use std::sync::{Mutex, MutexGuard};
 
@@ -11,26 +13,29 @@ const MAX_SPARES_PER_THREAD: usize = 4;
 
 type Spares = Mutex<Vec<Histogram>>;
 
-/// Spare histograms. A thread first takes the one that it released last, which is still in its
-/// cache.
+/// The spare histograms of a whole fit. A thread first takes the one that it released last, which
+/// is still in its cache.
 pub struct HistogramPool {
     per_thread: Vec<Spares>,
     shared: Spares,
+    pub budget: HistogramBudget,
+}
+
+impl Default for HistogramPool {
+    fn default() -> Self {
+        let per_thread = (0..parallel::n_threads()).map(|_| Spares::default()).collect();
+        Self { per_thread, shared: Spares::default(), budget: HistogramBudget::default() }
+    }
 }
 
 impl HistogramPool {
-    pub fn new() -> Self {
-        let per_thread = (0..parallel::n_threads()).map(|_| Spares::default()).collect();
-        Self { per_thread, shared: Spares::default() }
-    }
-
     /// A histogram with arbitrary contents.
     pub fn take(&self, n_planes: usize) -> Histogram {
         let n_blocks = n_planes * BLOCKS_PER_PLANE;
         let own_spare = lock(self.of_this_thread()).pop();
         match own_spare.or_else(|| lock(&self.shared).pop()) {
             Some(spare) if spare.0.len() >= n_blocks => spare,
-            _ => Histogram(bytemuck::zeroed_vec(n_blocks)),
+            _ => Histogram(memory::zeroed(n_blocks)),
         }
     }
 

@@ -54,16 +54,13 @@ impl TreeGrower<'_> {
         let build = |node: &OpenNode| {
             let shard_rows = self.rows.shard_rows(&node.rows);
             Histogram::build(
-                &self.pool,
+                self.pool,
                 group,
                 &task.stats,
                 &shard_rows,
                 node.rows.len() / rows_per_task,
             )
         };
-        // Until the all-reduce, no worker knows whether a node has enough rows to be split.
-        let is_single_worker = self.bins.sample().allreduce().is_single_worker();
-        let is_needed = |node: &OpenNode| node.can_split || !is_single_worker;
 
         if let Some(combined) = combined {
             let [left, right] = nodes else {
@@ -71,7 +68,7 @@ impl TreeGrower<'_> {
                 return pending;
             };
             let larger = usize::from(self.size_of(task, right) > self.size_of(task, left));
-            if is_needed(&nodes[larger]) {
+            if self.needs_histograms(&nodes[larger]) {
                 let smaller = 1 - larger;
                 pending.built[smaller] = Some(build(&nodes[smaller]));
                 pending.parent = Some(combined);
@@ -80,9 +77,14 @@ impl TreeGrower<'_> {
             self.pool.release(combined);
         }
         for (histogram, node) in pending.built.iter_mut().zip(nodes) {
-            *histogram = is_needed(node).then(|| build(node));
+            *histogram = self.needs_histograms(node).then(|| build(node));
         }
         pending
+    }
+
+    /// Until the all-reduce, no worker knows whether a node has enough rows to be split.
+    pub(in crate::tree) fn needs_histograms(&self, node: &OpenNode) -> bool {
+        node.can_split || !self.bins.sample().allreduce().is_single_worker()
     }
 
     /// A measure of a node's size that all workers agree on before the all-reduce.

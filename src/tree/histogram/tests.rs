@@ -48,7 +48,7 @@ fn every_layout_gives_the_sums_of_the_rows() {
         let group = &bins.groups[0];
         assert_eq!(group.block_bins[0], 256);
         // One pool serves all cases, so most start from a buffer with another's leftovers.
-        let pool = HistogramPool::new();
+        let pool = HistogramPool::default();
         for stats in TestStats::all(N_ROWS) {
             at_each_level(|level| {
                 for n_tasks in [1, 3] {
@@ -79,7 +79,7 @@ fn sums_that_overflow_a_packed_word_are_exact() {
             let total = stats.sums(&rows);
             assert!(!packing.holds([total[0].abs(), 0, 0]) && !packing.holds([0, total[1], 0]));
             at_each_level(|level| {
-                let pool = HistogramPool::new();
+                let pool = HistogramPool::default();
                 let histogram = Histogram::build(&pool, group, &stats.row_stats(), &[&rows], 1);
                 assert_sums(&histogram, bins, group, &stats, &rows, level);
             });
@@ -95,7 +95,7 @@ fn groups_of_every_width_give_the_sums_of_the_rows() {
     for n_inputs in 1..=MAX_GROUP_INPUTS + 1 {
         TestTable::numbers(n_rows, n_inputs).with_bins(Storage::Histograms, |bins| {
             assert_eq!(bins.usable_inputs().len(), n_inputs);
-            let pool = HistogramPool::new();
+            let pool = HistogramPool::default();
             for group in bins.groups.iter() {
                 let histogram = Histogram::build(&pool, group, &stats.row_stats(), &[&rows], 1);
                 assert_sums(&histogram, bins, group, &stats, &rows, "any level");
@@ -112,7 +112,7 @@ fn subtraction_gives_the_histogram_of_the_sibling() {
         (0..n_rows as u32).partition(|&row| is_left[row as usize]);
     TestTable::numbers(n_rows, 9).with_bins(Storage::Histograms, |bins| {
         let group = &bins.groups[0];
-        let pool = HistogramPool::new();
+        let pool = HistogramPool::default();
         for stats in TestStats::all(n_rows) {
             let row_stats = stats.row_stats();
             at_each_level(|level| {

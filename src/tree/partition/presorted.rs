@@ -5,6 +5,7 @@
 use super::kernel::partition_stably;
 use super::{NodeSpan, children_of_all};
 use crate::binning::{Entry, PresortedGroup};
+use crate::memory;
 use crate::model::Ensemble;
 use crate::numeric::simd::prefetch;
 use crate::parallel;
@@ -30,7 +31,7 @@ pub struct PresortedPartition<'a> {
 
 impl<'a> PresortedPartition<'a> {
     pub fn new(groups: &'a [PresortedGroup]) -> Self {
-        let buffer = |group: &PresortedGroup| bytemuck::zeroed_vec(group.entries.len());
+        let buffer = |group: &PresortedGroup| memory::zeroed(group.entries.len());
         let buffers = groups.iter().map(|group| [buffer(group), buffer(group)]).collect();
         Self { groups, buffers, weights_and_classes: Vec::new() }
     }
@@ -42,6 +43,7 @@ impl<'a> PresortedPartition<'a> {
         {
             let pack = |(weight, &class): (&i64, &u16)| (weight << CLASS_BITS) | i64::from(class);
             self.weights_and_classes.clear();
+            memory::reserve(&mut self.weights_and_classes, weights.len());
             self.weights_and_classes.extend(weights.iter().zip(classes).map(pack));
         }
         let ranges = self.groups.iter().map(|group| 0..group.entries.len()).collect();

@@ -8,6 +8,7 @@ use super::rule::{BinnedRule, as_range};
 use super::{NodeSpan, children_of_all};
 use crate::binning::BinnedMatrix;
 use crate::data::Weights;
+use crate::memory;
 use crate::model::{Node, Split, Tree};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
@@ -47,7 +48,7 @@ impl RowPartition {
             shards: parallel::row_chunks(0..n_rows, rows_per_shard).map(RowShard::new).collect(),
             rows_per_shard,
             goes_right: Vec::new(),
-            leaves: vec![0; n_rows],
+            leaves: memory::zeroed(n_rows),
         }
     }
 
@@ -64,6 +65,10 @@ impl RowPartition {
         // Bagging is like a split of all rows from buffer 1 into buffer 0.
         let ranges = self.shards.iter().map(|shard| 0..shard.buffers[0].len()).collect();
         NodeSpan { buffer: 1, ranges }.children(n_in_bag.into_iter())
+    }
+
+    pub(in crate::tree) fn n_shards(&self) -> usize {
+        self.shards.len()
     }
 
     /// A node's rows, shard by shard.
@@ -90,7 +95,7 @@ impl RowPartition {
     /// For each row of these pairs of siblings, whether it is in the right one.
     /// The result is indexed by row, and is arbitrary for all other rows.
     pub(in crate::tree) fn mark_sides(&mut self, pairs: &[[NodeSpan; 2]]) -> &[bool] {
-        self.goes_right.resize(self.leaves.len(), false);
+        memory::resize(&mut self.goes_right, self.leaves.len(), false);
         let shards = self.shards.iter().zip(self.goes_right.chunks_mut(self.rows_per_shard));
         parallel::map(shards.enumerate(), |(index, (shard, goes_right))| {
             for pair in pairs {
@@ -160,7 +165,10 @@ struct RowShard {
 
 impl RowShard {
     fn new(rows: Range<usize>) -> Self {
-        Self { first_row: rows.start, buffers: [vec![0; rows.len()], vec![0; rows.len()]] }
+        Self {
+            first_row: rows.start,
+            buffers: [memory::zeroed(rows.len()), memory::zeroed(rows.len())],
+        }
     }
 
     /// A node's rows in this shard, which has position `index` among the shards.

@@ -42,7 +42,7 @@ fn search(
     let mappers = bins.mappers();
 
     let mut best = None;
-    let pool = HistogramPool::new();
+    let pool = HistogramPool::default();
     for group in bins.groups.iter() {
         let histogram = Histogram::build(&pool, group, &stats, &[&rows], 1);
         let split = best_split_in_group(&pool, group, mappers, allowed, context, &histogram);
