@@ -244,7 +244,9 @@ def test_rows_that_only_the_learner_can_read():
     flatten = FunctionTransformer(lambda images: images.reshape(len(images), -1))
     objects = pd.DataFrame({"items": [{"sign": int(label)} for label in y]})
     unwrap = FunctionTransformer(lambda frame: frame["items"])
+    unclear = pd.DataFrame({"day": "03/04/2024", "x": X[:, 0], "at": pd.Timestamp(0), "gap": None})
     for rows, learner in (
+        (unclear, make_pipeline(make_column_transformer(("passthrough", ["x"])), GaussianNB())),
         (words, text),
         (pd.Series(words, index=np.arange(150)[::-1]), text),
         (X.reshape(150, 2, 2), make_pipeline(flatten, GaussianNB())),

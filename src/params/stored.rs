@@ -125,8 +125,9 @@ mod tests {
             ("max_depth", json!([1, 2])),
         ];
         for (name, value) in later {
-            let text = json!({ "booster": booster, "random_state": 5, name: value }).to_string();
-            assert_eq!(Params::from_stored(&text).unwrap(), expected);
+            let mut stored = json!(expected);
+            stored[name] = value;
+            assert_eq!(Params::from_stored(&stored.to_string()).unwrap(), expected);
         }
     }
 

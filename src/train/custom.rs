@@ -145,6 +145,13 @@ impl CustomEnsemble<'_> {
     }
 }
 
+/// The columns in which related rows are sought. How to read them is the learner's affair, so if
+/// trees would refuse a column, such as dates in an unclear format, values are only told apart.
+pub(super) fn holdout_schema(sample: &Sample) -> Result<Schema> {
+    let all_columns: Vec<usize> = (0..sample.table.n_columns()).collect();
+    Schema::learn(sample, &[]).or_else(|_| Schema::learn(sample, &all_columns))
+}
+
 impl Trainer<'_> {
     /// Boosts the caller's learner once.
     pub(super) fn run_custom(

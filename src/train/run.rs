@@ -1,6 +1,6 @@
 //! One run of the boosting loop: bin the rows, set a booster up, and boost.
 
-use super::{Trainer, checks};
+use super::{Trainer, checks, custom};
 use crate::adaboost::{Calibrator, ClassificationTrees, Classifier, RegressionTrees, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
 use crate::boost::{
@@ -74,6 +74,7 @@ impl<'a> Trainer<'a> {
         let categorical = self.params.categorical_features.as_deref().unwrap_or_default();
         match self.earlier() {
             Some(earlier) => Ok(earlier.schema.clone()),
+            None if self.custom.is_some() => custom::holdout_schema(sample),
             None => Schema::learn(sample, categorical),
         }
     }

@@ -97,10 +97,17 @@ impl<'a> FixedPointWeights<'a> {
     /// For each leaf, the weight of each class among all workers' rows.
     pub fn sum_by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<NodeSums> {
         let n_classes = self.n_classes();
-        let mut sums = vec![0; n_leaves * n_classes];
-        for ((&leaf, &class), weight) in leaves.iter().zip(&self.classes).zip(&self.values) {
-            sums[leaf as usize * n_classes + usize::from(class)] += weight;
-        }
+        let n_groups = n_leaves * n_classes;
+        let by_block = parallel::map_row_blocks(leaves.len(), (), |rows, ()| {
+            let mut sums = vec![0; n_groups];
+            let groups = leaves[rows.clone()].iter().zip(&self.classes[rows.clone()]);
+            for ((&leaf, &class), weight) in groups.zip(&self.values[rows]) {
+                sums[leaf as usize * n_classes + usize::from(class)] += weight;
+            }
+            sums
+        });
+        let of_group = |group: usize| by_block.iter().map(|sums| sums[group]).sum::<i64>();
+        let sums = (0..n_groups).map(of_group).collect();
         let sums = self.sample.allreduce().sums(sums);
         sums.chunks(n_classes).map(NodeSums::from_slice).collect()
     }
@@ -156,6 +163,7 @@ impl<'a> FixedPointWeights<'a> {
         let n_classes = self.n_classes();
         let all_classes = &self.classes[..];
         let all_repeats = self.sample.weights.after_rounding();
+        let is_first_tracked_update = self.changed_spans.as_ref().is_some_and(Vec::is_empty);
         let outputs =
             (&mut self.values[..], (&mut self.differences[..], &mut self.changed_rows[..]));
         let by_block = parallel::map_row_blocks(leaves.len(), outputs, |block, outputs| {
@@ -179,8 +187,13 @@ impl<'a> FixedPointWeights<'a> {
                 vectorized!({
                     rescale(weights, differences, factors, repeats);
                     add_by_class(&mut totals, weights, classes);
-                    rows.iter_mut().zip(first_row as u32..).for_each(|(slot, row)| *slot = row);
                 });
+                if !is_first_tracked_update {
+                    continue;
+                }
+                vectorized!(
+                    rows.iter_mut().zip(first_row as u32..).for_each(|(slot, row)| *slot = row)
+                );
                 // The rows that changed go to the left.
                 let n_left =
                     partition_rows(&rows[..chunk.len()], &mut partitioned, |rows, sides| {
@@ -198,7 +211,6 @@ impl<'a> FixedPointWeights<'a> {
         let (totals, spans): (Vec<Vec<i64>>, Vec<Range<usize>>) = by_block.into_iter().unzip();
         let of_class = |class: usize| totals.iter().map(|totals| totals[class]).sum::<i64>();
         self.class_totals = self.sample.allreduce().sums((0..n_classes).map(of_class).collect());
-        let is_first_tracked_update = self.changed_spans.as_ref().is_some_and(Vec::is_empty);
         self.changed_spans = is_first_tracked_update.then_some(spans);
     }
 }
