@@ -146,30 +146,30 @@ def custom_learners(options):
             table.versus(title, times, with_calibration, " / ".join(map(str, rounds)), *gaps)
 
 
-def _rusboosts(depth, seed=0):
+def _rusboosts(depth, seed=0, **params):
     tree = DecisionTreeClassifier(max_depth=depth)
-    ours = rboost.AdaBoostClassifier(tree, subsample="balanced", random_state=seed)
-    return ours, RUSBoostClassifier(tree, random_state=seed)
+    ours = rboost.AdaBoostClassifier(tree, subsample="balanced", random_state=seed, **params)
+    return ours, RUSBoostClassifier(tree, random_state=seed, **params)
 
 
 def rusboost_speed(options):
     table = timing.Table(
-        "RUSBoost against imbalanced-learn, 100k x 50, up to 50 rounds",
+        "RUSBoost against imbalanced-learn, 100k x 50, 50 rounds",
         "workload",
         "rboost",
         "imbalanced-learn",
         "speed-up",
         "rounds",
-        "speed-up for each round",
     )
     work = workloads.generated("regression", *workloads.SHAPES["100k x 50"])
     for share, depth in product((0.01, 0.05, 0.2), (1, 3)):
         y = work.y > np.quantile(work.y, 1 - share)
-        ours, theirs = _rusboosts(depth)
+        # At a higher rate imbalanced-learn stops after a few rounds, and so does less work.
+        ours, theirs = _rusboosts(depth, learning_rate=0.01)
         times = _fits({"rboost": ours, "": theirs}, work.X, y)
         rounds = ours.n_estimators_, len(theirs.estimators_)
-        each = f"{times[''] / rounds[1] / (times['rboost'] / rounds[0]):,.0f}x"
-        table.versus(f"{share:.0%} rare, depth {depth}", times, " / ".join(map(str, rounds)), each)
+        table.versus(f"{share:.0%} rare, depth {depth}", times, " / ".join(map(str, rounds)))
+    table.summary()
 
 
 def rusboost_accuracy(options):

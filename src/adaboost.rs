@@ -242,9 +242,10 @@ impl<'a> Classifier<'a> {
         learner: impl WeakLearner<FixedPointWeights<'a>> + 'a,
     ) -> Self {
         let learning_rate = params.fixed_learning_rate();
+        let limits_gain = params.min_split_gain > 0.0;
         let variant: Box<dyn Variant<_>> = match params.algorithm {
-            Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate }),
-            Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate }),
+            Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate, limits_gain }),
+            Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate, limits_gain }),
         };
         let weights = FixedPointWeights::new(sample, n_classes);
         let training_loss = TrainingLoss::error_rate(sample, n_classes);

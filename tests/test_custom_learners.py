@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import get_tags
 
@@ -373,3 +374,55 @@ print(rboost.AdaBoostRegressor(Mean()).fit(X, y).predict(X))
 print(hasattr(rboost.AdaBoostRegressor().fit(X, y), "estimators_"))
 """
     assert run_python(code) == "[4. 4. 4.]\nFalse\n"
+
+
+def test_calibration_needs_a_second_model_only_if_the_learners_overfit(monkeypatch):
+    X, y = classes(2, 4000)
+    fits = []
+    for learner, overfits in (
+        (GaussianNB(), False),
+        (DecisionTreeClassifier(ccp_alpha=1e-9, max_depth=7), True),
+    ):
+        fit = type(learner).fit
+        counted = wraps(fit)(lambda *a, fit=fit, **k: fits.append(1) or fit(*a, **k))
+        monkeypatch.setattr(type(learner), "fit", counted)
+        fits.clear()
+        model = AdaBoostClassifier(learner, n_estimators=10).fit(X[:1000], y[:1000])
+        assert (len(fits) > 1.5 * model.n_estimators_) == overfits
+        ideal = LogisticRegression(C=1e6).fit(model.predict_raw(X[1000:])[:, None], y[1000:])
+        best = log_loss(y[1000:], ideal.predict_proba(model.predict_raw(X[1000:])[:, None]))
+        assert log_loss(y[1000:], model.predict_proba(X[1000:])) < 1.05 * best
+
+
+def test_a_learner_that_fails_on_fewer_rows_is_calibrated_on_all():
+    X, y = classes(2, 200)
+    kernel = (X @ X.T).astype(float)
+    model = AdaBoostClassifier(SVC(kernel="precomputed", C=99), n_estimators=3)
+    with pytest.warns(UserWarning, match="calibrated on the training rows"):
+        model.fit(kernel, y)
+    plain = clone(model).set_params(calibrate=False).fit(kernel, y)
+    assert_array_equal(model.predict(kernel), plain.predict(kernel))
+
+
+def test_text_that_is_unclear_to_rboost_is_left_to_the_learner():
+    frame = pd.DataFrame({"day": ["03/04/2024", "04/03/2024"] * 100})
+    learner = make_pipeline(OneHotEncoder(), LogisticRegression())
+    assert AdaBoostClassifier(learner).fit(frame, [0, 1] * 100).score(frame, [0, 1] * 100) == 1
+
+
+def test_an_ensemble_is_a_sequence_of_its_learners():
+    X, y = classes(2)
+    for learner in (None, GaussianNB()):
+        model = AdaBoostClassifier(learner, n_estimators=3)
+        assert model
+        assert len(model.fit(X, y)) == 3
+        assert list(model) == model[:] == model.estimators_
+
+
+def test_a_tree_whose_split_gains_too_little_does_not_end_the_fit():
+    X, y = datasets.make_classification(1000, weights=[0.8], random_state=3)
+    tree = DecisionTreeClassifier(max_depth=1, min_impurity_decrease=0.2)
+    ours = AdaBoostClassifier(tree, n_estimators=2, max_bins=None).fit(X, y)
+    theirs = ensemble.AdaBoostClassifier(tree, n_estimators=2).fit(X, y)
+    assert theirs[0].get_n_leaves() == 1
+    assert_allclose(ours.estimator_errors_, theirs.estimator_errors_)

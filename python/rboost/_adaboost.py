@@ -110,6 +110,19 @@ class _AdaBoost(Estimator):
         trees: list[Any] = vars(model)["tree_estimators"]
         return trees
 
+    def __len__(self) -> int:
+        return self.n_estimators_
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """An estimator is true even if it is not fitted, and so has no length."""
+        return True
+
     @property
     def estimator_(self) -> Any:
         """An unfitted learner like those of the ensemble."""

@@ -4,7 +4,9 @@ Rust decides everything else, and names rows by their positions.
 """
 
 import inspect
+import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from rboost import _core
 from rboost._features import Table, as_table
-from rboost._sklearn import clone
+from rboost._sklearn import clone, config_context
 from rboost._typing import Array, Features
 
 #: A round needs the rows that its learner sees, all training rows, and the held-out rows.
@@ -133,6 +135,7 @@ class LearnerCalls:
             return _take(X_val if is_validation else X, positions)
 
         self._subset = subset
+        self._last_rows: dict[str, bytes] = {}
 
     def fit(self, rows: Array | None, weights: Array | None, seed: int) -> Any:
         learner = clone(self.template, safe=False)
@@ -141,11 +144,37 @@ class LearnerCalls:
             learner.set_params(**{name: seed ^ at for at, name in enumerate(self._seed_names)})
         y = self._y if rows is None else self._y[rows]
         arguments = {} if weights is None else {"sample_weight": weights}
-        learner.fit(self._rows(False, rows), y, **arguments)
+        with self._skipping_repeated_checks("fit", rows):
+            learner.fit(self._rows(False, rows), y, **arguments)
         return learner
 
     def predict(self, learner: Any, is_validation: bool, rows: Array | None) -> Array:
-        return self._predictor(learner, self._rows(is_validation, rows))
+        with self._skipping_repeated_checks("validate" if is_validation else "predict", rows):
+            return self._predictor(learner, self._rows(is_validation, rows))
+
+    def forgives(self, error: BaseException) -> bool:
+        """Whether to go on after an error of the learners that only calibration needs."""
+        if not isinstance(error, Exception):
+            return False
+        message = (
+            f"estimator failed on the held-out split that calibration makes ({error!r}), so the "
+            "probabilities are calibrated on the training rows and may be too sure; pass X_val "
+            "and y_val, or set calibrate=False"
+        )
+        warnings.warn(message, UserWarning, stacklevel=2)
+        return True
+
+    def _skipping_repeated_checks(
+        self, call: str, rows: Array | None
+    ) -> AbstractContextManager[Any]:
+        """Spares scikit-learn checking again the parameters and the rows of the last such call."""
+        listed = b"" if rows is None else rows.tobytes()
+        is_repeated = self._last_rows.get(call) == listed
+        self._last_rows[call] = listed
+        # The steps of a pipeline make new values in each round, which must be checked.
+        if not (is_repeated and self.takes_weights):
+            return nullcontext()
+        return config_context(assume_finite=True, skip_parameter_validation=True)
 
     def _rows(self, is_validation: bool, rows: Array | None) -> Features:
         if rows is None:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "NotFittedError",
     "RegressorMixin",
     "clone",
+    "config_context",
 ]
 
 
@@ -56,9 +58,14 @@ def clone(estimator: Any, *, safe: bool = True) -> Any:
     return copy.deepcopy(estimator)
 
 
+def config_context(**settings: Any) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 # Type checkers see the stand-ins, since scikit-learn has no annotations.
 if not TYPE_CHECKING:
     try:
+        from sklearn import config_context
         from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
         from sklearn.exceptions import DataConversionWarning, NotFittedError
     except ImportError:

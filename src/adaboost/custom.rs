@@ -6,7 +6,7 @@ use super::weak_learner::{Attempt, Predictions, WeakFit, WeakLearner};
 use super::weights::{FixedPointWeights, FloatWeights, RowWeights};
 use crate::boost::{AddStage, FittedLearner, Stage};
 use crate::data::Sample;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory;
 use crate::model::StopReason;
 use crate::numeric::rng::{Purpose, RngKey};
@@ -43,6 +43,12 @@ pub trait CustomLearner: Sync {
         source: RowSource,
         rows: Option<&[u32]>,
     ) -> Result<Vec<f64>>;
+
+    /// Whether the fit may go on although a call for calibration's own learners gave this error.
+    /// Those see fewer rows, and the training rows can calibrate in their place.
+    fn forgives(&self, _error: &Error) -> bool {
+        false
+    }
 }
 
 /// The data set that row numbers refer to.

@@ -201,6 +201,18 @@ impl<'a> ClassScores<'a> {
         Self { sample, n_classes, values }
     }
 
+    /// The weighted share of the rows whose own class does not have the highest score.
+    pub fn error(&self) -> f64 {
+        self.sample.average(|rows, errors| {
+            let scores = self.values[rows.start * self.n_classes..].chunks_exact(self.n_classes);
+            for ((error, scores), &class) in
+                errors.iter_mut().zip(scores).zip(&self.sample.targets[rows])
+            {
+                *error = f64::from(argmax(scores) != class as usize);
+            }
+        })
+    }
+
     /// The root of the mean squared score.
     fn spread(&self) -> f64 {
         let mean_square = self.sample.average(|rows, terms| {

@@ -21,6 +21,8 @@ pub struct SammeR<'a> {
     pub sample: &'a Sample<'a>,
     pub n_classes: usize,
     pub learning_rate: f64,
+    /// Whether a split needs a least gain.
+    pub limits_gain: bool,
 }
 
 impl SammeR<'_> {
@@ -65,7 +67,7 @@ impl Variant<FixedPointWeights<'_>> for SammeR<'_> {
         predictions: &Predictions,
         error: f64,
     ) -> bool {
-        is_guessing(weights, predictions, error)
+        is_guessing(weights, predictions, error, self.limits_gain)
     }
 
     fn estimator_weight(&self, _: f64, _: f64) -> f64 {

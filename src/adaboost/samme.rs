@@ -16,6 +16,8 @@ pub struct Samme<'a> {
     pub sample: &'a Sample<'a>,
     pub n_classes: usize,
     pub learning_rate: f64,
+    /// Whether a split needs a least gain.
+    pub limits_gain: bool,
 }
 
 impl Variant<FixedPointWeights<'_>> for Samme<'_> {
@@ -33,7 +35,7 @@ impl Variant<FixedPointWeights<'_>> for Samme<'_> {
         predictions: &Predictions,
         error: f64,
     ) -> bool {
-        is_guessing(weights, predictions, error)
+        is_guessing(weights, predictions, error, self.limits_gain)
     }
 
     fn estimator_weight(&self, error: f64, total_estimator_weight: f64) -> f64 {
@@ -115,11 +117,19 @@ pub fn misclassified_share(weights: &FixedPointWeights, predictions: &Prediction
     wrong as f64 / weights.total()
 }
 
-/// Whether a classifier does no better than a random guess. One with a single leaf knows only
-/// which class is heaviest, which is no weak learner either.
-pub fn is_guessing(weights: &FixedPointWeights, predictions: &Predictions, error: f64) -> bool {
+/// Whether a classifier does no better than a random guess.
+///
+/// One with a single leaf knows only which class is heaviest. That is no weak learner either, unless
+/// a limit on the gain has held a split back, which may pass once the classes are reweighted.
+pub fn is_guessing(
+    weights: &FixedPointWeights,
+    predictions: &Predictions,
+    error: f64,
+    limits_gain: bool,
+) -> bool {
     let error_of_guess = 1.0 - 1.0 / weights.n_classes() as f64;
-    predictions.n_leaves() == 1 || error >= error_of_guess - weights.rounding_tolerance()
+    let has_no_split_to_find = predictions.n_leaves() == 1 && !limits_gain;
+    has_no_split_to_find || error >= error_of_guess - weights.rounding_tolerance()
 }
 
 /// Multiplies each row's weight by the textbook's `exp(-y f / 2)`, where `y` is -1 or +1, and `f` is

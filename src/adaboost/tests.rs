@@ -119,7 +119,8 @@ fn samme_follows_the_textbook() {
     for n_classes in [2, 5] {
         let targets = random_targets(n_classes);
         check_everywhere(&targets, |sample| {
-            let mut variant = Samme { sample, n_classes, learning_rate: LEARNING_RATE };
+            let mut variant =
+                Samme { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let mut naive = NaiveWeights::new(sample);
             for round in 0..N_ROUNDS {
@@ -147,7 +148,8 @@ fn samme_r_follows_the_textbook() {
     for n_classes in [2, 5] {
         let targets = random_targets(n_classes);
         check_everywhere(&targets, |sample| {
-            let mut variant = SammeR { sample, n_classes, learning_rate: LEARNING_RATE };
+            let mut variant =
+                SammeR { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let mut naive = NaiveWeights::new(sample);
             let smoothing = 1.0 / sample.weights.n_effective_rows();
@@ -217,7 +219,7 @@ fn fixed_point_weights_stay_in_range_and_list_their_changes() {
     let targets = random_targets(n_classes);
     for learning_rate in [1.0, 1000.0] {
         check_everywhere(&targets, |sample| {
-            let mut variant = Samme { sample, n_classes, learning_rate };
+            let mut variant = Samme { sample, n_classes, learning_rate, limits_gain: false };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             assert!(weights.changes().is_none());
             for round in 0..N_ROUNDS {
@@ -262,7 +264,8 @@ fn whole_weights_are_exactly_repeats() {
     let history = |rows: &[usize], given: Option<&[f64]>| {
         let picked: Vec<f64> = rows.iter().map(|&row| targets[row]).collect();
         with_sample(&picked, given, |sample| {
-            let mut variant = Samme { sample, n_classes, learning_rate: LEARNING_RATE };
+            let mut variant =
+                Samme { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let run_round = |round| {
                 let leaves = random_leaves(&targets, n_classes, round);

@@ -7,7 +7,7 @@ use super::table::PyDataset;
 use super::{call_python, export, run_long};
 use crate::memory;
 use crate::{
-    Combiner, CustomEnsemble, CustomLearner, FittedLearner, Params, Result, RowSource, Tally,
+    Combiner, CustomEnsemble, CustomLearner, Error, FittedLearner, Params, Result, RowSource, Tally,
 };
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -20,6 +20,7 @@ pub struct PyLearner {
     takes_weights: bool,
     fit: Py<PyAny>,
     predict: Py<PyAny>,
+    forgives: Py<PyAny>,
 }
 
 impl CustomLearner for PyLearner {
@@ -52,6 +53,13 @@ impl CustomLearner for PyLearner {
             let predicted: Array = self.predict.bind(py).call1(arguments)?.extract()?;
             Ok(memory::copy(slice(&predicted)?))
         })
+    }
+
+    fn forgives(&self, error: &Error) -> bool {
+        let Error::Caller(error) = error else { return false };
+        let Some(error) = error.downcast_ref::<PyErr>() else { return false };
+        Python::attach(|py| self.forgives.call1(py, (error.value(py),))?.is_truthy(py))
+            .unwrap_or(false)
     }
 }
 

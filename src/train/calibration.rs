@@ -23,6 +23,9 @@ const ROWS_PER_SAMPLED_ROW: usize = 10;
 const MIN_SAMPLED_ROWS: usize = 10_000;
 /// The share of its rows that the second model holds out.
 const HELD_OUT_SHARE: f64 = 0.2;
+/// An ensemble that errs on its own training rows at least this much as often as a single learner
+/// errs on them unseen has not learned them by heart. Its training scores are then fit to calibrate.
+const MIN_ERROR_RATIO: f64 = 0.85;
 
 impl Trainer<'_> {
     /// The link that turns a fitted AdaBoost classifier's scores into calibrated probabilities.
@@ -35,9 +38,14 @@ impl Trainer<'_> {
         let priors = all.class_shares(self.classes.len());
         let calibration = match validation {
             Some(rows) => Calibration::fit(&validation_scores(main, rows), &priors),
-            None => match self.calibration_by_second_model(main, all, &priors)? {
-                Some(calibration) => calibration,
-                None => Calibration::fit(&self.scores(main, all, all)?, &priors),
+            None => match self.calibration_by_second_model(main, all, &priors) {
+                Ok(Some(calibration)) => calibration,
+                Err(error)
+                    if !self.custom.is_some_and(|custom| custom.learner.forgives(&error)) =>
+                {
+                    return Err(error);
+                }
+                Ok(None) | Err(_) => Calibration::fit(&self.scores(main, all, all)?, &priors),
             },
         };
         Ok(calibration.into_link())
@@ -57,8 +65,18 @@ impl Trainer<'_> {
         let custom = self.custom.map(|custom| CustomFit { earlier: None, ..custom });
         let trainer =
             Trainer { options: FitOptions::default(), custom, ..self.with_params(&params) };
-        let rules = trainer.stop_rules(all, main.ensemble.n_rounds());
-        let second = trainer.bin_and_run(&train, Some(&held_out), None, rules)?;
+        let run = |n_rounds| {
+            trainer.bin_and_run(&train, Some(&held_out), None, trainer.stop_rules(all, n_rounds))
+        };
+        if self.custom.is_some() {
+            // A custom learner costs far more than a tree, so one is tried before a whole model.
+            let single = validation_scores(&run(1)?, &held_out);
+            if self.scores(main, all, &held_out)?.error() >= MIN_ERROR_RATIO * single.error() {
+                let rows = if all.n_global_rows() > MIN_SAMPLED_ROWS { &train } else { all };
+                return Ok(Some(Calibration::fit(&self.scores(main, all, rows)?, priors)));
+            }
+        }
+        let second = run(main.ensemble.n_rounds())?;
         if second.ensemble.n_rounds() == 0 {
             return Ok(None);
         }

@@ -75,6 +75,9 @@ impl<'a> Trainer<'a> {
         match self.earlier() {
             Some(earlier) => Ok(earlier.schema.clone()),
             None if self.custom.is_some() => custom::holdout_schema(sample),
+            // A custom learner reads X itself, so text that is unclear to rboost must not end the fit.
+            None if self.custom.is_some() => Schema::learn(sample, categorical)
+                .or_else(|_| Schema::learn(sample, &sample.table.text_columns())),
             None => Schema::learn(sample, categorical),
         }
     }
