@@ -11,6 +11,8 @@ use crate::params::{Auto, Booster, MAX_FOLDS, Params, Subsample, TreeClassWeight
 
 /// Each row has a score for each class, and this many scores take 16 GB.
 const MAX_SCORES: usize = 1 << 31;
+/// Each column takes up to about this much in many small pieces, which cannot fail one by one.
+const BYTES_PER_COLUMN: usize = 1024;
 
 /// Checks rows against what the booster needs. Errors add `suffix` to the names of arguments.
 pub fn sample<'a>(
@@ -40,6 +42,7 @@ pub fn sample<'a>(
         sample.n_local_rows() * n_classes <= MAX_SCORES,
         "rows times classes is over the limit of {MAX_SCORES}"
     );
+    memory::require(data.table.n_columns() * BYTES_PER_COLUMN);
     let takes_many_targets =
         matches!(booster, Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor);
     let max_targets = if takes_many_targets { limit } else { 1 };
