@@ -80,7 +80,6 @@ type Sketching<'a> = (usize, (QuantileSketch, &'a mut BinMapper));
 /// Gives cuts to each input of numbers that has none, from passes over all of its rows.
 pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMapper]) {
     let weights = &reader.sample.weights;
-    let total_count: u64 = (0..weights.n_local_rows()).map(|row| weights.fixed_point(row)).sum();
     let mut wanted: Vec<_> = (mappers.iter_mut().enumerate())
         .filter(|(_, mapper)| matches!(mapper, BinMapper::Exact(_)))
         .collect();
@@ -92,12 +91,13 @@ pub fn learn_cuts(reader: &InputReader, max_bins: usize, mappers: &mut [BinMappe
         return;
     }
 
+    let counts = RowCounts::new(weights);
     for batch in wanted.chunks_mut(SKETCH_BATCH) {
         let mut unfinished: Vec<Sketching> = (batch.iter_mut())
             .map(|(input, mapper)| (*input, (QuantileSketch::new(), &mut **mapper)))
             .collect();
         while !unfinished.is_empty() {
-            reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, total_count, jobs));
+            reader.in_batches(&mut unfinished, |jobs| sketch_rows(reader, &counts, jobs));
             let sketches = unfinished.iter_mut().map(|(_, (sketch, _))| sketch);
             merge_across_workers(weights.allreduce, sketches.collect());
             parallel::map(&mut unfinished, |(_, (sketch, mapper))| {
@@ -115,10 +115,11 @@ pub fn cuts_of_values(values: &[f64], weights: &Weights, max_bins: usize) -> Vec
     if has_few_rows(weights, max_bins) {
         return cuts_between_values(values);
     }
+    let counts = RowCounts::new(weights);
     let mut sketch = QuantileSketch::new();
     loop {
         parallel::check_interrupt();
-        sketch_values(&mut sketch, weights, 0, values);
+        counts.add_to(&mut sketch, 0, values);
         merge_across_workers(weights.allreduce, vec![&mut sketch]);
         if let Some(ranges) = sketch.finish_pass(max_bins, weights.unit) {
             return cuts::choose(&ranges, max_bins);
@@ -146,8 +147,8 @@ pub fn distinct_values(sorted_keys: impl IntoIterator<Item = u64>) -> Vec<f64> {
     values
 }
 
-/// Adds this worker's rows to some sketches. `total_count` is the rows' weight in fixed point.
-fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching]) {
+/// Adds this worker's rows to some sketches.
+fn sketch_rows(reader: &InputReader, row_counts: &RowCounts, inputs: &mut [Sketching]) {
     let weights = &reader.sample.weights;
     let mut dense = Vec::new();
     for (input, (sketch, _)) in inputs {
@@ -158,21 +159,39 @@ fn sketch_rows(reader: &InputReader, total_count: u64, inputs: &mut [Sketching])
         let counts = rows.iter().map(|&row| weights.fixed_point(row as usize));
         sketch.add(&values, counts.clone());
         if rows.len() < weights.n_local_rows() {
-            let count_of_zeros = total_count - counts.sum::<u64>();
+            let count_of_zeros = row_counts.total - counts.sum::<u64>();
             sketch.add(&[0.0], std::iter::once(count_of_zeros));
         }
     }
     reader.for_each_tile(&mut dense, |sketch, first_row, values| {
-        sketch_values(sketch, weights, first_row, values)
+        row_counts.add_to(sketch, first_row, values)
     })
 }
 
-/// Adds the values of consecutive rows to a sketch.
-fn sketch_values(sketch: &mut QuantileSketch, weights: &Weights, first_row: usize, values: &[f64]) {
-    if weights.are_ones {
-        sketch.add(values, std::iter::repeat(1))
-    } else {
-        sketch.add(values, (first_row..).map(|row| weights.fixed_point(row)))
+/// The rows' weights in fixed point, which every pass over every input needs.
+struct RowCounts {
+    /// Empty if each is 1.
+    each: Vec<u64>,
+    total: u64,
+}
+
+impl RowCounts {
+    fn new(weights: &Weights) -> Self {
+        let rows = 0..weights.n_local_rows();
+        if weights.are_ones {
+            return Self { each: Vec::new(), total: rows.len() as u64 };
+        }
+        let each = memory::collect(rows.map(|row| weights.fixed_point(row)));
+        Self { total: each.iter().sum(), each }
+    }
+
+    /// Adds the values of consecutive rows to a sketch.
+    fn add_to(&self, sketch: &mut QuantileSketch, first_row: usize, values: &[f64]) {
+        if self.each.is_empty() {
+            sketch.add(values, std::iter::repeat(1))
+        } else {
+            sketch.add(values, self.each[first_row..].iter().copied())
+        }
     }
 }
 

@@ -130,6 +130,12 @@ impl<'a> InputReader<'a> {
             check_interrupt();
             for rows in row_chunks(tile_rows.clone(), FILL_ROWS) {
                 let in_tile = rows.start - tile_rows.start..rows.end - tile_rows.start;
+                let next = rows.end..n_rows.min(rows.end + FILL_ROWS);
+                // The first and the last input between them touch most of the memory that all do.
+                for (input, _) in jobs.first().into_iter().chain(jobs.last()) {
+                    let column = &self.columns[self.inputs[*input].column as usize];
+                    column.values.prefetch(self.sample.table_rows(next.clone()));
+                }
                 let in_table = self.sample.table_rows(rows);
                 for ((input, _), column) in jobs.iter().zip(tile.chunks_mut(stride)) {
                     let out = &mut column[in_tile.clone()];

@@ -1,9 +1,11 @@
 //! One column of numbers, read in place whatever its type, stride or alignment.
 
+use crate::numeric::simd::prefetch;
 use std::ops::Range;
 
 /// A shorter range is read item by item, which has less to set up.
 const MIN_STRIDED_READ: usize = 8;
+const CACHE_LINE: isize = 64;
 
 /// A primitive number that a column can hold.
 pub trait Number: bytemuck::Pod {
@@ -168,6 +170,18 @@ impl<'a, T: Number> From<&'a [T]> for Values<'a> {
 }
 
 impl Values<'_> {
+    /// Starts to fetch some rows from memory, if each lies in a cache line of its own.
+    pub fn prefetch(&self, rows: RowSelection) {
+        let Self::Dense(Strided { bytes, first, stride: stride @ CACHE_LINE.., .. }) = *self else {
+            return;
+        };
+        let fetch = |row: usize| prefetch(bytes, first + row * stride as usize);
+        match rows {
+            RowSelection::Range(rows) => rows.for_each(fetch),
+            RowSelection::Listed(rows) => rows.iter().for_each(|&row| fetch(row as usize)),
+        }
+    }
+
     /// One row as a float.
     pub(super) fn get(&self, row: usize) -> f64 {
         let mut value = [0.0];

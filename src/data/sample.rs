@@ -67,11 +67,21 @@ impl<'a> Sample<'a> {
 
     /// The weighted mean of a term for each row. `fill` writes the terms of a range of rows.
     pub fn average(&self, fill: impl Fn(Range<usize>, &mut [f64]) + Sync + Send) -> f64 {
-        let sums = map_row_blocks(self.n_local_rows(), (), |block, ()| {
+        self.average_and_write(&mut [], |rows, terms, _| fill(rows, terms))
+    }
+
+    /// Like [`Sample::average`], but `fill` also gets those rows' part of an `output`, if that is
+    /// not empty. That saves a second pass over the rows.
+    pub fn average_and_write(
+        &self,
+        output: &mut [f64],
+        fill: impl Fn(Range<usize>, &mut [f64], &mut [f64]) + Sync + Send,
+    ) -> f64 {
+        let sums = map_row_blocks(self.n_local_rows(), output, |block, mut output| {
             let mut buffer = [0.0; CHUNK_ROWS];
             let sum_chunk = |rows: Range<usize>| {
                 let terms = &mut buffer[..rows.len()];
-                fill(rows.clone(), terms);
+                fill(rows.clone(), terms, output.split_off_mut(..rows.len()).unwrap_or_default());
                 self.weights.apply(rows.start, terms);
                 ExactSum::of(terms)
             };

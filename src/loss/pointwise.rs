@@ -8,7 +8,6 @@ use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::math::ln;
 use crate::numeric::simd::vectorized;
-use crate::parallel;
 use std::ops::Range;
 
 /// Probabilities are kept above this, so that their logarithms are moderate.
@@ -59,18 +58,6 @@ impl<'a, F: PointwiseFormula> Pointwise<'a, F> {
         Ok(Self { formula, sample, common_terms: Vec::new() })
     }
 
-    fn update_common_terms(&mut self, scores: &[f64]) {
-        let formula = self.formula;
-        let targets = &self.sample.targets[..];
-        memory::resize(&mut self.common_terms, scores.len(), 0.0);
-        parallel::map_row_blocks(scores.len(), &mut self.common_terms[..], |block, terms| {
-            let arguments = targets[block.clone()].iter().zip(&scores[block]);
-            vectorized!(for (term, (&target, &score)) in terms.iter_mut().zip(arguments) {
-                *term = formula.common_term(target, score);
-            })
-        });
-    }
-
     /// The target, the score and the common term of some rows, given those rows' scores.
     #[inline(always)]
     fn arguments<'b>(
@@ -87,13 +74,25 @@ impl<'a, F: PointwiseFormula> Pointwise<'a, F> {
         self.sample.target(output)[rows].iter().zip(scores).zip(common_terms)
     }
 
-    /// The weighted mean of one output's values.
-    fn mean_value(&self, output: usize, scores: &[f64]) -> f64 {
+    /// The weighted mean of one output's values. It updates that output's common terms on the way.
+    fn mean_value(&mut self, output: usize, scores: &[f64]) -> f64 {
         let formula = self.formula;
-        self.sample.average(|rows, values| {
-            let rows = values.iter_mut().zip(self.arguments(output, rows.clone(), &scores[rows]));
-            vectorized!(for (value, ((&target, &score), &common_term)) in rows {
-                *value = formula.value(target, score, common_term);
+        let targets = self.sample.target(output);
+        let of_output = output * scores.len()..(output + 1) * scores.len();
+        let common_terms = self.common_terms.get_mut(of_output).unwrap_or_default();
+        self.sample.average_and_write(common_terms, |rows, values, common_terms| {
+            let scores = &scores[rows.clone()];
+            let arguments = targets[rows].iter().zip(scores);
+            // Two short loops overlap more of their rows' work than one long loop does.
+            vectorized!({
+                for (term, (&target, &score)) in common_terms.iter_mut().zip(arguments.clone()) {
+                    *term = formula.common_term(target, score);
+                }
+                let common_terms = if F::HAS_HESSIANS { &*common_terms } else { scores };
+                let rows = values.iter_mut().zip(arguments).zip(common_terms);
+                for ((value, (&target, &score)), &common_term) in rows {
+                    *value = formula.value(target, score, common_term);
+                }
             })
         })
     }
@@ -140,7 +139,7 @@ impl<F: PointwiseFormula> Loss for Pointwise<'_, F> {
 
     fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
         if F::HAS_HESSIANS {
-            self.update_common_terms(&scores.values);
+            memory::resize(&mut self.common_terms, scores.values.len(), 0.0);
         }
         let of_output = |output| F::REPORTED_SCALE * self.mean_value(output, scores.output(output));
         Ok((0..scores.n_outputs()).map(of_output).collect())

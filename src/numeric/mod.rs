@@ -2,6 +2,7 @@
 
 pub mod bucketize;
 pub mod exact_sum;
+pub mod group_sums;
 pub mod math;
 pub mod rng;
 pub mod simd;

@@ -7,6 +7,7 @@
 use super::RowWeights;
 use crate::data::Sample;
 use crate::memory;
+use crate::numeric::group_sums::sum_by_group;
 use crate::numeric::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
@@ -99,12 +100,9 @@ impl<'a> FixedPointWeights<'a> {
         let n_classes = self.n_classes();
         let n_groups = n_leaves * n_classes;
         let by_block = parallel::map_row_blocks(leaves.len(), (), |rows, ()| {
-            let mut sums = vec![0; n_groups];
-            let groups = leaves[rows.clone()].iter().zip(&self.classes[rows.clone()]);
-            for ((&leaf, &class), weight) in groups.zip(&self.values[rows]) {
-                sums[leaf as usize * n_classes + usize::from(class)] += weight;
-            }
-            sums
+            let groups = (leaves[rows.clone()].iter().zip(&self.classes[rows.clone()]))
+                .map(|(&leaf, &class)| leaf as usize * n_classes + usize::from(class));
+            sum_by_group(n_groups, groups.zip(self.values[rows].iter().copied()))
         });
         let of_group = |group: usize| by_block.iter().map(|sums| sums[group]).sum::<i64>();
         let sums = (0..n_groups).map(of_group).collect();
