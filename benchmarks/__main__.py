@@ -28,6 +28,7 @@ RACES = {
     "letter": adaboost.letter,
     "fit": fit.run,
     "losses": losses.run,
+    "sampling": fit.sampling,
     "threads": fit.threads,
     "frames": inputs.frames,
     "text-and-sparse": inputs.text_and_sparse,

@@ -12,6 +12,7 @@ from benchmarks import peers, timing, workloads
 LARGE = 4_000_000
 #: A peer that screens within this factor of the fastest also enters the race.
 CLOSE = 1.08
+TALL = [("binary", 1_000_000, 28), ("regression", 1_000_000, 28), ("regression", 3_000_000, 20)]
 
 
 def finalists(job, work):
@@ -93,3 +94,25 @@ def threads(options):
                 timing.seconds(times[None]),
                 f"{times[1] / times[None]:.2f}x",
             )
+
+
+def sampling(options):
+    table = timing.Table(
+        "Splits from a sample by gradient",
+        "workload",
+        "rboost",
+        "fastest peer",
+        "speed-up",
+        "with all rows",
+        "test loss",
+        "against that with all rows",
+    )
+    for task, rows, features in TALL:
+        work = workloads.generated(task, rows, features, seed=7, test_rows=rows // 5)
+        for name, job in jobs(f"{task} {rows // 1_000_000}M x {features}", work):
+            models, times = race(peers.ours(job).set_params(subsample="auto"), job, work)
+            exact = peers.ours(job)
+            seconds = timing.seconds(timing.once(partial(exact.fit, work.X, work.y)))
+            loss = work.loss(models["rboost"])
+            table.versus(name, times, seconds, f"{loss:.5g}", f"{loss / work.loss(exact) - 1:+.2%}")
+    table.summary()

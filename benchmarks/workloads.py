@@ -44,10 +44,10 @@ def split(task, X, y, n_train):
     return Workload(task, X[:n_train], y[:n_train], X[n_train:], y[n_train:])
 
 
-def generated(task, rows, features, missing=0.0, seed=0):
+def generated(task, rows, features, missing=0.0, seed=0, test_rows=TEST_ROWS):
     """Normal features; the target mixes linear, periodic and product terms with noise."""
     rng = np.random.default_rng(seed)
-    X = rng.standard_normal((rows + TEST_ROWS, features), dtype=np.float32)
+    X = rng.standard_normal((rows + test_rows, features), dtype=np.float32)
 
     def signal():
         used = X[:, rng.permutation(features)[:20]].astype(np.float64)

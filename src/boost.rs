@@ -6,6 +6,7 @@
 mod derivatives;
 mod early_stopping;
 mod gradient;
+mod gradient_sampling;
 mod quantize;
 mod settings;
 mod stop_rules;

@@ -121,6 +121,10 @@ params! {
     max_features: Auto<Amount> = auto_if_gradient(booster, Amount::Share(1.0)),
         "\"auto\", \"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]"
         if max_features.given().is_none_or(Amount::is_valid);
+    /// How many columns each of gradient boosting's trees draws, for its nodes to choose among.
+    max_features_per_tree: Amount = Amount::Share(1.0),
+        "\"sqrt\", \"log2\", an integer >= 1 or a share in (0, 1]"
+        if max_features_per_tree.is_valid();
     /// Whether thresholds are searched for or drawn.
     splitter: Auto<Splitter> = auto_if_gradient(booster, Splitter::Best),
         "\"auto\", \"best\" or \"random\"";
@@ -238,6 +242,10 @@ impl Params {
             self.subsample != Is(Subsample::Balanced)
                 || self.booster == Booster::AdaBoostClassifier,
             "subsample=\"balanced\" is only for AdaBoostClassifier; give a share in (0, 1]"
+        );
+        ensure!(
+            self.max_features_per_tree == Amount::Share(1.0) || !self.booster.is_adaboost(),
+            "max_features_per_tree is not for AdaBoost; use max_features"
         );
 
         let is_binned = self.max_bins.is_some();

@@ -27,11 +27,11 @@ mod tests;
 
 pub use constraints::Constraints;
 pub use histogram::{Histogram, HistogramPool, Packing};
-pub use partition::{RowPartition, partition_rows};
+pub use partition::{Bag, POSITIONS, RowPartition, partition_rows};
 pub use split::{Criterion, Penalties};
 pub use stats::{NodeSums, RowStats, SUM_BITS, StatsLayout};
 
-use crate::binning::BinnedData;
+use crate::binning::{BinnedData, FeatureGroup};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Tree;
@@ -40,9 +40,9 @@ use crate::parallel;
 use crate::params::Policy;
 use best_first::BestFirst;
 use builder::TreeBuilder;
-use histogram::Reservation;
+use histogram::{PACKING_COST, Reservation};
 use node::{OpenNode, ParentNode, Siblings};
-use partition::{BinnedRule, PresortedPartition};
+use partition::{BinnedRule, NodeSpan, PresortedPartition};
 use search::{SearchUnit, SplitSearch};
 use split::RowNoise;
 use std::sync::Arc;
@@ -75,8 +75,7 @@ pub struct GrowTask<'a> {
     pub criterion: Criterion,
     /// The factor that turns a gain in the rows' fixed-point units into the caller's units.
     pub gain_unit: f64,
-    /// Which rows to learn from, or `None` for all.
-    pub bag: Option<&'a [bool]>,
+    pub bag: Bag<'a>,
     /// The histogram of this worker's rows for each feature group, if the caller has it already.
     pub root: Option<&'a [Histogram]>,
     /// The key of the tree's random draws.
@@ -90,6 +89,12 @@ pub struct TreeGrower<'a> {
     params: &'a TreeParams,
     /// The caller's columns that trees can split on, sorted.
     usable_columns: Vec<usize>,
+    /// Those that the current tree has drawn.
+    tree_columns: Vec<usize>,
+    /// The feature groups, without the other columns' inputs where that saves time.
+    groups: Arc<[FeatureGroup]>,
+    /// The number of this worker's rows that the current tree grows on.
+    n_root_rows: usize,
     presorted: PresortedPartition<'a>,
     pool: &'a HistogramPool,
     /// The noise of the rows that the current tree grows on.
@@ -106,7 +111,10 @@ impl<'a> TreeGrower<'a> {
             bins,
             rows: RowPartition::new(bins.sample().n_local_rows()),
             params,
+            tree_columns: usable_columns.clone(),
             usable_columns,
+            groups: bins.groups.clone(),
+            n_root_rows: 0,
             presorted: PresortedPartition::new(&bins.presorted),
             pool: &params.pool,
             noise: RowNoise::default(),
@@ -116,7 +124,9 @@ impl<'a> TreeGrower<'a> {
     /// Grows a tree without leaf values, and returns it with the sums of each leaf.
     /// Afterwards `self.rows.leaves` has the leaf of every row, in the bag or not.
     pub fn grow(&mut self, task: &GrowTask) -> Result<(Tree, Vec<NodeSums>)> {
+        self.draw_tree_columns(task.key);
         let [in_bag, out_of_bag] = self.rows.start_tree(task.bag);
+        self.n_root_rows = in_bag.len();
         self.noise = split::row_noise(self.bins, task.stats, &task.total);
         let mut builder = TreeBuilder::default();
         let mut levels = SymmetricLevels::default();
@@ -154,14 +164,48 @@ impl<'a> TreeGrower<'a> {
         for node in frontier {
             self.make_leaf(&mut builder, node);
         }
+        Ok(self.finish(builder, task.bag, &out_of_bag))
+    }
 
+    /// Draws the columns of a new tree, if it is not to have all.
+    fn draw_tree_columns(&mut self, key: RngKey) {
+        let constraints = &self.params.constraints;
+        let Some(columns) = constraints.tree_columns(&self.usable_columns, key) else { return };
+        let bins = self.bins;
+        let is_drawn =
+            |input: usize| columns.binary_search(&(bins.inputs()[input].column as usize)).is_ok();
+        let narrowed = |group: &FeatureGroup| {
+            let subset = group.subset(bins.mappers(), is_drawn)?;
+            let is_faster = subset.inputs.len() + PACKING_COST <= group.inputs.len();
+            Some(if is_faster { subset } else { group.clone() })
+        };
+        self.groups = bins.groups.iter().filter_map(narrowed).collect();
+        self.tree_columns = columns;
+    }
+
+    /// Makes the tree, with its covers, and finds the leaf of every row.
+    fn finish(
+        &mut self,
+        builder: TreeBuilder,
+        bag: Bag,
+        out_of_bag: &NodeSpan,
+    ) -> (Tree, Vec<NodeSums>) {
         let weights = &self.bins.sample().weights;
-        let covers = self.rows.assign_leaves(builder.leaf_rows(), builder.n_leaves(), weights);
-        let (tree, leaf_sums) = builder.finish(covers);
-        if !out_of_bag.is_empty() {
-            self.rows.route_span(&self.bins.matrix, &tree, &out_of_bag);
-        }
-        Ok((tree, leaf_sums))
+        let n_leaves = builder.n_leaves();
+        let covers = self.rows.assign_leaves(builder.leaf_rows(), n_leaves, weights);
+        let Bag::Weighted { rows, weights: row_weights } = bag else {
+            let (tree, leaf_sums) = builder.finish(covers);
+            if !out_of_bag.is_empty() {
+                self.rows.route_span(&self.bins.matrix, &tree, Some(out_of_bag));
+            }
+            return (tree, leaf_sums);
+        };
+        // The other rows can descend only once each split knows which child is the heavier.
+        let estimates = self.rows.estimate_covers(n_leaves, rows, row_weights, weights);
+        let (mut tree, leaf_sums) = builder.finish(estimates);
+        self.rows.route(&self.bins.matrix, &tree);
+        tree.covers = self.rows.covers(n_leaves, weights);
+        (tree, leaf_sums)
     }
 
     /// Steps 1 and 2. They share a parallel task, so that a histogram is scanned while it is still
@@ -187,6 +231,9 @@ impl<'a> TreeGrower<'a> {
         let units = self.search_units(task, &mut new_nodes, budget);
         let search = SplitSearch::new(self, task, &new_nodes, budget);
         let results = parallel::map_if(budget.is_worth_threads, units, |unit| match unit {
+            SearchUnit::Binned { pair, group, .. } if budget.builds_drawn_inputs_only => {
+                search.find_splits_in_drawn_inputs(pair, group)
+            }
             SearchUnit::Binned { pair, group, source } => {
                 let histograms = search.build_histograms(pair, group, source);
                 search.find_splits(pair, group, histograms)

@@ -248,6 +248,30 @@ def test_many_rows_on_threads_and_sparse_rows(client):
     assert_same(*both(client, C(n_estimators=3), LAYOUTS["three"], X, y[:1500]))
 
 
+def test_samples_of_rows_and_columns_give_one_machines_model(client):
+    X, y = table(500_000, 3)
+    X[::9, 0] = np.nan
+    layout = [(200_001, 0), (99_999, 1), (200_000, 0)]
+    local, remote = both(
+        client, C(n_estimators=4, max_depth=3), layout, X, y, sample_weight=y + 0.5
+    )
+    assert local.recipes_[0]["subsample"] == "auto"
+    assert_same(local, remote)
+    X, y = table(1500, 30)
+    local = C(n_estimators=9, max_features_per_tree=0.4, max_features=0.2)
+    assert_same(*both(client, local, LAYOUTS["three"], X, y))
+
+
+def test_text_is_judged_by_the_cells_of_all_workers(client):
+    X, y = table(1500)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(X[:, 1] > 2) * 20, "D")
+    frame = pd.DataFrame({"size": X[:, 0].round(1).astype(str), "day": days.strftime("%d/%m/%Y")})
+    frame.loc[3, "size"] = "unknown"
+    local, remote = both(client, C(n_estimators=3), LAYOUTS["three"], frame, pd.Series(y))
+    assert local.model_.feature_kinds == ["number", "instant"]
+    assert_same(local, remote)
+
+
 def test_labels_categories_and_validation_rows_that_one_worker_has(client):
     frame, y = mixed_frame(1500)
     frame = frame.assign(colour=frame["colour"].mask(np.arange(1500) < 700)).sort_values("shop")

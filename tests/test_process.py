@@ -192,6 +192,7 @@ BAD_VALUES = {
     "min_split_gain": [-1],
     "subsample": [0, 1.1, "even", None],
     "max_features": [0, 1.1, "half"],
+    "max_features_per_tree": [0, 1.1, "auto", None],
     "splitter": ["worst"],
     "monotonic_cst": [[1], [2, 0, 0, 0], {"nowhere": 1}],
     "interaction_cst": [[[9]], [0, 1], "all"],

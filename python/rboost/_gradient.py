@@ -107,6 +107,7 @@ class _GradientBoosting(_Additive):
     min_split_gain: float = _DEFAULT["min_split_gain"]
     subsample: float | Literal["auto"] = _DEFAULT["subsample"]
     max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
+    max_features_per_tree: float | Literal["sqrt", "log2"] = _DEFAULT["max_features_per_tree"]
     splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
     multi_strategy: MultiStrategy = _DEFAULT["multi_strategy"]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]

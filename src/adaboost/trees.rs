@@ -16,7 +16,9 @@ use crate::numeric::math::{from_int, to_int};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel;
 use crate::params::{Impurity, Params};
-use crate::tree::{Criterion, GrowTask, Histogram, NodeSums, RowStats, StatsLayout, TreeGrower};
+use crate::tree::{
+    self, Criterion, GrowTask, Histogram, NodeSums, RowStats, StatsLayout, TreeGrower,
+};
 use std::f64::consts::LOG2_E;
 
 /// Classification trees, grown on the weights themselves.
@@ -156,7 +158,7 @@ impl WeakLearner<FixedPointWeights<'_>> for ClassificationTrees<'_> {
             total,
             criterion,
             gain_unit: unit / total_weight,
-            bag: bag.map(|bag| &bag.contains[..]),
+            bag: bag.map_or(tree::Bag::All, |bag| tree::Bag::Marked(&bag.contains)),
             root: bag.is_none().then_some(&self.root_histograms),
             key: RngKey::new(self.settings.seed, Purpose::Features).at(attempt.round),
         };

@@ -21,6 +21,14 @@ pub struct ByteColumn<'a> {
     pub stride: usize,
 }
 
+impl<'a> ByteColumn<'a> {
+    /// The bins of this row and of all later ones.
+    #[inline(always)]
+    pub fn starting_at(self, row: usize) -> impl Iterator<Item = u8> + 'a {
+        self.bytes[row * self.stride..].iter().step_by(self.stride).copied()
+    }
+}
+
 pub struct ColumnMajorBins {
     /// Unset for a column that was dropped, and empty for an input that will never have one.
     columns: Vec<OnceLock<Vec<u8>>>,
@@ -80,8 +88,7 @@ impl ColumnMajorBins {
     fn copy(&self, lane: ByteColumn) -> Vec<u8> {
         let mut column = memory::zeroed(self.n_rows);
         parallel::map_row_blocks(self.n_rows, &mut column[..], |rows, bins| {
-            let source = lane.bytes[rows.start * lane.stride..].iter().step_by(lane.stride);
-            bins.iter_mut().zip(source).for_each(|(bin, &found)| *bin = found);
+            bins.iter_mut().zip(lane.starting_at(rows.start)).for_each(|(bin, found)| *bin = found);
         });
         column
     }

@@ -123,6 +123,19 @@ impl Derivatives {
         self.totals[0] == 0.0
     }
 
+    /// One row's gradient and hessian.
+    #[inline(always)]
+    pub(super) fn of_row(&self, row: usize) -> [f64; 2] {
+        [self.gradients[row], self.hessians.get(row).copied().unwrap_or(1.0)]
+    }
+
+    /// The gradients and the hessians of at most [`CHUNK_ROWS`] rows.
+    #[inline(always)]
+    pub(super) fn of_rows(&self, rows: Range<usize>) -> [&[f64]; 2] {
+        let ones = &ONES[..rows.len()];
+        [&self.gradients[rows.clone()], self.hessians.get(rows).unwrap_or(ones)]
+    }
+
     /// A view of at most [`CHUNK_ROWS`] rows. It needs the `buffer` if there is a bag.
     #[inline(always)]
     pub(super) fn chunk<'a>(
@@ -142,12 +155,8 @@ impl Derivatives {
             }
             after_rounding = &buffer[..rows.len()];
         }
-        DerivativeChunk {
-            gradients: &self.gradients[rows.clone()],
-            hessians: self.hessians.get(rows).unwrap_or(ones),
-            before_rounding,
-            after_rounding,
-        }
+        let [gradients, hessians] = self.of_rows(rows);
+        DerivativeChunk { gradients, hessians, before_rounding, after_rounding }
     }
 
     /// Each leaf's weighted sums of gradients and of hessians, over all workers' rows in the bag.

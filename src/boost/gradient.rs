@@ -64,8 +64,7 @@ impl Stagewise for GradientBoosting<'_> {
         {
             return Ok(Stage::none(reason));
         }
-        // This also prepares the loss for the next round's derivatives.
-        self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
+        self.end_round()?;
         Ok(Stage { trees, weight: 1.0, ..Stage::default() })
     }
 
@@ -74,7 +73,7 @@ impl Stagewise for GradientBoosting<'_> {
             let leaves = self.workspace.grower.rows.route(&self.fitter.bins.matrix, tree);
             self.scores.add(tree, 1.0, leaves);
         }
-        self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
+        self.end_round()?;
         Ok(stage)
     }
 
@@ -119,6 +118,14 @@ impl<'a> GradientBoosting<'a> {
             scores,
             train_loss,
         })
+    }
+
+    /// Evaluates the loss, which also prepares it for the next round's derivatives.
+    fn end_round(&mut self) -> Result<()> {
+        let loss_before = self.train_loss;
+        self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
+        self.fitter.plan_next_sample(loss_before, self.train_loss);
+        Ok(())
     }
 
     /// Fits one tree whose leaves hold a value for every output, and adds it to the scores.
@@ -211,6 +218,7 @@ impl<'a> GradientBoosting<'a> {
         let has_draws = settings.subsample < 1.0
             || settings.multi_output_trees
             || constraints.random_thresholds
+            || constraints.max_features_per_tree.is_some()
             || constraints.max_features.is_some_and(|count| count < n_usable);
         has_draws && n_usable > 0
     }

@@ -29,7 +29,7 @@ use crate::numeric::math::{at_least, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-use crate::tree::{Criterion, GrowTask, NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
+use crate::tree::{Bag, Criterion, GrowTask, NodeSums, Packing, RowStats, SUM_BITS, StatsLayout};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -117,7 +117,7 @@ impl Derivatives {
             total,
             criterion,
             gain_unit: gain_unit.clamp(GAIN_UNITS.start, GAIN_UNITS.end),
-            bag,
+            bag: bag.map_or(Bag::All, Bag::Marked),
             root: None,
             key,
         }

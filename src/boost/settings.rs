@@ -1,6 +1,7 @@
 //! The parameters, resolved for one data set: each `"auto"` and each share becomes a number.
 //! A value that the caller gave is never changed.
 
+use super::gradient_sampling::MIN_ROWS_TO_SAMPLE;
 use crate::binning::has_many_categories;
 use crate::data::{Kind, Sample, Schema};
 use crate::error::{Result, ensure};
@@ -33,6 +34,8 @@ const MAX_ROBUST_LEAF: usize = 20;
 pub struct Settings {
     pub learning_rate: f64,
     pub subsample: f64,
+    /// Whether trees may find their splits on a [sample by gradient](super::gradient_sampling).
+    pub samples_by_gradient: bool,
     pub penalties: Penalties,
     pub tree: TreeParams,
     /// Whether splits are exact, and not between bins.
@@ -58,6 +61,7 @@ impl Settings {
         let settings = Self {
             learning_rate,
             subsample: params.row_share(),
+            samples_by_gradient: samples_by_gradient(params, schema, sample),
             penalties: Penalties { l1: params.l1_regularization, l2 },
             tree: tree_params(params, schema, sample, n_classes)?,
             is_exact: params.max_bins.is_none(),
@@ -112,7 +116,7 @@ impl Settings {
             "max_leaf_nodes": if_limited(tree.max_leaves),
             "min_samples_leaf": tree.min_samples_leaf,
             "l2_regularization": self.penalties.l2,
-            "subsample": self.subsample,
+            "subsample": if self.samples_by_gradient { json!("auto") } else { json!(self.subsample) },
             "max_features": tree.constraints.max_features,
             "splitter": splitter,
             "multi_strategy": multi_strategy,
@@ -133,6 +137,19 @@ pub fn default_l2(params: &Params, sample: &Sample) -> f64 {
     let means = sample.target_columns().map(|targets| sample.weights.mean(targets));
     let smallest_mean = means.fold(f64::MAX, f64::min).max(0.0);
     exp(power * ln(smallest_mean)).min(1.0)
+}
+
+fn samples_by_gradient(params: &Params, schema: &Schema, sample: &Sample) -> bool {
+    params.subsample == Auto::Auto
+        && params.booster.is_gradient_boosting()
+        && sample.n_global_rows() >= MIN_ROWS_TO_SAMPLE
+        && params.max_bins.is_some()
+        // A sample's noise adds to every gain, so a limit on the gain would let more splits through.
+        && params.min_split_gain == 0.0
+        // A small category needs all of its rows, however many the others have.
+        && !has_many_categories(schema)
+        // A ranker's loss does not say how much signal is left.
+        && sample.queries.is_none()
 }
 
 fn usual_leaf_size(n_rows: usize) -> usize {
@@ -176,7 +193,8 @@ fn tree_params(
         None => usual_leaf_size(n_rows),
     };
     let n_columns = schema.features.len();
-    let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_columns);
+    let n_tree_columns = params.max_features_per_tree.of(n_columns).min(n_columns);
+    let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_tree_columns);
     Ok(TreeParams {
         policy,
         max_depth: or_unlimited(max_depth),
@@ -188,6 +206,7 @@ fn tree_params(
         constraints: Constraints {
             monotone: monotone_signs(params, schema, sample, n_classes)?,
             interactions: interaction_groups(params, n_columns)?,
+            max_features_per_tree: (n_tree_columns < n_columns).then_some(n_tree_columns),
             max_features: Some(max_features),
             random_thresholds: params.splitter == Auto::Is(Splitter::Random),
         },

@@ -131,6 +131,7 @@ impl<'a> Weights<'a> {
     }
 
     /// Multiplies each term by the weight of its row. The terms start at `first_row`.
+    #[inline(always)]
     pub fn apply(&self, first_row: usize, terms: &mut [f64]) {
         if let Some(values) = &self.values {
             terms.iter_mut().zip(&values[first_row..]).for_each(|(term, weight)| *term *= weight);

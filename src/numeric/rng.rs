@@ -7,6 +7,8 @@ use std::f64::consts::PI;
 const SPLITMIX_INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 /// The multipliers of SplitMix64's output function.
 const SPLITMIX_MULTIPLIERS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
+/// The multipliers of MurmurHash3's output function for 32 bits.
+const MURMUR_MULTIPLIERS: [u32; 2] = [0x85eb_ca6b, 0xc2b2_ae35];
 /// An exact Poisson draw takes about as many steps as its mean, so larger means are approximated.
 const MAX_EXACT_POISSON_MEAN: f64 = 64.0;
 
@@ -49,6 +51,16 @@ impl RngKey {
         f64::from_bits(1f64.to_bits() | mantissa) - 1.0
     }
 
+    /// A uniform draw from `[0, 1)` for this index, with 24 bits. It is several times quicker than
+    /// `at(index).uniform()` in a loop, because vectors can multiply integers of 32 bits.
+    #[inline(always)]
+    pub fn coarse_uniform_at(self, index: u32) -> f32 {
+        let mut bits = index.wrapping_add(self.0 as u32);
+        bits = (bits ^ (bits >> 16)).wrapping_mul(MURMUR_MULTIPLIERS[0]) ^ (self.0 >> 32) as u32;
+        bits = (bits ^ (bits >> 13)).wrapping_mul(MURMUR_MULTIPLIERS[1]);
+        (bits >> (u32::BITS - f32::MANTISSA_DIGITS)) as i32 as f32 * (f32::EPSILON / 2.0)
+    }
+
     /// 64 uniform bits.
     #[inline(always)]
     pub fn bits(self) -> u64 {
@@ -84,6 +96,28 @@ impl RngKey {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn coarse_draws_are_uniform_and_independent_of_their_neighbours_and_of_other_keys() {
+        const N_DRAWS: u32 = 160_000;
+        let keys = [0, 1].map(|round| RngKey::new(0, Purpose::Rows).at(round));
+        for (other_key, distance) in [(keys[0], 1), (keys[0], 256), (keys[1], 0)] {
+            let mut counts = [[0.0; 4]; 4];
+            for index in 0..N_DRAWS {
+                let first = keys[0].coarse_uniform_at(index);
+                let second = other_key.coarse_uniform_at(index + distance);
+                counts[(4.0 * first) as usize][(4.0 * second) as usize] += 1.0;
+            }
+            let expected = f64::from(N_DRAWS) / 16.0;
+            let chi_squared: f64 = counts
+                .as_flattened()
+                .iter()
+                .map(|count| (count - expected).powi(2) / expected)
+                .sum();
+            // With 15 degrees of freedom, chance exceeds this once in a thousand times.
+            assert!(chi_squared < 37.7, "{chi_squared}");
+        }
+    }
 
     const N_DRAWS: usize = 50_000;
 

@@ -14,6 +14,6 @@ pub use interrupt::{Poll, check_interrupt, interruptible, uninterrupted};
 #[cfg(feature = "python")]
 pub use pool::omp_thread_limit;
 pub use pool::{n_threads, resolve_n_jobs, run_on_own_pool, run_on_shared_pool, run_serially};
-pub use row_blocks::{map_row_blocks, row_block_len, row_chunks};
+pub use row_blocks::{listed_within, map_row_blocks, row_block_len, row_chunks};
 pub use sort::sort_unstable_by_key;
 pub use tasks::{map, map_if, try_map, try_map_if};

@@ -21,6 +21,12 @@ pub fn row_chunks(rows: Range<usize>, len: usize) -> impl Iterator<Item = Range<
     rows.step_by(len).map(move |start| start..end.min(start + len))
 }
 
+/// Where the rows of a range lie in a list of ascending rows.
+pub fn listed_within(listed: &[u32], rows: Range<usize>) -> Range<usize> {
+    let n_before = |end: usize| listed.partition_point(|&row| (row as usize) < end);
+    n_before(rows.start)..n_before(rows.end)
+}
+
 /// Calls `work` on each block of `0..n_rows` in parallel, and gives the results in order.
 /// `work` gets the block's rows, and the block's part of each of the `outputs`.
 pub fn map_row_blocks<O: RowOutputs, R: Send>(

@@ -27,6 +27,7 @@ pub const PARAM_CHANGES: &[ParamChange] = &[
     // Before this, only gradient boosting's estimators had it.
     ParamChange::Added { name: "subsample", before: "1.0" },
     ParamChange::Added { name: "tree_class_weight", before: "null" },
+    ParamChange::Added { name: "max_features_per_tree", before: "1.0" },
 ];
 
 impl Params {

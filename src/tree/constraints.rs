@@ -9,6 +9,8 @@ pub const UNBOUNDED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 /// The index of the key for random thresholds under a node's key. It is far from the draws of
 /// columns, which count up from zero, and from the children's keys at the top.
 const THRESHOLD_KEY: usize = usize::MAX / 2;
+/// The index of the key for a tree's columns under its root's key.
+const TREE_COLUMNS_KEY: usize = THRESHOLD_KEY + 1;
 
 /// Constraints on the caller's columns.
 #[derive(Clone, Default)]
@@ -18,7 +20,9 @@ pub struct Constraints {
     /// Sorted sets of columns. The splits on a path from the root all use columns of one set.
     /// Empty if any columns may interact.
     pub interactions: Vec<Vec<usize>>,
-    /// The number of columns that each node draws, or `None` for all.
+    /// The number of columns that each tree draws, or `None` for all.
+    pub max_features_per_tree: Option<usize>,
+    /// The number of columns that each node draws among its tree's, or `None` for all.
     pub max_features: Option<usize>,
     /// Whether each node tries only one random threshold for each input, as extra trees do.
     pub random_thresholds: bool,
@@ -56,7 +60,7 @@ impl AllowedInputs<'_> {
 
 impl Constraints {
     /// The inputs of a node whose ancestors split on the columns in `path`.
-    /// `usable` has the columns that trees can split on at all, sorted.
+    /// `usable` has the columns of its tree, sorted.
     pub fn allowed_inputs<'a>(
         &'a self,
         inputs: &'a [Input],
@@ -65,7 +69,8 @@ impl Constraints {
         key: RngKey,
     ) -> AllowedInputs<'a> {
         let draws_columns = self.max_features.is_some_and(|count| count < usable.len());
-        let is_restricted = draws_columns || !self.interactions.is_empty();
+        let is_restricted =
+            draws_columns || self.max_features_per_tree.is_some() || !self.interactions.is_empty();
         AllowedInputs {
             inputs,
             monotone: &self.monotone,
@@ -89,13 +94,20 @@ impl Constraints {
             }
             remaining.retain(|&column| may_interact[column]);
         }
-        let n_draws = self.max_features.unwrap_or(usize::MAX).min(remaining.len());
         let mut is_drawn = vec![false; n_columns];
-        for draw in 0..n_draws {
-            let column = remaining.swap_remove(key.at(draw).below(remaining.len()));
+        for column in draw(remaining, self.max_features.unwrap_or(usize::MAX), key) {
             is_drawn[column] = true;
         }
         is_drawn
+    }
+
+    /// The sorted columns that a tree draws among the `usable` ones, or `None` if it draws none.
+    pub fn tree_columns(&self, usable: &[usize], key: RngKey) -> Option<Vec<usize>> {
+        let n_draws = self.max_features_per_tree?;
+        let mut columns: Vec<_> =
+            draw(usable.to_vec(), n_draws, key.at(TREE_COLUMNS_KEY)).collect();
+        columns.sort_unstable();
+        Some(columns)
     }
 
     /// The monotone constraint on an input: 1, -1 or 0.
@@ -129,6 +141,12 @@ impl Constraints {
             }
         }
     }
+}
+
+/// Draws up to `n_draws` columns without replacement.
+fn draw(mut remaining: Vec<usize>, n_draws: usize, key: RngKey) -> impl Iterator<Item = usize> {
+    (0..n_draws.min(remaining.len()))
+        .map(move |draw| remaining.swap_remove(key.at(draw).below(remaining.len())))
 }
 
 /// A summary of the leaf values in a subtree.

@@ -21,6 +21,7 @@ mod subtraction;
 mod tests;
 
 pub use budget::{MAX_HISTOGRAM_BYTES, Reservation};
+pub use kernel::PACKING_COST;
 pub use packing::Packing;
 pub use pool::HistogramPool;
 pub use subtraction::SiblingHistograms;

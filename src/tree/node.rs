@@ -91,7 +91,9 @@ impl Siblings {
 
 impl<'a> TreeGrower<'a> {
     pub(super) fn root(&mut self, task: &GrowTask, rows: NodeSpan) -> Siblings {
-        let entries = self.presorted.start_tree(&task.stats, task.bag);
+        let has_presorted = !self.bins.presorted.is_empty();
+        let marks = has_presorted.then(|| task.bag.marks(self.rows.leaves.len())).flatten();
+        let entries = self.presorted.start_tree(&task.stats, marks.as_deref());
         let mut root = OpenNode::new(task.key, task.total.clone(), rows, entries);
         if !self.params.constraints.monotone.is_empty() {
             root.bounds = Some(UNBOUNDED);
@@ -100,7 +102,7 @@ impl<'a> TreeGrower<'a> {
 
         // Subtraction overwrites a histogram, so the root gets copies of the caller's.
         let n_planes = task.stats.n_planes();
-        let known = task.root.unwrap_or_default().iter().zip(&*self.bins.groups);
+        let known = task.root.unwrap_or_default().iter().zip(&*self.groups);
         let combined = parallel::map(known, |(histogram, group)| {
             let mut copy = self.pool.take_zeroed(group, n_planes);
             copy.add(histogram, group, n_planes);
@@ -183,7 +185,7 @@ impl<'a> TreeGrower<'a> {
 
     /// The inputs that may be split on below the columns in `path`, drawn with `key`.
     pub(super) fn allowed_inputs(&self, path: &[usize], key: RngKey) -> AllowedInputs<'a> {
-        self.params.constraints.allowed_inputs(self.bins.inputs(), &self.usable_columns, path, key)
+        self.params.constraints.allowed_inputs(self.bins.inputs(), &self.tree_columns, path, key)
     }
 
     /// Gives a node its split, if that gains enough.

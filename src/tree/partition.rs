@@ -7,16 +7,47 @@ mod kernel;
 mod presorted;
 mod rows;
 mod rule;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
-pub use kernel::{partition_rows, sides_by_row};
+pub use kernel::{POSITIONS, partition_rows, sides_by_row};
 pub use presorted::{EntryStats, PresortedPartition};
 pub use rows::{LeafRows, RowPartition};
 pub use rule::BinnedRule;
 
+use crate::memory;
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::ops::Range;
+
+/// The rows that a tree grows on.
+#[derive(Clone, Copy)]
+pub enum Bag<'a> {
+    All,
+    /// Whether each row is in the bag. The tree's covers count only those that are.
+    Marked(&'a [bool]),
+    /// Ascending rows that stand for all, each for this much weight. The covers count all rows.
+    Weighted {
+        rows: &'a [u32],
+        weights: &'a [f64],
+    },
+}
+
+impl<'a> Bag<'a> {
+    /// Whether each of `n_rows` rows is in the bag, or `None` if all are.
+    pub fn marks(self, n_rows: usize) -> Option<Cow<'a, [bool]>> {
+        match self {
+            Self::All => None,
+            Self::Marked(marks) => Some(marks.into()),
+            Self::Weighted { rows, .. } => {
+                let mut marks = memory::filled(false, n_rows);
+                rows.iter().for_each(|&row| marks[row as usize] = true);
+                Some(marks.into())
+            }
+        }
+    }
+}
 
 /// Where a node's rows or entries are.
 #[derive(Clone)]

@@ -4,7 +4,9 @@
 //! because one's histogram is derived from the other's.
 
 use super::constraints::AllowedInputs;
-use super::histogram::{Histogram, MAX_HISTOGRAM_BYTES, Reservation, SiblingHistograms};
+use super::histogram::{
+    Histogram, MAX_HISTOGRAM_BYTES, PACKING_COST, Reservation, SiblingHistograms,
+};
 use super::node::{OpenNode, Siblings};
 use super::split::{PresortedSearch, SplitCandidate, best_split_in_group};
 use super::{GrowTask, TreeGrower};
@@ -22,6 +24,10 @@ const MIN_PARALLEL_WORK: usize = 1 << 13;
 const BINS_PER_PAIR: usize = 2 * 256;
 /// Adding a row to an input's histogram takes about as long as fetching this many sums from memory.
 const SUMS_FETCHED_PER_ROW_ADDED: usize = 2;
+/// With subtraction, about this share of a level's rows is added to histograms.
+const SHARE_BUILT_WITH_SUBTRACTION: f64 = 0.4;
+/// Clearing, subtracting and scanning one bin in the nodes of a typical level costs this many updates.
+const COST_OF_BIN_IN_LEVEL: f64 = 16.0;
 
 /// How one search uses threads and memory.
 #[derive(Clone, Copy)]
@@ -31,6 +37,9 @@ pub struct SearchBudget {
     rows_per_task: usize,
     /// Whether there is memory to keep the nodes' histograms for their children.
     may_keep_histograms: bool,
+    /// Whether each node builds histograms of only the inputs that it has drawn. Those cannot be
+    /// subtracted, since its parent and its sibling have drawn others.
+    pub builds_drawn_inputs_only: bool,
 }
 
 /// One parallel task. `pair` is a position in the list of siblings, and `group` one among the
@@ -58,13 +67,13 @@ pub struct SearchResult {
 impl TreeGrower<'_> {
     /// The bytes that all the histograms of one node take.
     pub(super) fn histogram_bytes_per_node(&self, task: &GrowTask) -> usize {
-        self.bins.groups.len() * Histogram::n_bytes(task.stats.n_planes())
+        self.groups.len() * Histogram::n_bytes(task.stats.n_planes())
     }
 
     /// About how many bytes it takes to search and split a pair of siblings, apart from histograms.
     pub(super) fn bookkeeping_bytes_per_pair(&self, task: &GrowTask) -> usize {
         let sums = task.stats.n_sums() * size_of::<i64>();
-        let n_units = self.bins.groups.len() + self.bins.presorted.len();
+        let n_units = self.groups.len() + self.bins.presorted.len();
         let per_unit = size_of::<SearchUnit>() + 2 * (size_of::<SearchResult>() + sums);
         let per_node =
             size_of::<OpenNode>() + sums + self.rows.n_shards() * size_of::<Range<usize>>();
@@ -93,18 +102,43 @@ impl TreeGrower<'_> {
         // With subtraction, only the rows of the smaller sibling are added to a histogram.
         let smaller_rows = |pair: &Siblings| pair.nodes.iter().map(|node| node.rows.len()).min();
         let n_rows: usize = pairs.iter().filter_map(smaller_rows).sum();
-        let work = (n_rows + BINS_PER_PAIR * pairs.len()) * self.usable_columns.len();
+        let work = (n_rows + BINS_PER_PAIR * pairs.len()) * self.tree_columns.len();
         // About two tasks for each thread even out the differences between the tasks.
-        let even_share = n_rows * self.bins.groups.len() / (2 * parallel::n_threads() + 1);
+        let even_share = n_rows * self.groups.len() / (2 * parallel::n_threads() + 1);
         let n_nodes = n_waiting + 2 * pairs.len();
         let n_bytes = n_nodes.saturating_mul(self.histogram_bytes_per_node(task));
         // A symmetric tree cannot do without its histograms, and has been checked against its own limit.
         let limit = if self.is_symmetric() { usize::MAX } else { MAX_HISTOGRAM_BYTES };
+        let builds_drawn_inputs_only = self.draws_few_columns(task);
         SearchBudget {
             is_worth_threads: work >= MIN_PARALLEL_WORK,
             rows_per_task: even_share.max(Histogram::MIN_ROWS_PER_TASK),
-            may_keep_histograms: reservation.try_resize(n_bytes, limit),
+            may_keep_histograms: !builds_drawn_inputs_only
+                && reservation.try_resize(n_bytes, limit),
+            builds_drawn_inputs_only,
         }
+    }
+
+    /// Whether nodes draw so few columns that leaving out the others saves more than subtraction.
+    /// Work is counted in updates of a histogram, for one level of the tree.
+    fn draws_few_columns(&self, task: &GrowTask) -> bool {
+        let n_columns = self.tree_columns.len();
+        let Some(n_drawn) = self.params.constraints.max_features.filter(|&n| n < n_columns) else {
+            return false;
+        };
+        let share = n_drawn as f64 / n_columns as f64;
+        let n_rows = self.n_root_rows as f64;
+        let saving = |group: &FeatureGroup| {
+            let n_inputs = group.inputs.len() as f64;
+            let of_drawn = n_rows * (share * n_inputs + PACKING_COST as f64);
+            let of_all = n_rows * SHARE_BUILT_WITH_SUBTRACTION * n_inputs;
+            let other_bins = (1.0 - share) * n_inputs * group.block_bins[0] as f64;
+            of_all + COST_OF_BIN_IN_LEVEL * other_bins - of_drawn
+        };
+        !self.is_symmetric()
+            && task.root.is_none()
+            && self.bins.sample().allreduce().is_single_worker()
+            && self.groups.iter().map(saving).sum::<f64>() > 0.0
     }
 
     /// Lists the tasks: for each pair, the feature groups and then the presorted groups.
@@ -121,7 +155,7 @@ impl TreeGrower<'_> {
             self.allreduce_histograms(task, pairs, budget.rows_per_task)
         };
         let mut all_reduced = all_reduced.into_iter();
-        let n_groups = self.bins.groups.len();
+        let n_groups = self.groups.len();
         let n_presorted = self.bins.presorted.len();
         let mut units = memory::with_capacity(pairs.len() * (n_groups + n_presorted));
         for (pair, siblings) in pairs.iter_mut().enumerate() {
@@ -145,7 +179,7 @@ impl TreeGrower<'_> {
         pairs: Vec<Siblings>,
         results: Vec<[SearchResult; 2]>,
     ) -> Vec<OpenNode> {
-        let n_groups = self.bins.groups.len();
+        let n_groups = self.groups.len();
         let units_per_pair = n_groups + self.bins.presorted.len();
         let mut results = results.into_iter();
         let mut nodes = memory::with_capacity(2 * pairs.len());
@@ -201,7 +235,7 @@ impl<'a> SplitSearch<'a> {
         match source {
             HistogramSource::AllReduced(histograms) => histograms,
             HistogramSource::Rows { combined } => {
-                let group = &self.grower.bins.groups[group];
+                let group = &self.grower.groups[group];
                 let nodes = &self.pairs[pair].nodes;
                 let rows_per_task = self.budget.rows_per_task;
                 self.grower
@@ -220,7 +254,7 @@ impl<'a> SplitSearch<'a> {
         histograms: SiblingHistograms,
     ) -> [SearchResult; 2] {
         let grower = self.grower;
-        let group = &grower.bins.groups[group];
+        let group = &grower.groups[group];
         let mut results = <[SearchResult; 2]>::default();
         for (side, histogram) in histograms.into_iter().enumerate() {
             let Some(histogram) = histogram else { continue };
@@ -240,6 +274,24 @@ impl<'a> SplitSearch<'a> {
             } else {
                 grower.pool.release(histogram);
             }
+        }
+        results
+    }
+
+    /// Each sibling's best split on those inputs of one feature group that it has drawn.
+    pub fn find_splits_in_drawn_inputs(&self, pair: usize, group: usize) -> [SearchResult; 2] {
+        let grower = self.grower;
+        let mappers = grower.bins.mappers();
+        let mut results = <[SearchResult; 2]>::default();
+        for (side, node) in self.pairs[pair].nodes.iter().enumerate() {
+            let allowed = &self.allowed[pair][side];
+            let drawn = grower.groups[group].subset(mappers, |input| allowed.allows(input));
+            let Some(drawn) = drawn.filter(|_| node.can_split) else { continue };
+            let histogram = grower.build_node(self.task, &drawn, node, self.budget.rows_per_task);
+            let context = grower.context(self.task, node);
+            results[side].split =
+                best_split_in_group(grower.pool, &drawn, mappers, allowed, &context, &histogram);
+            grower.pool.release(histogram);
         }
         results
     }

@@ -95,7 +95,7 @@ impl TreeGrower<'_> {
         let root = &*levels.root.get_or_insert_with(|| nodes[0].clone());
         let allowed = self.allowed_inputs(&levels.path, task.key.at(depth));
 
-        let blocks = self.bins.groups.iter().enumerate().flat_map(|(index, group)| {
+        let blocks = self.groups.iter().enumerate().flat_map(|(index, group)| {
             (0..group.block_bins.len()).map(move |block| (index, block))
         });
         let cuts = parallel::map(blocks, |(group, block)| {
@@ -129,7 +129,7 @@ impl TreeGrower<'_> {
         group: usize,
         block: usize,
     ) -> Option<LevelCut<'b>> {
-        let feature_group = &self.bins.groups[group];
+        let feature_group = &self.groups[group];
         let root_histogram = histogram_of(root, group);
         let search = BlockSearch::new(
             feature_group,

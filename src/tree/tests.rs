@@ -8,6 +8,7 @@ use super::{Constraints, Criterion, GrowTask, TreeGrower, TreeParams};
 use crate::binning::BinnedData;
 use crate::numeric::simd::at_each_level;
 use crate::params::Policy;
+use crate::tree::Bag;
 
 const N_ROWS: usize = 500;
 
@@ -97,7 +98,7 @@ fn assert_same_tree(bins: &BinnedData, naive: &NaiveSearch, params: &TreeParams,
         total: naive.stats.sums(&rows),
         criterion: naive.criterion,
         gain_unit: 1.0,
-        bag: Some(&bag),
+        bag: Bag::Marked(&bag),
         root: None,
         key: key(0),
     };

@@ -1,6 +1,7 @@
 //! One tree of gradient boosting: splits from the loss's derivatives, then a step in each leaf.
 
 use crate::binning::BinnedData;
+use crate::boost::gradient_sampling::{GradientSample, sample_size};
 use crate::boost::{Derivatives, Settings};
 use crate::data::Sample;
 use crate::error::Result;
@@ -24,6 +25,8 @@ pub struct TreeFitter<'a> {
     pub loss: Box<dyn Loss + 'a>,
     /// Which rows this round's trees learn from, if not all.
     bag: Option<Vec<bool>>,
+    /// How many rows this round's trees draw by gradient, if they do.
+    sample_size: Option<f64>,
     /// Whether the scores start at zero, and so may be far from all targets.
     starts_from_zero: bool,
     /// The number of classes, if each has an output.
@@ -36,6 +39,7 @@ pub struct TreeFitter<'a> {
 pub struct TreeWorkspace<'a> {
     pub grower: TreeGrower<'a>,
     pub derivatives: Derivatives,
+    gradient_sample: GradientSample,
 }
 
 impl<'a> TreeFitter<'a> {
@@ -51,7 +55,7 @@ impl<'a> TreeFitter<'a> {
         let shift = self.compute_derivatives(&mut workspace.derivatives, output, scores)?;
 
         // 2. Grow a tree on them.
-        let mut tree = self.grow(workspace, self.round_key(round).at(output))?;
+        let mut tree = self.grow(workspace, round, output)?;
         tree.first_output = output as u32;
 
         // 3. Set the leaf values.
@@ -85,6 +89,7 @@ impl<'a> TreeFitter<'a> {
             bins,
             loss,
             bag: None,
+            sample_size: None,
             starts_from_zero,
             n_softmax_classes,
             projection_factors,
@@ -99,11 +104,21 @@ impl<'a> TreeFitter<'a> {
         TreeWorkspace {
             grower: TreeGrower::new(self.bins, &self.settings.tree),
             derivatives: Derivatives::default(),
+            gradient_sample: GradientSample::default(),
         }
     }
 
     fn round_key(&self, round: usize) -> RngKey {
         RngKey::new(self.settings.seed, Purpose::Features).at(round)
+    }
+
+    /// Decides how many rows the next round needs, from the training loss before and after this one.
+    pub fn plan_next_sample(&mut self, loss_before: f64, loss_after: f64) {
+        let settings = self.settings;
+        let relative_drop = (loss_before - loss_after) / loss_after;
+        let size = sample_size(settings, self.sample().n_global_rows(), relative_drop);
+        // A custom loss is known only up to a constant, and starts at zero.
+        self.sample_size = size.filter(|_| settings.samples_by_gradient && loss_after > 0.0);
     }
 
     /// Draws the rows that this round's trees learn from, each with the probability `subsample`.
@@ -161,10 +176,19 @@ impl<'a> TreeFitter<'a> {
     }
 
     /// Grows a tree without leaf values on the workspace's derivatives.
-    fn grow(&self, workspace: &mut TreeWorkspace, key: RngKey) -> Result<Tree> {
-        let weights = &self.sample().weights;
-        let task =
-            workspace.derivatives.grow_task(weights, self.bag.as_deref(), self.settings, key);
+    fn grow(&self, workspace: &mut TreeWorkspace, round: usize, output: usize) -> Result<Tree> {
+        let sample = self.sample();
+        let settings = self.settings;
+        let key = self.round_key(round).at(output);
+        let derivatives = &mut workspace.derivatives;
+        let task = match self.sample_size {
+            Some(size) => {
+                let row_key = RngKey::new(settings.seed, Purpose::Rows).at(round).at(output);
+                let keys = [row_key, key];
+                workspace.gradient_sample.grow_task(derivatives, sample, size, settings, keys)?
+            }
+            None => derivatives.grow_task(&sample.weights, self.bag.as_deref(), settings, key),
+        };
         let (tree, _) = workspace.grower.grow(&task)?;
         Ok(tree)
     }
@@ -206,7 +230,7 @@ impl<'a> TreeFitter<'a> {
                 }
             },
         )?;
-        self.grow(workspace, key.at(0))
+        self.grow(workspace, round, 0)
     }
 
     /// A vector of length 1 with a component for each output. It leaves `key.at(0)` to the tree.

@@ -26,7 +26,7 @@ impl TreeGrower<'_> {
         stats: &RowStats,
         shard_rows: &[&[u32]],
     ) {
-        let groups = &self.bins.groups;
+        let groups = &self.groups;
         let n_rows: usize = shard_rows.iter().map(|rows| rows.len()).sum();
         let max_tasks_per_group = 2 * parallel::n_threads() / groups.len().max(1);
         let n_tasks = (n_rows / Histogram::MIN_ROWS_PER_TASK).min(max_tasks_per_group);

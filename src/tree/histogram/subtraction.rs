@@ -51,16 +51,7 @@ impl TreeGrower<'_> {
     ) -> PendingSubtraction<'g> {
         let n_planes = task.stats.n_planes();
         let mut pending = PendingSubtraction { group, n_planes, built: [None, None], parent: None };
-        let build = |node: &OpenNode| {
-            let shard_rows = self.rows.shard_rows(&node.rows);
-            Histogram::build(
-                self.pool,
-                group,
-                &task.stats,
-                &shard_rows,
-                node.rows.len() / rows_per_task,
-            )
-        };
+        let build = |node: &OpenNode| self.build_node(task, group, node, rows_per_task);
 
         if let Some(combined) = combined {
             let [left, right] = nodes else {
@@ -87,6 +78,24 @@ impl TreeGrower<'_> {
         node.can_split || !self.bins.sample().allreduce().is_single_worker()
     }
 
+    /// The histogram of one node's rows on this worker.
+    pub(in crate::tree) fn build_node(
+        &self,
+        task: &GrowTask,
+        group: &FeatureGroup,
+        node: &OpenNode,
+        rows_per_task: usize,
+    ) -> Histogram {
+        let shard_rows = self.rows.shard_rows(&node.rows);
+        Histogram::build(
+            self.pool,
+            group,
+            &task.stats,
+            &shard_rows,
+            node.rows.len() / rows_per_task,
+        )
+    }
+
     /// A measure of a node's size that all workers agree on before the all-reduce.
     fn size_of(&self, task: &GrowTask, node: &OpenNode) -> i64 {
         if self.bins.sample().allreduce().is_single_worker() {
@@ -108,7 +117,7 @@ impl TreeGrower<'_> {
     ) -> Vec<SiblingHistograms> {
         let mut units = Vec::new();
         for pair in pairs.iter_mut() {
-            let groups = self.bins.groups.iter().zip(pair.take_combined());
+            let groups = self.groups.iter().zip(pair.take_combined());
             let nodes = &pair.nodes[..];
             units.extend(groups.map(|(group, combined)| (group, nodes, combined)));
         }

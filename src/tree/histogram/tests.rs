@@ -139,3 +139,36 @@ fn fields_hold_their_largest_values_and_no_more() {
         assert!(!packing.holds(too_large));
     }
 }
+
+#[test]
+fn a_subset_has_the_sums_that_the_whole_group_has() {
+    let rows = rows_in(&random_bag(N_ROWS, 0.9));
+    for n_inputs in [3, 8, 13, 32] {
+        TestTable::numbers(N_ROWS, n_inputs).with_bins(Storage::Histograms, |bins| {
+            let group = &bins.groups[0];
+            let pool = &HistogramPool::default();
+            let stats = TestStats::new(LayoutKind::Wide, true, N_ROWS);
+            let stats = &stats.row_stats();
+            let sums = |histogram: &Histogram, lane: usize, bin: usize| {
+                histogram.block(lane / LANES).bin_sums(stats, lane, bin)
+            };
+            let whole = Histogram::build(pool, group, stats, &[&rows], 1);
+            for step in [2, 3, 7] {
+                let most = group.subset(bins.mappers(), |input| input % step != 0).unwrap();
+                let few = most.subset(bins.mappers(), |input| input % 4 == 1).unwrap();
+                at_each_level(|level| {
+                    for subset in [&most, &few] {
+                        let part = Histogram::build(pool, subset, stats, &[&rows], 1);
+                        for (lane, &input) in subset.inputs.iter().enumerate() {
+                            let in_whole = group.inputs.iter().position(|&at| at == input).unwrap();
+                            for bin in 0..bins.mappers()[input].n_bins() {
+                                let expected = sums(&whole, in_whole, bin);
+                                assert_eq!(sums(&part, lane, bin), expected, "{level}");
+                            }
+                        }
+                    }
+                });
+            }
+        });
+    }
+}

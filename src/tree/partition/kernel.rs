@@ -13,6 +13,17 @@ const ROWS_PER_VECTOR: usize = 8;
 /// Multiplying eight bytes of 0 or 1 by this gathers them as the bits of the product's top byte.
 const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
 
+/// The numbers from 0 up, as a list of the rows of a chunk.
+pub static POSITIONS: [u32; 512] = {
+    let mut positions = [0; _];
+    let mut position = 0;
+    while position < positions.len() {
+        positions[position] = position as u32;
+        position += 1;
+    }
+    positions
+};
+
 /// Copies the left items and then the right ones, each in their order. Returns the number on the
 /// left.
 pub fn partition_stably<T: Copy>(

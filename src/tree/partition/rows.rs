@@ -5,11 +5,13 @@
 
 use super::kernel::{SIDES_PER_BATCH, partition_rows, sides_by_row};
 use super::rule::{BinnedRule, as_range};
-use super::{NodeSpan, children_of_all};
+use super::sweep::Sweep;
+use super::{Bag, NodeSpan, children_of_all};
 use crate::binning::BinnedMatrix;
 use crate::data::Weights;
 use crate::memory;
 use crate::model::{Node, Split, Tree};
+use crate::numeric::group_sums::sum_by_group;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 use smallvec::SmallVec;
@@ -54,13 +56,13 @@ impl RowPartition {
 
     /// Sends all rows down a finished tree, and returns their leaves.
     pub fn route(&mut self, matrix: &BinnedMatrix, tree: &Tree) -> &[u32] {
-        let [all_rows, _] = self.start_tree(None);
-        self.route_span(matrix, tree, &all_rows);
+        self.route_span(matrix, tree, None);
         &self.leaves
     }
 
     /// Puts the rows back in order, and returns the spans of those in the bag and of the others.
-    pub(in crate::tree) fn start_tree(&mut self, bag: Option<&[bool]>) -> [NodeSpan; 2] {
+    /// The second span holds nothing of use for a [`Bag::Weighted`].
+    pub(in crate::tree) fn start_tree(&mut self, bag: Bag) -> [NodeSpan; 2] {
         let n_in_bag = parallel::map(&mut self.shards, |shard| shard.start_tree(bag));
         // Bagging is like a split of all rows from buffer 1 into buffer 0.
         let ranges = self.shards.iter().map(|shard| 0..shard.buffers[0].len()).collect();
@@ -125,35 +127,79 @@ impl RowPartition {
                 let rows = shard.rows(rows, index);
                 let n_right = shard.write_leaves(rows, rule.as_ref(), [*leaf, leaf + 1], leaves);
                 if weights.are_ones {
-                    covers[*leaf as usize] += (rows.len() - n_right) as u64;
-                    covers[*leaf as usize + 1] += n_right as u64;
+                    covers[*leaf as usize] += (rows.len() - n_right) as i64;
+                    covers[*leaf as usize + 1] += n_right as i64;
                 } else {
                     for row in rows.iter().map(|&row| row as usize) {
-                        covers[leaves[row - shard.first_row] as usize] += weights.fixed_point(row);
+                        covers[leaves[row - shard.first_row] as usize] +=
+                            weights.fixed_point(row) as i64;
                     }
                 }
             }
             covers
         });
-        let cover_of = |leaf: usize| covers_by_shard.iter().map(|covers| covers[leaf]).sum::<u64>();
-        let covers = weights.allreduce.sums((0..n_leaves).map(cover_of).collect());
-        covers.iter().map(|&cover| cover as f64 / weights.unit).collect()
+        total_covers(&covers_by_shard, n_leaves, weights)
     }
 
-    /// Sends the rows of a span down a finished tree, and records their leaves.
+    /// The training weight in each leaf of the latest tree, over all workers' rows.
+    pub(in crate::tree) fn covers(&self, n_leaves: usize, weights: &Weights) -> Vec<f64> {
+        let by_block = parallel::map_row_blocks(self.leaves.len(), (), |rows, ()| {
+            let leaves = self.leaves[rows.clone()].iter().map(|&leaf| leaf as usize);
+            if weights.are_ones {
+                sum_by_group(n_leaves, leaves.map(|leaf| (leaf, 1)))
+            } else {
+                sum_by_group(n_leaves, leaves.zip(rows.map(|row| weights.fixed_point(row) as i64)))
+            }
+        });
+        total_covers(&by_block, n_leaves, weights)
+    }
+
+    /// Estimates those covers from some rows whose leaves are known, each of which stands for much.
+    pub(in crate::tree) fn estimate_covers(
+        &self,
+        n_leaves: usize,
+        rows: &[u32],
+        row_weights: &[f64],
+        weights: &Weights,
+    ) -> Vec<f64> {
+        let by_block = parallel::map_row_blocks(rows.len(), (), |block, ()| {
+            let leaves = rows[block.clone()].iter().map(|&row| self.leaves[row as usize] as usize);
+            let terms = row_weights[block].iter().map(|weight| (weight * weights.unit) as i64);
+            sum_by_group(n_leaves, leaves.zip(terms))
+        });
+        total_covers(&by_block, n_leaves, weights)
+    }
+
+    /// Sends the rows of a span, or all rows, down a finished tree, and records their leaves.
     pub(in crate::tree) fn route_span(
         &mut self,
         matrix: &BinnedMatrix,
         tree: &Tree,
-        span: &NodeSpan,
+        span: Option<&NodeSpan>,
     ) {
         let rule_of = |split: &Split| BinnedRule::new(matrix, split.input as usize, &split.rule);
         let rules: Vec<BinnedRule> = tree.splits.iter().map(rule_of).collect();
+        let n_rows = self.leaves.len();
+        let share = span.map_or(1.0, |span| span.len() as f64 / n_rows as f64);
+        if let Some(sweep) = Sweep::new(tree, &rules, share) {
+            parallel::map_row_blocks(n_rows, &mut self.leaves[..], |rows, leaves| {
+                sweep.write_leaves(rows, leaves)
+            });
+            return;
+        }
+        let span = span.cloned().unwrap_or_else(|| self.start_tree(Bag::All)[0].clone());
         let shards = self.shards.iter_mut().zip(self.leaves.chunks_mut(self.rows_per_shard));
         parallel::map(shards.zip(&span.ranges), |((shard, leaves), range)| {
             shard.route(tree, &rules, span.buffer, range.clone(), leaves)
         });
     }
+}
+
+/// Adds up the covers, in fixed point, of some parts of the rows and of all workers.
+fn total_covers(by_part: &[Vec<i64>], n_leaves: usize, weights: &Weights) -> Vec<f64> {
+    let cover_of = |leaf: usize| by_part.iter().map(|covers| covers[leaf]).sum::<i64>();
+    let covers = weights.allreduce.sums((0..n_leaves).map(cover_of).collect());
+    covers.iter().map(|&cover| cover as f64 / weights.unit).collect()
 }
 
 /// Some consecutive rows, grouped by node. Where a method takes `leaves`, it has only this
@@ -177,15 +223,27 @@ impl RowShard {
     }
 
     /// Fills buffer 0 with the rows in the bag and then the others. Returns the number in the bag.
-    fn start_tree(&mut self, bag: Option<&[bool]>) -> usize {
+    fn start_tree(&mut self, bag: Bag) -> usize {
         let [rows, spare] = &mut self.buffers;
-        let in_order = if bag.is_some() { &mut *spare } else { &mut *rows };
-        for (slot, row) in in_order.iter_mut().zip(self.first_row as u32..) {
-            *slot = row;
-        }
+        let first_row = self.first_row;
+        let fill_in_order = |buffer: &mut [u32]| {
+            buffer.iter_mut().zip(first_row as u32..).for_each(|(slot, row)| *slot = row);
+        };
         match bag {
-            Some(bag) => partition_rows(spare, rows, sides_by_row(move |row| !bag[row])),
-            None => rows.len(),
+            Bag::All => {
+                fill_in_order(rows);
+                rows.len()
+            }
+            Bag::Marked(bag) => {
+                fill_in_order(spare);
+                partition_rows(spare, rows, sides_by_row(move |row| !bag[row]))
+            }
+            Bag::Weighted { rows: listed, .. } => {
+                let own =
+                    &listed[parallel::listed_within(listed, first_row..first_row + rows.len())];
+                rows[..own.len()].copy_from_slice(own);
+                own.len()
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use super::{BinnedRule, PresortedPartition, RowPartition, partition_rows, sides_
 use crate::binning::{BinMapper, BinnedData, Entry};
 use crate::model::{Node, Rule, Split, Tree};
 use crate::numeric::simd::at_each_level;
+use crate::tree::Bag;
 use crate::tree::testing::{
     LayoutKind, STORAGES, Storage, TestStats, TestTable, input_values, random_bag, rows_in,
 };
@@ -54,7 +55,7 @@ fn rows_and_entries_go_where_the_rule_sends_their_values() {
     let stats = TestStats::new(LayoutKind::Wide, false, n_rows);
     let check = |bins: &BinnedData, bag: &[bool], input: usize, rule: &Rule, values: &[f64]| {
         let mut rows = RowPartition::new(n_rows);
-        let [root, out_of_bag] = rows.start_tree(Some(bag));
+        let [root, out_of_bag] = rows.start_tree(Bag::Marked(bag));
         assert_eq!(root.len() + out_of_bag.len(), n_rows);
         let row_spans = rows.partition(&[(&root, &BinnedRule::new(&bins.matrix, input, rule))]);
         let mut presorted = PresortedPartition::new(&bins.presorted);
@@ -115,8 +116,17 @@ fn routing_several_shards_finds_the_leaf_of_each_row() {
             at_each_level(|level| {
                 let mut rows = RowPartition::new(n_rows);
                 assert!(rows.route(&bins.matrix, &tree) == expected, "{level}");
-                let [root, _] = rows.start_tree(None);
+                let [root, _] = rows.start_tree(Bag::All);
                 assert!(rows.shard_rows(&root).len() > 1);
+
+                // All rows are swept, whereas a few are partitioned.
+                let bag = random_bag(n_rows, 0.99);
+                let [_, few] = rows.start_tree(Bag::Marked(&bag));
+                rows.leaves.fill(u32::MAX);
+                rows.route_span(&bins.matrix, &tree, Some(&few));
+                for row in 0..n_rows {
+                    assert_eq!(rows.leaves[row], if bag[row] { u32::MAX } else { expected[row] });
+                }
             });
         },
     );
