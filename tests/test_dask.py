@@ -255,7 +255,7 @@ def test_samples_of_rows_and_columns_give_one_machines_model(client):
     local, remote = both(
         client, C(n_estimators=4, max_depth=3), layout, X, y, sample_weight=y + 0.5
     )
-    assert local.recipes_[0]["subsample"] == "auto"
+    assert local.recipes_[0]["params"]["subsample"] == "auto"
     assert_same(local, remote)
     X, y = table(1500, 30)
     local = C(n_estimators=9, max_features_per_tree=0.4, max_features=0.2)

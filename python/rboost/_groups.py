@@ -21,6 +21,9 @@ def group_numbers(groups: Vector, n_rows: int | None = None) -> Array | None:
     """
     if groups is None:
         return None
+    if isinstance(groups, list | tuple) and len(set(map(type, groups))) > 1:
+        # NumPy would make text of a number, but only where it lies beside text.
+        groups = np.fromiter(groups, object)
     labels = read_rows(groups, "groups", n_rows, max_dimensions=1)
     if np.can_cast(labels.dtype, np.int64):
         return np.require(labels, np.int64, ["C", "A"])
