@@ -11,6 +11,7 @@ mod system;
 
 use crate::error::{Error, Result};
 use bytemuck::Zeroable;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::hint::black_box;
@@ -27,6 +28,13 @@ const MIN_BYTES_TO_ASK_SYSTEM: usize = 64 << 20;
 
 /// The bytes that all threads have allocated since the headroom was last tested.
 static BYTES_SINCE_TEST: AtomicUsize = AtomicUsize::new(0);
+/// A thread adds to that count only in steps of this size, since threads that write to it for every
+/// small allocation slow each other down.
+const MAX_UNCOUNTED_BYTES: usize = 16 << 10;
+
+thread_local! {
+    static UNCOUNTED_BYTES: Cell<usize> = const { Cell::new(0) };
+}
 
 /// A request for memory that cannot be met. It is the payload with which an allocation unwinds.
 struct Shortage {
@@ -72,8 +80,14 @@ pub fn require_headroom() {
 }
 
 fn has_room(n_bytes: usize) -> bool {
+    let n_uncounted = UNCOUNTED_BYTES.get().saturating_add(n_bytes);
+    if n_uncounted < MAX_UNCOUNTED_BYTES {
+        UNCOUNTED_BYTES.set(n_uncounted);
+        return true;
+    }
+    UNCOUNTED_BYTES.set(0);
     if n_bytes < BYTES_BETWEEN_TESTS
-        && BYTES_SINCE_TEST.fetch_add(n_bytes, Ordering::Relaxed) < BYTES_BETWEEN_TESTS
+        && BYTES_SINCE_TEST.fetch_add(n_uncounted, Ordering::Relaxed) < BYTES_BETWEEN_TESTS
     {
         return true;
     }
