@@ -8,7 +8,7 @@ use super::histogram::{
     Histogram, MAX_HISTOGRAM_BYTES, PACKING_COST, Reservation, SiblingHistograms,
 };
 use super::node::{OpenNode, Siblings};
-use super::split::{PresortedSearch, SplitCandidate, best_split_in_group};
+use super::split::{PresortedSearch, SplitCandidate, VECTOR_LANES, best_split_in_group};
 use super::{GrowTask, TreeGrower};
 use crate::binning::FeatureGroup;
 use crate::memory;
@@ -128,12 +128,18 @@ impl TreeGrower<'_> {
         };
         let share = n_drawn as f64 / n_columns as f64;
         let n_rows = self.n_root_rows as f64;
+        // A random threshold needs no scan, which is most of what a bin costs.
+        let is_scanned = !self.params.constraints.random_thresholds;
+        let cost_of_bin = if is_scanned { COST_OF_BIN_IN_LEVEL } else { 0.0 };
         let saving = |group: &FeatureGroup| {
             let n_inputs = group.inputs.len() as f64;
             let of_drawn = n_rows * (share * n_inputs + PACKING_COST as f64);
             let of_all = n_rows * SHARE_BUILT_WITH_SUBTRACTION * n_inputs;
-            let other_bins = (1.0 - share) * n_inputs * group.block_bins[0] as f64;
-            of_all + COST_OF_BIN_IN_LEVEL * other_bins - of_drawn
+            // A scan takes a whole vector of inputs, however few of them are drawn.
+            let scanned = |n_inputs: f64| (n_inputs.ceil() as usize).next_multiple_of(VECTOR_LANES);
+            let n_spared = scanned(n_inputs) - scanned(share * n_inputs);
+            let other_bins = (n_spared * group.block_bins[0]) as f64;
+            of_all + cost_of_bin * other_bins - of_drawn
         };
         !self.is_symmetric()
             && task.root.is_none()

@@ -30,7 +30,7 @@ use super::stats::NodeSums;
 use crate::model::{ByteSet, Rule};
 
 /// The number of floats in a vector, and so of splits that are scored at once.
-const VECTOR_LANES: usize = 4;
+pub const VECTOR_LANES: usize = 4;
 
 /// A way to split a node.
 #[derive(Clone)]
