@@ -15,7 +15,7 @@ import rboost
 from benchmarks import timing, workloads
 
 ROWS, FEATURES = 8_000_000, 60
-REFERENCE = {"n_estimators": 30, "max_depth": 6}
+REFERENCE = {"n_estimators": 30, "max_depth": 6, "subsample": 1.0}
 
 
 def _in_process(function, *arguments, **environment):

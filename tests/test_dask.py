@@ -249,13 +249,14 @@ def test_many_rows_on_threads_and_sparse_rows(client):
 
 
 def test_samples_of_rows_and_columns_give_one_machines_model(client):
-    X, y = table(500_000, 3)
+    X, y = table(500_000, 12)
     X[::9, 0] = np.nan
     layout = [(200_001, 0), (99_999, 1), (200_000, 0)]
     local, remote = both(
         client, C(n_estimators=4, max_depth=3), layout, X, y, sample_weight=y + 0.5
     )
-    assert local.recipes_[0]["params"]["subsample"] == "auto"
+    exact = C(n_estimators=4, max_depth=3, subsample=1.0).fit(X, y, sample_weight=y + 0.5)
+    assert local.tree_table() != exact.tree_table()
     assert_same(local, remote)
     X, y = table(1500, 30)
     local = C(n_estimators=9, max_features_per_tree=0.4, max_features=0.2)

@@ -19,7 +19,7 @@ Regressor = partial(rboost.GradientBoostingRegressor, n_estimators=6, max_depth=
 @pytest.fixture(scope="module")
 def tall():
     """Rows with gaps, and a number that they decide."""
-    X, _ = table(TALL + 50_000)
+    X, _ = table(TALL + 50_000, 12)
     y = X[:, 0] + X[:, 1] * X[:, 2] + np.abs(X[:, 3]) + np.random.default_rng(1).normal(size=len(X))
     X[::11, 0] = np.nan
     return X, y
@@ -30,11 +30,13 @@ def is_sampled(make, X, y, **arguments):
     return not np.array_equal(*(output(model, X[:1000]) for model in models))
 
 
-def test_only_tall_data_is_sampled(tall):
+def test_only_tall_data_of_enough_columns_is_sampled(tall):
     X, y = tall
     make = partial(Regressor, n_estimators=2)
     assert is_sampled(make, X[:TALL], y[:TALL])
     assert not is_sampled(make, X[: TALL - 1], y[: TALL - 1])
+    assert is_sampled(make, X[:TALL, :11], y[:TALL])
+    assert not is_sampled(make, X[:TALL, :10], y[:TALL])
 
 
 def test_all_rows_are_used_where_a_sample_could_harm(tall):
@@ -79,7 +81,7 @@ def test_leaf_values_and_covers_come_from_all_rows(tall):
 
 def test_a_sample_is_the_same_on_any_threads_when_sparse_and_after_a_warm_start(tall):
     X, y = tall
-    X = np.where(np.abs(X) > [0, 0, 2.2, 2.2], X, 0)
+    X = np.where(np.abs(X) > [0, 0, 2.2, 2.2] * 3, X, 0)
     expected = Regressor(n_jobs=1).fit(X, y).predict(X[:1000])
     warm = Regressor(n_estimators=3, warm_start=True).fit(X, y).set_params(n_estimators=6)
     for model, form in ((Regressor(n_jobs=3), X), (Regressor(), sparse.csc_array(X)), (warm, X)):

@@ -22,6 +22,10 @@ use std::ops::Range;
 pub const MIN_ROWS_TO_SAMPLE: usize = 500_000;
 /// A larger share of the rows costs about as much as all of them.
 const MAX_SHARE: f64 = 0.4;
+/// Drawing a sample and routing the other rows costs as much as the histograms of this many columns.
+const COLUMNS_TO_BREAK_EVEN: f64 = 6.0;
+/// Each further column makes a sample of this much more of the rows worth drawing.
+const MAX_SHARE_PER_COLUMN: f64 = 0.02;
 /// A smaller sample saves next to nothing more.
 const MIN_SAMPLE_ROWS: f64 = 50_000.0;
 /// On a sample of n rows, pure noise seems to gain about 10 / n of the loss for each leaf. A sample
@@ -35,7 +39,7 @@ const GRADIENT_SHARE: f64 = 0.8;
 
 /// How many rows the next round's trees should draw, given the share by which the last round lowered
 /// the loss. `None` if they should take all rows.
-pub fn sample_size(settings: &Settings, n_rows: usize, relative_drop: f64) -> Option<f64> {
+pub fn sample_size(settings: &Settings, sample: &Sample, relative_drop: f64) -> Option<f64> {
     let tree = &settings.tree;
     let n_leaves = (tree.max_leaves as f64).min((tree.max_depth as f64).exp2());
     let gain = relative_drop / settings.learning_rate;
@@ -43,7 +47,9 @@ pub fn sample_size(settings: &Settings, n_rows: usize, relative_drop: f64) -> Op
     let min_leaf = tree.min_samples_leaf.max(tree.min_samples_split.div_ceil(2));
     let for_leaves = LEAF_SIZE_MARGIN * n_leaves * min_leaf as f64;
     let size = for_signal.max(for_leaves).max(MIN_SAMPLE_ROWS);
-    (gain > 0.0 && size <= MAX_SHARE * n_rows as f64).then_some(size)
+    let n_further_columns = sample.table.n_columns() as f64 - COLUMNS_TO_BREAK_EVEN;
+    let max_share = MAX_SHARE.min(MAX_SHARE_PER_COLUMN * n_further_columns);
+    (gain > 0.0 && size <= max_share * sample.n_global_rows() as f64).then_some(size)
 }
 
 /// The rows that one tree grows on.

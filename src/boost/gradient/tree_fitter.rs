@@ -116,7 +116,7 @@ impl<'a> TreeFitter<'a> {
     pub fn plan_next_sample(&mut self, loss_before: f64, loss_after: f64) {
         let settings = self.settings;
         let relative_drop = (loss_before - loss_after) / loss_after;
-        let size = sample_size(settings, self.sample().n_global_rows(), relative_drop);
+        let size = sample_size(settings, self.sample(), relative_drop);
         // A custom loss is known only up to a constant, and starts at zero.
         self.sample_size = size.filter(|_| settings.samples_by_gradient && loss_after > 0.0);
     }
