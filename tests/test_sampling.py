@@ -18,9 +18,14 @@ Regressor = partial(rboost.GradientBoostingRegressor, n_estimators=6, max_depth=
 
 @pytest.fixture(scope="module")
 def tall():
-    """Rows with gaps, and a number that they decide."""
+    """Rows with gaps, and a number that they decide.
+
+    Every column that matters has an effect of its own. When trees find a pure interaction is a
+    matter of luck, even on all rows, and that would hide what a sample costs.
+    """
     X, _ = table(TALL + 50_000, 12)
-    y = X[:, 0] + X[:, 1] * X[:, 2] + np.abs(X[:, 3]) + np.random.default_rng(1).normal(size=len(X))
+    signal = X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 2] * (X[:, 0] > 0) + np.abs(X[:, 3])
+    y = signal + np.random.default_rng(1).normal(size=len(X))
     X[::11, 0] = np.nan
     return X, y
 
