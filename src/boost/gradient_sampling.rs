@@ -24,7 +24,7 @@ pub const MIN_ROWS_TO_SAMPLE: usize = 500_000;
 const MAX_SHARE: f64 = 0.4;
 /// Drawing a sample and routing the other rows costs as much as the histograms of this many columns.
 const COLUMNS_TO_BREAK_EVEN: f64 = 6.0;
-/// Each further column makes a sample of this much more of the rows worth drawing.
+/// The largest share of the rows that is worth sampling grows by this with each further column.
 const MAX_SHARE_PER_COLUMN: f64 = 0.02;
 /// A smaller sample saves next to nothing more.
 const MIN_SAMPLE_ROWS: f64 = 50_000.0;

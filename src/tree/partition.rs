@@ -27,7 +27,7 @@ pub enum Bag<'a> {
     All,
     /// Whether each row is in the bag. The tree's covers count only those that are.
     Marked(&'a [bool]),
-    /// Ascending rows that stand for all, each for this much weight. The covers count all rows.
+    /// A weighted sample, as ascending rows. The tree's covers count all rows, sampled or not.
     Weighted {
         rows: &'a [u32],
         weights: &'a [f64],

@@ -61,7 +61,7 @@ impl RowPartition {
     }
 
     /// Puts the rows back in order, and returns the spans of those in the bag and of the others.
-    /// The second span holds nothing of use for a [`Bag::Weighted`].
+    /// For a [`Bag::Weighted`] the other rows are not listed, so the second span must not be read.
     pub(in crate::tree) fn start_tree(&mut self, bag: Bag) -> [NodeSpan; 2] {
         let n_in_bag = parallel::map(&mut self.shards, |shard| shard.start_tree(bag));
         // Bagging is like a split of all rows from buffer 1 into buffer 0.
@@ -154,7 +154,7 @@ impl RowPartition {
         total_covers(&by_block, n_leaves, weights)
     }
 
-    /// Estimates those covers from some rows whose leaves are known, each of which stands for much.
+    /// Estimates each leaf's cover from sampled rows, whose weights make up for the rows left out.
     pub(in crate::tree) fn estimate_covers(
         &self,
         n_leaves: usize,
