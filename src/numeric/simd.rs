@@ -2,7 +2,7 @@
 //!
 //! No kernel fuses a multiply with an add or reorders a float sum, so all levels give equal bits.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd};
 use once_cell::race::OnceBox;
 
 /// The levels that this CPU has, by name, from the narrowest to the widest.
@@ -72,6 +72,13 @@ pub(crate) use vectorized;
 #[inline(always)]
 pub fn inlined<F>(closure: F) -> F {
     closure
+}
+
+/// Runs a hot loop as a function of its own, at the caller's level. Inside a large function, the
+/// compiler may keep the loop's values in memory and not in registers.
+#[inline(never)]
+pub fn not_inlined<S: Simd, R>(simd: S, work: impl FnOnce() -> R) -> R {
+    simd.vectorize(work)
 }
 
 /// Starts to load `items[index]` into the cache. An index out of range is harmless.

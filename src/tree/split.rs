@@ -3,6 +3,7 @@
 //! - [`criterion`] has the formulas, and [`evaluator`] applies them to a node within its limits.
 //! - [`block`] searches a histogram block by block. [`scan`] forms the running sums along the bins,
 //!   [`numeric`] picks the cuts, and [`categorical`] first puts categories in an order.
+//!   [`segments`] rules out most cuts unseen, and [`decode`] turns the sums into floats.
 //!   [`optimism`] penalises sets of many categories.
 //! - [`presorted`] searches the inputs that have no histogram.
 //!
@@ -11,11 +12,13 @@
 mod block;
 mod categorical;
 mod criterion;
+mod decode;
 mod evaluator;
 mod numeric;
 mod optimism;
 mod presorted;
 mod scan;
+mod segments;
 #[cfg(test)]
 mod tests;
 

@@ -55,6 +55,9 @@ pub struct ScoreFraction<S: Simd> {
 
 /// A criterion's formula. The `sums` that it is given have no count of rows.
 pub trait ScoreFormula: Copy {
+    /// Whether the sums are the weights of classes, and not a gradient and a hessian.
+    const HAS_CLASSES: bool = false;
+
     /// The weight of a child. By default that is its hessian.
     #[inline(always)]
     fn weight<S: Simd>(self, sums: &[f64x4<S>]) -> f64x4<S> {
@@ -117,6 +120,8 @@ impl ScoreFormula for BoundedNewton {
 pub struct ClassPurity<const IS_GINI: bool>(pub Criterion);
 
 impl<const IS_GINI: bool> ScoreFormula for ClassPurity<IS_GINI> {
+    const HAS_CLASSES: bool = true;
+
     #[inline(always)]
     fn weight<S: Simd>(self, sums: &[f64x4<S>]) -> f64x4<S> {
         let mut weight = sums[0];

@@ -135,6 +135,8 @@ impl Evaluation for SingleSplit<'_> {
 pub trait SumsShape: Copy {
     /// A container with one item for each sum.
     type Of<T: Copy>: AsRef<[T]> + AsMut<[T]> + Clone;
+    /// Whether [`segments`](super::segments) can bound the scores of the criteria that use this shape.
+    const HAS_SCORE_BOUND: bool;
 
     fn filled<T: Copy>(self, item: T) -> Self::Of<T>;
 
@@ -142,12 +144,13 @@ pub trait SumsShape: Copy {
     fn counted(self) -> bool;
 }
 
-/// Two sums, followed by a count if `N` is 3.
+/// Two sums, followed by a count if `N` is 3. They serve Newton's criterion, and Gini for two classes.
 #[derive(Clone, Copy)]
 struct FixedSums<const N: usize>;
 
 impl<const N: usize> SumsShape for FixedSums<N> {
     type Of<T: Copy> = [T; N];
+    const HAS_SCORE_BOUND: bool = true;
 
     #[inline(always)]
     fn filled<T: Copy>(self, item: T) -> [T; N] {
@@ -163,6 +166,7 @@ impl<const N: usize> SumsShape for FixedSums<N> {
 /// Any number of sums, on the heap.
 impl SumsShape for RowStats<'_> {
     type Of<T: Copy> = Vec<T>;
+    const HAS_SCORE_BOUND: bool = false;
 
     fn filled<T: Copy>(self, item: T) -> Vec<T> {
         vec![item; self.n_sums()]
@@ -302,7 +306,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> SplitEvaluator<S, F, H> {
 
 /// A score that a split must exceed to be looked at closely.
 #[derive(Clone, Copy)]
-pub struct ScoreBound<S: Simd>(f64x4<S>);
+pub struct ScoreBound<S: Simd>(pub f64x4<S>);
 
 impl<S: Simd> ScoreBound<S> {
     /// Far more than the rounding error of comparing a fraction without dividing.

@@ -5,14 +5,19 @@
 
 use super::VECTOR_LANES;
 use super::criterion::ScoreFormula;
+use super::decode::{Decoder, with_decoder};
 use super::evaluator::{Evaluation, ScoreBound, SplitEvaluator, SumsShape};
 use super::optimism::Optimism;
-use super::scan::{BlockScan, MAX_SCANNED_BINS, ScanPass};
+use super::scan::{BlockScan, HalfScan};
+use super::segments::{Segments, segment_bins};
 use crate::binning::LANES;
 use crate::numeric::math::at_least;
 use crate::numeric::rng::RngKey;
 use fearless_simd::{f64x4, i64x4, prelude::*};
 use std::ops::Range;
+
+/// With more segments to scan than this, it pays to try the last cut of each one first.
+const MAX_SEGMENTS_UNTRIED: u32 = 3;
 
 /// Where to cut a lane: bins 1 to `last_left` go left, and so does bin 0 if `missing_left`.
 #[derive(Clone, Copy)]
@@ -56,53 +61,114 @@ impl Evaluation for BestCuts<'_> {
 
     #[inline(always)]
     fn run<S: Simd, F: ScoreFormula, H: SumsShape>(
-        self,
+        mut self,
         mut evaluator: SplitEvaluator<S, F, H>,
     ) -> Self::Output {
-        let scan = self.scan;
-        let simd = evaluator.simd;
-        let mut score_to_beat = self.score_to_beat.max(evaluator.unsplit_score());
+        self.score_to_beat = self.score_to_beat.max(evaluator.unsplit_score());
+        with_decoder!(evaluator.simd, self.scan.context.stats, decoder => {
+            self.search(&mut evaluator, decoder)
+        })
+    }
+}
+
+impl BestCuts<'_> {
+    #[inline(always)]
+    fn search<S: Simd, F: ScoreFormula, H: SumsShape, D: Decoder<S>>(
+        mut self,
+        evaluator: &mut SplitEvaluator<S, F, H>,
+        decoder: D,
+    ) -> [ScoredCut; LANES] {
+        let block = self.scan;
         let mut cuts = [ScoredCut::NONE; LANES];
-        let mut buffer = [0; MAX_SCANNED_BINS];
-        for half in scan.enabled_halves() {
-            let first_lane = VECTOR_LANES * half;
-            let bins = scan.bins_to_visit(simd, half, &mut buffer);
-            let n_passes = if scan.is_occupied(simd, half, 0) { 2 } else { 1 };
+        let mut segments = Segments::new(evaluator.shape, block.context);
+        for half in block.enabled_halves() {
+            let scan = block.half(evaluator.simd, decoder, half);
+            segments.measure::<F, D>(&scan, block.n_bins);
+            let n_passes = if scan.has_missing() { 2 } else { 1 };
             for missing_left in [false, true].into_iter().take(n_passes) {
-                // A disabled lane starts at infinity, so that it never raises the score to beat.
-                let start = std::array::from_fn(|lane| {
-                    if scan.enabled[first_lane + lane] { f64::NEG_INFINITY } else { f64::INFINITY }
-                });
-                let mut best_scores = f64x4::load_array(simd, start);
-                let mut best_bins = i64x4::splat(simd, 0);
-                let mut bound = ScoreBound::just_below(simd, score_to_beat);
-                scan.for_each_cut(
-                    &mut evaluator,
-                    ScanPass { half, bins, missing_left, skip_mirror: true },
-                    #[inline(always)]
-                    |evaluator, bin, left| {
-                        if let Some(scores) = evaluator.score_if_above(left, bound) {
-                            let is_better = scores.simd_gt(best_scores);
-                            best_scores = scores.max(best_scores);
-                            best_bins = is_better.select(i64x4::splat(simd, bin as i64), best_bins);
-                            let raised =
-                                is_better.select(scores, f64x4::splat(simd, score_to_beat));
-                            score_to_beat = at_least(raised.reduce_max(), score_to_beat);
-                            bound = ScoreBound::just_below(simd, score_to_beat);
-                        }
-                    },
-                );
-                for (lane, cut) in cuts[first_lane..][..VECTOR_LANES].iter_mut().enumerate() {
-                    if best_scores[lane] > cut.score && scan.enabled[first_lane + lane] {
-                        cut.score = best_scores[lane];
-                        cut.position =
-                            CutPosition { last_left: best_bins[lane] as usize, missing_left };
+                let (scores, bins) = self.pass(evaluator, &scan, &mut segments, missing_left);
+                let cuts = &mut cuts.as_chunks_mut::<VECTOR_LANES>().0[half];
+                for ((cut, score), bin) in cuts.iter_mut().zip(scores).zip(bins) {
+                    if score > cut.score {
+                        let position = CutPosition { last_left: bin as usize, missing_left };
+                        *cut = ScoredCut { score, position };
                     }
                 }
             }
         }
         cuts
     }
+
+    /// Each lane's best score and its bin, with the missing values on one side.
+    #[inline(always)]
+    fn pass<S: Simd, F: ScoreFormula, H: SumsShape, D: Decoder<S>>(
+        &mut self,
+        evaluator: &mut SplitEvaluator<S, F, H>,
+        scan: &HalfScan<S, D>,
+        segments: &mut Segments<S, H>,
+        missing_left: bool,
+    ) -> ([f64; VECTOR_LANES], [i64; VECTOR_LANES]) {
+        let (simd, shape) = (evaluator.simd, evaluator.shape);
+        let none = f64x4::splat(simd, f64::NEG_INFINITY);
+        let start = scan.start_pass(evaluator, missing_left, true);
+        let mut bound = ScoreBound::just_below(simd, self.score_to_beat);
+        let promising = segments.find_promising::<F, D>(scan, &start, bound);
+
+        // Scores often rise along many bins. A look ahead at the peak rules out most of those.
+        if promising.count_ones() > MAX_SEGMENTS_UNTRIED {
+            let mut highest = none;
+            for segment in set_bits(promising) {
+                let left = scan.decode(shape, &segments.sums_before(scan, &start, segment + 1));
+                highest = highest.max(evaluator.score(left.as_ref()));
+            }
+            bound = self.raise(scan.enabled.select(highest, none));
+        }
+
+        let mut best_scores = none;
+        let mut best_bins = i64x4::splat(simd, 0);
+        for segment in set_bits(promising | 1 << segments.len()) {
+            let bins = if segment == segments.len() {
+                segments.rest(self.scan.n_bins)
+            } else if segments.is_promising(segment, bound) {
+                segment_bins(segment)
+            } else {
+                continue;
+            };
+            scan.for_each_cut(
+                shape,
+                segments.sums_before(scan, &start, segment),
+                bins,
+                #[inline(always)]
+                |bin, left| {
+                    if let Some(scores) = evaluator.score_if_above(left, bound) {
+                        let scores = scan.enabled.select(scores, none);
+                        let is_better = scores.simd_gt(best_scores);
+                        best_scores = scores.max(best_scores);
+                        best_bins = is_better.select(i64x4::splat(simd, bin as i64), best_bins);
+                        bound = self.raise(scores);
+                    }
+                },
+            );
+        }
+        (best_scores.to_array(), best_bins.to_array())
+    }
+
+    /// Raises the score to beat to the highest of these, and gives the bound that goes with it.
+    #[inline(always)]
+    fn raise<S: Simd>(&mut self, scores: f64x4<S>) -> ScoreBound<S> {
+        self.score_to_beat = at_least(scores.reduce_max(), self.score_to_beat);
+        ScoreBound::just_below(scores.simd, self.score_to_beat)
+    }
+}
+
+/// The positions of the bits that are set, from the lowest.
+#[inline(always)]
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        position
+    })
 }
 
 /// Draws one cut in each lane, as extra trees do.
@@ -180,19 +246,33 @@ impl Evaluation for AddGains<'_> {
 
     #[inline(always)]
     fn run<S: Simd, F: ScoreFormula, H: SumsShape>(self, mut evaluator: SplitEvaluator<S, F, H>) {
+        with_decoder!(evaluator.simd, self.scan.context.stats, decoder => {
+            self.add(&mut evaluator, decoder)
+        })
+    }
+}
+
+impl AddGains<'_> {
+    #[inline(always)]
+    fn add<S: Simd, F: ScoreFormula, H: SumsShape, D: Decoder<S>>(
+        self,
+        evaluator: &mut SplitEvaluator<S, F, H>,
+        decoder: D,
+    ) {
         let simd = evaluator.simd;
         let unsplit_score = evaluator.unsplit_score();
         for half in self.scan.enabled_halves() {
+            let scan = self.scan.half(simd, decoder, half);
             for (pass, gains) in self.table.gains.iter_mut().enumerate() {
                 let gains = &mut gains[..];
                 // A cut that is a mirror image in this node need not be one in the other nodes.
-                let bins = self.scan.all_bins();
-                let pass = ScanPass { half, bins, missing_left: pass == 1, skip_mirror: false };
-                self.scan.for_each_cut(
-                    &mut evaluator,
-                    pass,
+                let start = scan.start_pass(evaluator, pass == 1, false);
+                scan.for_each_cut(
+                    evaluator.shape,
+                    start,
+                    1..self.scan.n_bins,
                     #[inline(always)]
-                    |evaluator, bin, left| {
+                    |bin, left| {
                         let totals = &mut gains[bin].as_chunks_mut::<VECTOR_LANES>().0[half];
                         let gain = (evaluator.score(left) - unsplit_score).max(0.0);
                         (f64x4::load_array(simd, *totals) + gain).store_array(totals);
