@@ -7,6 +7,7 @@ from importlib.metadata import version
 from benchmarks import (
     adaboost,
     cluster,
+    cores,
     corners,
     defaults,
     explain,
@@ -30,6 +31,7 @@ RACES = {
     "losses": losses.run,
     "sampling": fit.sampling,
     "threads": fit.threads,
+    "cores": cores.run,
     "frames": inputs.frames,
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,

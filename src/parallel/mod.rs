@@ -3,6 +3,7 @@
 mod allreduce;
 mod interrupt;
 mod pool;
+mod recorder;
 mod row_blocks;
 mod sort;
 mod tasks;
@@ -13,7 +14,12 @@ pub use allreduce::{AllReduce, Transport, catch_worker_loss};
 pub use interrupt::{Poll, check_interrupt, interruptible, uninterrupted};
 #[cfg(feature = "python")]
 pub use pool::omp_thread_limit;
-pub use pool::{n_threads, resolve_n_jobs, run_on_own_pool, run_on_shared_pool, run_serially};
+pub use pool::{
+    n_threads, pool_size_for, resolve_n_jobs, run_on_own_pool, run_on_shared_pool, run_serially,
+    with_n_threads,
+};
+#[cfg(feature = "python")]
+pub use recorder::{Event, fork_join_seconds, record};
 pub use row_blocks::{listed_within, map_row_blocks, row_block_len, row_chunks};
 pub use sort::sort_unstable_by_key;
 pub use tasks::{map, map_if, try_map, try_map_if};

@@ -4,6 +4,7 @@
 //! threads when they are called inside one of these pools, and the calling thread anywhere else.
 
 use super::interrupt::{InterruptFlag, POLL_INTERVAL, check_interrupt};
+use super::recorder::is_recording;
 use crate::error::{Error, Result, ensure, invalid};
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -60,8 +61,18 @@ pub fn n_threads() -> usize {
 /// Runs a task with its parallel maps kept on this thread, for when the other threads are busy
 /// with tasks of their own.
 pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
-    let _restore = RestorePoolSize(POOL_SIZE.replace(1));
+    with_n_threads(1, task)
+}
+
+/// Runs a task that divides its work for `n_threads` threads.
+pub fn with_n_threads<R>(n_threads: usize, task: impl FnOnce() -> R) -> R {
+    let _restore = RestorePoolSize(POOL_SIZE.replace(n_threads));
     task()
+}
+
+/// The number of threads to start for work that is divided for `n_threads`.
+pub fn pool_size_for(n_threads: usize) -> usize {
+    if is_recording() { 1 } else { n_threads }
 }
 
 /// Gives this thread its pool's size back on leaving a scope, even by a panic.
@@ -210,8 +221,8 @@ fn receive_until_job_ends<M>(messages: Receiver<M>, mut receive: impl FnMut(M)) 
 /// Runs a short job, such as a prediction, on a pool that lasts as long as the process.
 /// The calling thread meanwhile polls for an interrupt.
 pub fn run_on_shared_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
-    if size <= 1 {
-        return Ok(job());
+    if size <= 1 || is_recording() {
+        return Ok(with_n_threads(size, job));
     }
     let pool = shared_pool(size)?;
     let (sender, messages) = mpsc::channel();

@@ -29,6 +29,7 @@ pub fn listed_within(listed: &[u32], rows: Range<usize>) -> Range<usize> {
 
 /// Calls `work` on each block of `0..n_rows` in parallel, and gives the results in order.
 /// `work` gets the block's rows, and the block's part of each of the `outputs`.
+#[track_caller]
 pub fn map_row_blocks<O: RowOutputs, R: Send>(
     n_rows: usize,
     mut outputs: O,

@@ -2,6 +2,7 @@
 
 use super::interrupt::{InterruptFlag, check_interrupt};
 use super::pool::{n_threads, spin_until, wake_helpers};
+use super::recorder::{is_recording, map_and_record};
 use crate::error::Result;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -17,6 +18,7 @@ struct TaskSlot<T, R> {
 }
 
 /// Runs `task` on each item in parallel, with a check for an interrupt before each.
+#[track_caller]
 pub fn map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> R + Sync + Send,
@@ -25,6 +27,7 @@ pub fn map<T: Send, R: Send>(
 }
 
 /// Like [`map`], but a plain loop unless the work is `worth_threads`.
+#[track_caller]
 pub fn map_if<T: Send, R: Send>(
     worth_threads: bool,
     items: impl IntoIterator<Item = T>,
@@ -38,6 +41,9 @@ pub fn map_if<T: Send, R: Send>(
         check_interrupt();
         task(item)
     };
+    if n_threads() > 1 && is_recording() {
+        return map_and_record(items.collect(), task);
+    }
     let has_at_most_one = items.size_hint().1.is_some_and(|max_len| max_len <= 1);
     if n_threads() == 1 || has_at_most_one {
         return items.map(task).collect();
@@ -79,6 +85,7 @@ pub fn map_if<T: Send, R: Send>(
 }
 
 /// Like [`map`], for tasks that can fail. No task starts after one has failed.
+#[track_caller]
 pub fn try_map<T: Send, R: Send>(
     items: impl IntoIterator<Item = T>,
     task: impl Fn(T) -> Result<R> + Sync + Send,
@@ -87,6 +94,7 @@ pub fn try_map<T: Send, R: Send>(
 }
 
 /// Like [`try_map`], but on this thread unless the work is `worth_threads`.
+#[track_caller]
 pub fn try_map_if<T: Send, R: Send>(
     worth_threads: bool,
     items: impl IntoIterator<Item = T>,

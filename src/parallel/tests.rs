@@ -1,6 +1,7 @@
 //! The thread helpers against plain loops, on pools of several sizes.
 
 use super::interrupt::POLL_INTERVAL;
+use super::recorder::{Event, record};
 use super::sort::MAX_ITEMS_AT_ONCE;
 use super::*;
 use crate::error::{Result, ensure, invalid};
@@ -233,6 +234,25 @@ fn the_shared_pool_has_its_threads_however_many_callers_come_at_once() {
         }
     };
     thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(call))));
+}
+
+#[test]
+fn a_recording_nests_as_the_maps_do() {
+    let events = record(|| {
+        assert_eq!(pool_size_for(8), 1);
+        let nested = with_n_threads(8, || map(1..3, |len| map(0..len, |_| n_threads())));
+        assert_eq!(nested, [vec![8], vec![8, 8]]);
+    });
+    let symbol = |(event, _)| match event {
+        Event::Fork { location, n_threads } => {
+            assert_eq!((location.file(), n_threads), (file!(), 8));
+            '('
+        }
+        Event::NextTask => ',',
+        Event::Join => ')',
+    };
+    assert_eq!(String::from_iter(events.into_iter().map(symbol)), "((),(,)))");
+    assert!(!recorder::is_recording());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod export;
 mod fit;
 mod model;
 mod params;
+mod recorder;
 mod shap;
 mod table;
 
@@ -81,6 +82,8 @@ mod _core {
     use super::model::{PyModel, PyStages};
     #[pymodule_export]
     use super::params::{defaults, param_changes};
+    #[pymodule_export]
+    use super::recorder::{fork_join_seconds, record_sections};
     #[pymodule_export]
     use super::shap::PyExplainer;
     #[pymodule_export]

@@ -70,13 +70,14 @@ pub fn run_on_threads<R: Send>(
         trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
     };
-    if n_threads == 1 {
-        return job(functions);
+    let pool_size = parallel::pool_size_for(n_threads);
+    if pool_size == 1 {
+        return parallel::with_n_threads(n_threads, || job(functions));
     }
     // A thread that cannot allocate as it starts would abort the process.
     memory::require_headroom();
     let answer = |request| functions.answer(request);
-    parallel::run_on_own_pool(n_threads, answer, |ask| {
+    parallel::run_on_own_pool(pool_size, answer, |ask| {
         let callback = |progress| Ok(ask(Request::Callback(progress))?.should_stop);
         let trial_callback = |progress| Ok(ask(Request::TrialCallback(progress))?.should_stop);
         let loss = |targets: &[f64], scores: &[f64], n_rows| {
