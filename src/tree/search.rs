@@ -8,7 +8,9 @@ use super::histogram::{
     Histogram, MAX_HISTOGRAM_BYTES, PACKING_COST, Reservation, SiblingHistograms,
 };
 use super::node::{OpenNode, Siblings};
-use super::split::{PresortedSearch, SplitCandidate, VECTOR_LANES, best_split_in_group};
+use super::split::{
+    PresortedSearch, ReachedScore, SplitCandidate, VECTOR_LANES, best_split_in_group,
+};
 use super::{GrowTask, TreeGrower};
 use crate::binning::FeatureGroup;
 use crate::memory;
@@ -216,6 +218,8 @@ pub struct SplitSearch<'a> {
     pairs: &'a [Siblings],
     /// For each node of each pair, the inputs that it may split on.
     allowed: Vec<SmallVec<[AllowedInputs<'a>; 2]>>,
+    /// For each node of each pair, what its searches of presorted inputs have found so far.
+    reached: Vec<[ReachedScore; 2]>,
     budget: SearchBudget,
 }
 
@@ -228,7 +232,8 @@ impl<'a> SplitSearch<'a> {
     ) -> Self {
         let of_node = |node: &OpenNode| grower.allowed_inputs(&node.path, node.key);
         let allowed = pairs.iter().map(|pair| pair.nodes.iter().map(of_node).collect()).collect();
-        Self { grower, task, pairs, allowed, budget }
+        let reached = pairs.iter().map(|_| Default::default()).collect();
+        Self { grower, task, pairs, allowed, reached, budget }
     }
 
     /// The histograms of a pair of siblings for one feature group.
@@ -328,6 +333,7 @@ impl<'a> SplitSearch<'a> {
                 stats: grower.presorted.entry_stats(self.task.stats),
                 mappers: grower.bins.mappers(),
                 allowed: &self.allowed[pair][side],
+                reached: &self.reached[pair][side],
                 context,
             });
         }

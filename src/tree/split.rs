@@ -5,7 +5,7 @@
 //!   [`numeric`] picks the cuts, and [`categorical`] first puts categories in an order.
 //!   [`segments`] rules out most cuts unseen, and [`decode`] turns the sums into floats.
 //!   [`optimism`] penalises sets of many categories.
-//! - [`presorted`] searches the inputs that have no histogram.
+//! - [`presorted`] searches the inputs that have no histogram, and [`runs`] rules out most of their cuts.
 //!
 //! A *cut* is a position between two bins. The best one becomes a [`SplitCandidate`].
 
@@ -17,6 +17,7 @@ mod evaluator;
 mod numeric;
 mod optimism;
 mod presorted;
+mod runs;
 mod scan;
 mod segments;
 #[cfg(test)]
@@ -27,7 +28,7 @@ pub use criterion::{Criterion, Penalties};
 pub use evaluator::NodeContext;
 pub use numeric::{AddGains, GainTable, ScoredCut};
 pub use optimism::{RowNoise, row_noise};
-pub use presorted::PresortedSearch;
+pub use presorted::{PresortedSearch, ReachedScore};
 
 use super::stats::NodeSums;
 use crate::model::{ByteSet, Rule};

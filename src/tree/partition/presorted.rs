@@ -97,28 +97,31 @@ pub struct EntryStats<'a> {
 }
 
 impl EntryStats<'_> {
-    /// Adds the rows of the entries to `sums`. After each one, it calls `record` with the number of
-    /// entries so far and with the sums.
+    /// Adds the rows of the first `n_entries` entries to `sums`, and prefetches those of the next.
+    /// After each one, it calls `record` with the number of entries so far and with the sums.
     #[inline(always)]
     pub fn accumulate(
         self,
         entries: &[Entry],
+        n_entries: usize,
         sums: &mut [i64],
         mut record: impl FnMut(usize, &[i64]),
     ) {
         // Where the length of `sums` is a constant, the tests of it remove code at compile time.
-        let count_per_row = i64::from(self.stats.counted && sums.len() > 2);
+        let is_counted = self.stats.counted && sums.len() > 2;
         let weights_and_classes = self.weights_and_classes;
         // Each layout gets a loop of its own, so that no branch delays the next row's loads.
         macro_rules! for_each_row {
             ($($value:ident in $values:ident),+ => $add:block) => {
-                for (index, entry) in entries.iter().enumerate() {
+                for (index, entry) in entries[..n_entries].iter().enumerate() {
                     if let Some(later) = entries.get(index + PREFETCH_ENTRIES) {
                         $(prefetch($values, later.row as usize);)+
                     }
                     $(let $value = $values[entry.row as usize];)+
                     $add
-                    sums[sums.len() - 1] += count_per_row;
+                    if is_counted {
+ sums[sums.len() - 1] += 1;
+}
                     record(index + 1, sums);
                 }
             };

@@ -2,17 +2,21 @@
 //!
 //! It walks a node's entries in order of key, so its cost follows the number of entries and not the
 //! number of bins. It finds the same split as the scan of a histogram would.
+//!
+//! A long list is first summed up in [`runs`], and only the promising ones are scored cut by cut.
 
 use super::criterion::ScoreFormula;
 use super::evaluator::{Evaluation, NodeContext, ScoreBound, SplitEvaluator, SumsShape};
+use super::runs::{self, NodeShares, Runs};
 use super::{SplitCandidate, VECTOR_LANES};
 use crate::binning::{BinMapper, Entry, PresortedInput};
-use crate::numeric::math::ROUNDER;
+use crate::numeric::math::{ROUNDER, at_least, from_order_key, order_key};
 use crate::numeric::simd::inlined;
 use crate::tree::constraints::AllowedInputs;
 use crate::tree::partition::EntryStats;
 use crate::tree::stats::{NodeSums, add_sums, subtract_sums};
 use fearless_simd::{f64x4, i64x4, prelude::*};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The key beyond either end of an input's entries.
 const NO_KEY: u32 = u32::MAX;
@@ -24,7 +28,27 @@ const BUFFER_LEN: usize = 256;
 /// holds those in whole vectors.
 const BATCH_ENTRIES: usize = BUFFER_LEN - VECTOR_LANES;
 
-/// Finds the best split of a node on the inputs of one presorted group.
+/// The highest score that any of a node's parallel searches has seen in an allowed split.
+///
+/// The searches skip only cuts that score less. So the timing of the threads decides how much they
+/// skip, but not which split wins.
+pub struct ReachedScore(AtomicU64);
+
+impl Default for ReachedScore {
+    fn default() -> Self {
+        Self(order_key(NO_SCORE).into())
+    }
+}
+
+impl ReachedScore {
+    /// Reports a score, and gives the highest so far.
+    fn raise_to(&self, score: f64) -> f64 {
+        from_order_key(self.0.fetch_max(order_key(score), Ordering::Relaxed)).max(score)
+    }
+}
+
+/// Finds the best split of a node on the inputs of one presorted group. If a split elsewhere has
+/// `reached` a higher score, it may give a worse one or none.
 pub struct PresortedSearch<'a> {
     pub inputs: &'a [PresortedInput],
     /// The node's entries of all those inputs, sorted by key.
@@ -32,6 +56,7 @@ pub struct PresortedSearch<'a> {
     pub stats: EntryStats<'a>,
     pub mappers: &'a [BinMapper],
     pub allowed: &'a AllowedInputs<'a>,
+    pub reached: &'a ReachedScore,
     pub context: &'a NodeContext<'a>,
 }
 
@@ -49,6 +74,9 @@ impl Evaluation for PresortedSearch<'_> {
             evaluator,
             context: self.context,
             stats: self.stats,
+            runs: Runs::default(),
+            reached: self.reached,
+            score_to_reach: self.reached.raise_to(NO_SCORE),
             best_score: NO_SCORE,
             best_cut: KeyCut::default(),
             best_left: self.context.total.into(),
@@ -67,6 +95,7 @@ impl Evaluation for PresortedSearch<'_> {
             rest = &rest[n_entries..];
         }
         if scan.best_score > NO_SCORE {
+            self.reached.raise_to(scan.best_score);
             Some(self.candidate(scan.best_score, scan.best_cut, scan.best_left))
         } else {
             None
@@ -101,6 +130,10 @@ struct PresortedScan<'a, S: Simd, F, H: SumsShape> {
     stats: EntryStats<'a>,
     /// For each of the node's sums, its value to the left of each cut of the current batch.
     running_sums: H::Of<[i64; BUFFER_LEN]>,
+    runs: Runs,
+    reached: &'a ReachedScore,
+    /// The score of some allowed split, here or in another search. No cut below it can win.
+    score_to_reach: f64,
     best_score: f64,
     best_cut: KeyCut,
     best_left: NodeSums,
@@ -123,11 +156,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
                 let n_negative = count_leading(present, |entry| entry.key < zero_key);
                 let (negative, positive) = present.split_at(n_negative);
                 if !negative.is_empty() {
-                    self.scan_entries(
-                        &mut left,
-                        negative,
-                        KeyCut { first_right: zero_key, ..ends },
-                    );
+                    self.scan_list(&mut left, negative, KeyCut { first_right: zero_key, ..ends });
                 }
                 // The sums of the zeros are the node's minus those of all its entries.
                 add_sums(left.as_mut(), self.context.total);
@@ -135,7 +164,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
                 ends.last_left = zero_key;
                 rest = positive;
             }
-            self.scan_entries(&mut left, rest, ends);
+            self.scan_list(&mut left, rest, ends);
         }
     }
 
@@ -144,11 +173,77 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
         let mut sums = self.evaluator.shape.filled(0);
         self.stats.accumulate(
             entries,
+            entries.len(),
             sums.as_mut(),
             #[inline(always)]
             |_, _| {},
         );
         sums
+    }
+
+    /// Does what [`Self::scan_entries`] does, but skips the runs whose cuts cannot win.
+    #[inline(always)]
+    fn scan_list(&mut self, left: &mut H::Of<i64>, entries: &[Entry], ends: KeyCut) {
+        let run_len = runs::run_len(self.context, entries.len()).unwrap_or(entries.len().max(1));
+        let last_run = entries.len().saturating_sub(1) / run_len;
+        let mut bounding = None;
+        if last_run > 0 {
+            self.runs.measure(&self.evaluator, self.stats, left, entries, run_len);
+            self.score_cuts_between_runs(entries, run_len);
+            bounding = Some((NodeShares::new(self.context), self.zero_vectors()));
+        }
+        for run in 0..=last_run {
+            let start = run * run_len;
+            let end = entries.len().min(start + run_len);
+            if let Some((node, scratch)) = &mut bounding {
+                let (score, scratch) = (self.score_to_reach, scratch.as_mut());
+                if (1..last_run).contains(&run)
+                    && (!self.runs.may_reach(&mut self.evaluator, node, run, score, scratch)
+                        || entries[start].key == entries[end].key)
+                {
+                    continue;
+                }
+                left.as_mut().copy_from_slice(self.runs.sums_before(run));
+            }
+            let last_left = entries[..start].last().map_or(ends.last_left, |entry| entry.key);
+            let first_right = entries.get(end).map_or(ends.first_right, |entry| entry.key);
+            self.scan_entries(
+                left,
+                &entries[start..end],
+                KeyCut { last_left, first_right, ..ends },
+            );
+        }
+    }
+
+    /// Raises the score to reach to that of the best cut between two runs. That is seldom far below
+    /// the best of all cuts, so few runs remain promising.
+    #[inline(always)]
+    fn score_cuts_between_runs(&mut self, entries: &[Entry], run_len: usize) {
+        let simd = self.evaluator.simd;
+        let last_run = (entries.len() - 1) / run_len;
+        let mut sums = self.zero_vectors();
+        for first_run in (1..=last_run).step_by(VECTOR_LANES) {
+            let runs = [0, 1, 2, 3].map(|lane| last_run.min(first_run + lane));
+            let [a, b, c, d] = runs.map(|run| self.runs.sums_before(run));
+            for (at, sums) in sums.as_mut().iter_mut().enumerate() {
+                *sums = to_floats(i64x4::load_array(simd, [a[at], b[at], c[at], d[at]]));
+            }
+            let bound = ScoreBound::just_below(simd, self.score_to_reach);
+            let Some(scores) = self.evaluator.score_if_above(sums.as_ref(), bound) else {
+                continue;
+            };
+            for (run, score) in runs.into_iter().zip(scores.to_array()) {
+                if entries[run * run_len - 1].key < entries[run * run_len].key {
+                    self.score_to_reach = at_least(score, self.score_to_reach);
+                }
+            }
+        }
+        self.score_to_reach = self.reached.raise_to(self.score_to_reach);
+    }
+
+    #[inline(always)]
+    fn zero_vectors(&self) -> H::Of<f64x4<S>> {
+        self.evaluator.shape.filled(f64x4::splat(self.evaluator.simd, 0.0))
     }
 
     /// Tries a cut before each entry and one after the last, and adds the entries to `left`.
@@ -158,13 +253,13 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
     fn scan_entries(&mut self, left: &mut H::Of<i64>, entries: &[Entry], ends: KeyCut) {
         let simd = self.evaluator.simd;
         let key_at = |index: usize| entries.get(index).map_or(ends.first_right, |entry| entry.key);
-        let mut sums = self.evaluator.shape.filled(f64x4::splat(simd, 0.0));
+        let mut sums = self.zero_vectors();
         // Even without entries there is one cut, which separates the zeros from the missing values.
         for start in (0..entries.len().max(1)).step_by(BATCH_ENTRIES) {
             let batch = &entries[start..entries.len().min(start + BATCH_ENTRIES)];
             self.fill_running_sums(left, batch);
 
-            let mut bound = ScoreBound::just_below(simd, self.best_score);
+            let mut bound = ScoreBound::just_below(simd, self.score_to_reach);
             // The `min` changes nothing, but lets the compiler drop the bounds checks.
             for vector in 0..=batch.len().min(BATCH_ENTRIES) / VECTOR_LANES {
                 for (sums, running) in sums.as_mut().iter_mut().zip(self.running_sums.as_ref()) {
@@ -185,7 +280,8 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
                         for (best, running) in self.best_left.iter_mut().zip(running_sums) {
                             *best = running[offset];
                         }
-                        bound = ScoreBound::just_below(simd, score);
+                        self.score_to_reach = at_least(score, self.score_to_reach);
+                        bound = ScoreBound::just_below(simd, self.score_to_reach);
                     }
                 }
             }
@@ -205,7 +301,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
             },
         );
         record(0, left.as_ref());
-        self.stats.accumulate(batch, left.as_mut(), record);
+        self.stats.accumulate(batch, batch.len(), left.as_mut(), record);
     }
 }
 

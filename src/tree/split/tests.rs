@@ -48,6 +48,7 @@ fn search(
         let split = best_split_in_group(&pool, group, mappers, allowed, context, &histogram);
         best = SplitCandidate::better(best, split);
     }
+    let reached = &Default::default();
     let mut partition = PresortedPartition::new(&bins.presorted);
     let span = partition.start_tree(&stats, Some(bag));
     for (index, group) in bins.presorted.iter().enumerate() {
@@ -57,6 +58,7 @@ fn search(
             stats: partition.entry_stats(stats),
             mappers,
             allowed,
+            reached,
             context,
         });
         best = SplitCandidate::better(best, split);
