@@ -16,6 +16,11 @@ from benchmarks import fit, peers, timing, workloads
 
 #: A set of two classes is unbalanced if the rarer has at most this share of the rows.
 UNBALANCED = 0.25
+#: The rounds of a classifier in the race against scikit-learn.
+CLASSIFIER_ROUNDS = 200
+#: scikit-learn's rounds all take about as long, so only as many are timed as go over this many
+#: rows, and at least one.
+TIMED_ROW_ROUNDS = 100_000
 
 
 def against_gradient_boosters(options):
@@ -39,6 +44,10 @@ def against_gradient_boosters(options):
     table.summary()
 
 
+def _fits(models, X, y, repeats=timing.REPEATS):
+    return timing.race({name: partial(model.fit, X, y) for name, model in models.items()}, repeats)
+
+
 def _pairs(task):
     if task == "regression":
         yield "AdaBoost.R2", rboost.AdaBoostRegressor(), ensemble.AdaBoostRegressor()
@@ -47,12 +56,13 @@ def _pairs(task):
         return
     for depth in (1, 3) if task == "binary" else (1,):
         theirs = ensemble.AdaBoostClassifier(DecisionTreeClassifier(max_depth=depth))
-        yield f"depth {depth}", rboost.AdaBoostClassifier(max_depth=depth), theirs
+        ours = rboost.AdaBoostClassifier(n_estimators=CLASSIFIER_ROUNDS, max_depth=depth)
+        yield f"depth {depth}", ours, theirs
 
 
 def against_sklearn(options):
     table = timing.Table(
-        "Against scikit-learn, default rounds",
+        f"Against scikit-learn, {CLASSIFIER_ROUNDS} rounds for classes and else the default",
         "workload",
         "rboost",
         "scikit-learn",
@@ -70,13 +80,15 @@ def against_sklearn(options):
         for name, ours, theirs in _pairs(task):
             if len(work.y) > 100_000 and ours.max_depth > 1:
                 continue
-            rounds = ours.n_estimators if len(work.y) < 100_000 else 1
-            models = {
-                "rboost": ours,
+            rounds = max(1, min(ours.n_estimators, TIMED_ROW_ROUNDS // len(work.y)))
+            slower = {
                 "exact": clone(ours).set_params(max_bins=None),
                 "": theirs.set_params(n_estimators=rounds),
             }
-            times = timing.race({key: partial(m.fit, work.X, work.y) for key, m in models.items()})
+            # On many rows these two take seconds, and vary too little to be worth repeating.
+            repeats = timing.REPEATS if rounds > 1 else 1
+            times = _fits({"rboost": ours}, work.X, work.y)
+            times |= _fits(slower, work.X, work.y, repeats)
             times[""] *= ours.n_estimators / rounds
             exact = f"{times[''] / times.pop('exact'):,.0f}x"
             table.versus(f"{task} {shape}, {name}", times, exact, rounds)
@@ -107,10 +119,6 @@ def accuracy(options):
             errors = [work.error(model) for model in models]
             noise = np.sqrt(errors[1] * (1 - errors[1]) / len(work.y_test))
             table.row(name, *(f"{x:.3f}" for x in (*errors, noise, *map(work.loss, models))))
-
-
-def _fits(models, X, y):
-    return timing.race({name: partial(model.fit, X, y) for name, model in models.items()})
 
 
 def custom_learners(options):
