@@ -13,6 +13,7 @@
 mod calibration;
 mod combiner;
 mod custom;
+mod error_rate;
 mod intercepts;
 mod r2;
 mod real;
@@ -49,10 +50,15 @@ use weights::{FixedPointWeights, FloatWeights};
 /// second one is, so it takes this many more failures to show that nothing is left to learn.
 const MAX_REDRAWS: usize = 20;
 
+/// Tells whether a learner with some error is no better than guessing. That depends on the task, and
+/// not on the [`Variant`].
+type ChanceTest<W> = fn(&W, &Predictions, f64, &Params) -> bool;
+
 /// AdaBoost with row weights of the type `W`.
 pub struct AdaBoost<'a, W> {
     learner: Box<dyn WeakLearner<W> + 'a>,
     variant: Box<dyn Variant<W> + 'a>,
+    is_at_chance: ChanceTest<W>,
     weights: W,
     training_loss: TrainingLoss<'a>,
     /// The sum of the estimator weights so far.
@@ -67,12 +73,14 @@ impl<'a, W: RowWeights> AdaBoost<'a, W> {
         params: &'a Params,
         learner: impl WeakLearner<W> + 'a,
         variant: Box<dyn Variant<W> + 'a>,
+        is_at_chance: ChanceTest<W>,
         weights: W,
         training_loss: TrainingLoss<'a>,
     ) -> Self {
         Self {
             learner: Box::new(learner),
             variant,
+            is_at_chance,
             weights,
             training_loss,
             total_estimator_weight: 0.0,
@@ -90,7 +98,7 @@ impl<'a, W: RowWeights> AdaBoost<'a, W> {
 
         // 2. Measure its weighted error.
         let error = self.variant.weighted_error(&self.weights, &predictions);
-        if self.variant.is_at_chance(&self.weights, &predictions, error) {
+        if (self.is_at_chance)(&self.weights, &predictions, error, self.params) {
             if self.params.draws_rows() && attempt.n_redraws < MAX_REDRAWS {
                 return self.run_round(Attempt { n_redraws: attempt.n_redraws + 1, ..attempt });
             }
@@ -136,9 +144,9 @@ impl<'a, W: RowWeights> AdaBoost<'a, W> {
         Stage { metrics, end: self.variant.stop_reason(error, &self.training_loss), ..stage }
     }
 
-    /// Each round's custom learner, and a classifier's scores for its training rows after the last.
-    pub fn into_learners_and_scores(self) -> (Vec<FittedLearner>, Vec<f64>) {
-        (self.custom_learners, self.training_loss.into_scores())
+    /// Each round's custom learner.
+    pub fn into_learners(self) -> Vec<FittedLearner> {
+        self.custom_learners
     }
 
     /// Each row's share of the weight.
@@ -176,6 +184,10 @@ impl<W: RowWeights> Stagewise for AdaBoost<'_, W> {
     fn train_loss(&self) -> f64 {
         self.training_loss.value()
     }
+
+    fn take_training_scores(&mut self) -> Option<Vec<f64>> {
+        self.training_loss.take_scores()
+    }
 }
 
 /// The formulas in which SAMME, SAMME.R and R2 differ, for row weights of the type `W`.
@@ -184,9 +196,6 @@ trait Variant<W> {
 
     /// The learner's error under the weights, from 0 to 1.
     fn weighted_error(&mut self, weights: &W, predictions: &Predictions) -> f64;
-
-    /// Whether a learner with this error is no better than guessing.
-    fn is_at_chance(&self, weights: &W, predictions: &Predictions, error: f64) -> bool;
 
     /// Whether the first learner joins the ensemble even if it is at chance.
     fn keeps_first_learner(&self) -> bool {
@@ -242,14 +251,13 @@ impl<'a> Classifier<'a> {
         learner: impl WeakLearner<FixedPointWeights<'a>> + 'a,
     ) -> Self {
         let learning_rate = params.fixed_learning_rate();
-        let limits_gain = params.min_split_gain > 0.0;
         let variant: Box<dyn Variant<_>> = match params.algorithm {
-            Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate, limits_gain }),
-            Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate, limits_gain }),
+            Algorithm::Samme => Box::new(Samme { sample, n_classes, learning_rate }),
+            Algorithm::SammeR => Box::new(SammeR { sample, n_classes, learning_rate }),
         };
         let weights = FixedPointWeights::new(sample, n_classes);
         let training_loss = TrainingLoss::error_rate(sample, n_classes);
-        Self::from_parts(params, learner, variant, weights, training_loss)
+        Self::from_parts(params, learner, variant, samme::is_at_chance, weights, training_loss)
     }
 }
 
@@ -266,6 +274,13 @@ impl<'a> Regressor<'a> {
         let variant = R2::new(sample, params.loss, params.fixed_learning_rate(), mean_target);
         let training_loss = TrainingLoss::squared_error(sample, params.random_state);
         let weights = FloatWeights::new(sample);
-        Self::from_parts(params, learner, Box::new(variant), weights, training_loss)
+        Self::from_parts(
+            params,
+            learner,
+            Box::new(variant),
+            r2::is_at_chance,
+            weights,
+            training_loss,
+        )
     }
 }

@@ -42,6 +42,11 @@ pub trait Stagewise {
 
     /// The loss on the training rows after the latest round.
     fn train_loss(&self) -> f64;
+
+    /// Gives up the training rows' scores, one output after another, if calibration can use them.
+    fn take_training_scores(&mut self) -> Option<Vec<f64>> {
+        None
+    }
 }
 
 /// What a model looks like before its first tree.

@@ -128,8 +128,15 @@ fn train(
             ..options
         };
         let histograms = &Arc::default();
-        let trainer =
-            Trainer { params, classes: &data.classes, options, custom, histograms, start };
+        let trainer = Trainer {
+            params,
+            classes: &data.classes,
+            options,
+            custom,
+            histograms,
+            start,
+            skips_validation_loss: false,
+        };
         catch_worker_loss(|| trainer.fit(data))
     };
     parallel::interruptible(options.poll, || callbacks::run_on_threads(n_threads, functions, job))
@@ -144,6 +151,8 @@ struct Trainer<'a> {
     custom: Option<CustomFit<'a>>,
     histograms: &'a Arc<HistogramPool>,
     start: Instant,
+    /// Whether only the final scores of the validation rows are wanted, and no loss after each round.
+    skips_validation_loss: bool,
 }
 
 impl<'a> Trainer<'a> {

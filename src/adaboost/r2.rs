@@ -14,7 +14,7 @@ use crate::model::{Combine, Link, StopReason};
 use crate::numeric::math::{at_least, exp, ln};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-use crate::params::LossName;
+use crate::params::{LossName, Params};
 
 /// From this weighted loss on, the estimator weight's formula gives nothing positive.
 const CHANCE_ERROR: f64 = 0.5;
@@ -94,10 +94,6 @@ impl Variant<FloatWeights<'_>> for R2<'_> {
         })
     }
 
-    fn is_at_chance(&self, _: &FloatWeights, _: &Predictions, error: f64) -> bool {
-        error >= CHANCE_ERROR
-    }
-
     /// A lone first learner still predicts better than the mean.
     fn keeps_first_learner(&self) -> bool {
         true
@@ -145,4 +141,9 @@ impl Variant<FloatWeights<'_>> for R2<'_> {
             None
         }
     }
+}
+
+/// Whether a regressor's error is too high to give it a positive estimator weight.
+pub fn is_at_chance(_: &FloatWeights, _: &Predictions, error: f64, _: &Params) -> bool {
+    error >= CHANCE_ERROR
 }

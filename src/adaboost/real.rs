@@ -5,8 +5,7 @@
 
 use super::Variant;
 use super::samme::{
-    as_outputs, initial_classifier, is_guessing, misclassified_share, reweight_by_score,
-    reweight_two_classes,
+    as_outputs, initial_classifier, misclassified_share, reweight_by_score, reweight_two_classes,
 };
 use super::weak_learner::Predictions;
 use super::weights::FixedPointWeights;
@@ -21,8 +20,6 @@ pub struct SammeR<'a> {
     pub sample: &'a Sample<'a>,
     pub n_classes: usize,
     pub learning_rate: f64,
-    /// Whether a split needs a least gain.
-    pub limits_gain: bool,
 }
 
 impl SammeR<'_> {
@@ -59,15 +56,6 @@ impl Variant<FixedPointWeights<'_>> for SammeR<'_> {
 
     fn weighted_error(&mut self, weights: &FixedPointWeights, predictions: &Predictions) -> f64 {
         misclassified_share(weights, predictions)
-    }
-
-    fn is_at_chance(
-        &self,
-        weights: &FixedPointWeights,
-        predictions: &Predictions,
-        error: f64,
-    ) -> bool {
-        is_guessing(weights, predictions, error, self.limits_gain)
     }
 
     fn estimator_weight(&self, _: f64, _: f64) -> f64 {

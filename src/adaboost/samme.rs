@@ -11,13 +11,12 @@ use crate::data::Sample;
 use crate::memory;
 use crate::model::{Combine, Link};
 use crate::numeric::math::ln;
+use crate::params::Params;
 
 pub struct Samme<'a> {
     pub sample: &'a Sample<'a>,
     pub n_classes: usize,
     pub learning_rate: f64,
-    /// Whether a split needs a least gain.
-    pub limits_gain: bool,
 }
 
 impl Variant<FixedPointWeights<'_>> for Samme<'_> {
@@ -27,15 +26,6 @@ impl Variant<FixedPointWeights<'_>> for Samme<'_> {
 
     fn weighted_error(&mut self, weights: &FixedPointWeights, predictions: &Predictions) -> f64 {
         misclassified_share(weights, predictions)
-    }
-
-    fn is_at_chance(
-        &self,
-        weights: &FixedPointWeights,
-        predictions: &Predictions,
-        error: f64,
-    ) -> bool {
-        is_guessing(weights, predictions, error, self.limits_gain)
     }
 
     fn estimator_weight(&self, error: f64, total_estimator_weight: f64) -> f64 {
@@ -121,12 +111,13 @@ pub fn misclassified_share(weights: &FixedPointWeights, predictions: &Prediction
 ///
 /// One with a single leaf knows only which class is heaviest. That is no weak learner either, unless
 /// a limit on the gain has held a split back, which may pass once the classes are reweighted.
-pub fn is_guessing(
+pub fn is_at_chance(
     weights: &FixedPointWeights,
     predictions: &Predictions,
     error: f64,
-    limits_gain: bool,
+    params: &Params,
 ) -> bool {
+    let limits_gain = params.min_split_gain > 0.0;
     let error_of_guess = 1.0 - 1.0 / weights.n_classes() as f64;
     let has_no_split_to_find = predictions.n_leaves() == 1 && !limits_gain;
     has_no_split_to_find || error >= error_of_guess - weights.rounding_tolerance()

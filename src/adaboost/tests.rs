@@ -2,12 +2,14 @@
 //! The predictions are drawn at random, so no tree is involved.
 
 use super::Variant;
+use super::error_rate::ErrorRate;
 use super::r2::R2;
 use super::real::SammeR;
-use super::samme::Samme;
+use super::samme::{Samme, votes};
 use super::weak_learner::Predictions;
 use super::weights::{FixedPointWeights, FloatWeights, RowWeights};
 use crate::data::{Dataset, Sample, Table};
+use crate::numeric::math::argmax;
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::numeric::simd::at_each_level;
 use crate::parallel::run_on_shared_pool;
@@ -119,8 +121,7 @@ fn samme_follows_the_textbook() {
     for n_classes in [2, 5] {
         let targets = random_targets(n_classes);
         check_everywhere(&targets, |sample| {
-            let mut variant =
-                Samme { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
+            let mut variant = Samme { sample, n_classes, learning_rate: LEARNING_RATE };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let mut naive = NaiveWeights::new(sample);
             for round in 0..N_ROUNDS {
@@ -148,8 +149,7 @@ fn samme_r_follows_the_textbook() {
     for n_classes in [2, 5] {
         let targets = random_targets(n_classes);
         check_everywhere(&targets, |sample| {
-            let mut variant =
-                SammeR { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
+            let mut variant = SammeR { sample, n_classes, learning_rate: LEARNING_RATE };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let mut naive = NaiveWeights::new(sample);
             let smoothing = 1.0 / sample.weights.n_effective_rows();
@@ -219,7 +219,7 @@ fn fixed_point_weights_stay_in_range_and_list_their_changes() {
     let targets = random_targets(n_classes);
     for learning_rate in [1.0, 1000.0] {
         check_everywhere(&targets, |sample| {
-            let mut variant = Samme { sample, n_classes, learning_rate, limits_gain: false };
+            let mut variant = Samme { sample, n_classes, learning_rate };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             assert!(weights.changes().is_none());
             for round in 0..N_ROUNDS {
@@ -264,8 +264,7 @@ fn whole_weights_are_exactly_repeats() {
     let history = |rows: &[usize], given: Option<&[f64]>| {
         let picked: Vec<f64> = rows.iter().map(|&row| targets[row]).collect();
         with_sample(&picked, given, |sample| {
-            let mut variant =
-                Samme { sample, n_classes, learning_rate: LEARNING_RATE, limits_gain: false };
+            let mut variant = Samme { sample, n_classes, learning_rate: LEARNING_RATE };
             let mut weights = FixedPointWeights::new(sample, n_classes);
             let run_round = |round| {
                 let leaves = random_leaves(&targets, n_classes, round);
@@ -277,5 +276,48 @@ fn whole_weights_are_exactly_repeats() {
     };
     at_each_level(|level| {
         assert_eq!(history(&each_once, Some(&counts)), history(&repeated, None), "at {level}");
+    });
+}
+
+#[test]
+fn the_error_rate_is_that_of_the_summed_votes() {
+    for (n_classes, n_outputs) in [(2, 1), (5, 5)] {
+        let targets = random_targets(n_classes);
+        check_everywhere(&targets, |sample| {
+            let mut rate = ErrorRate::new(sample, n_outputs);
+            let mut tallies = vec![vec![0; n_classes]; N_ROWS];
+            let run_round = |round: usize| {
+                // Equal votes make for many ties, which the first class wins.
+                let n_leaves = 2 + round % 4;
+                let leaves: Vec<u32> = draws(2 + round, n_leaves).map(|leaf| leaf as u32).collect();
+                let class_of = |leaf: usize| (leaf + round) % n_classes;
+                let predicted: Vec<f64> = (0..n_leaves).map(|leaf| class_of(leaf) as f64).collect();
+                rate.add(&votes(&predicted, n_classes, 1.0), &leaves);
+                for (tally, &leaf) in tallies.iter_mut().zip(&leaves) {
+                    tally[class_of(leaf as usize)] += 1;
+                }
+                let is_wrong =
+                    |row: usize| f64::from(argmax(&tallies[row]) != targets[row] as usize);
+                assert_close(rate.value, NaiveWeights::new(sample).sum(is_wrong), "the error rate");
+                rate.value
+            };
+            (0..N_ROUNDS).map(run_round).collect()
+        });
+    }
+}
+
+#[test]
+fn a_learner_that_is_mostly_wrong_changes_only_its_right_rows() {
+    let n_classes = 5;
+    let targets = random_targets(n_classes);
+    with_sample(&targets, None, |sample| {
+        let mut variant = Samme { sample, n_classes, learning_rate: 1.0 };
+        let mut weights = FixedPointWeights::new(sample, n_classes);
+        weights.track_changes_from_here();
+        let leaves: Vec<u32> = targets.iter().map(|&class| u32::from(class > 1.0)).collect();
+        let [error, ..] = classifier_round(&mut variant, &mut weights, &leaves);
+        let n_changed = weights.changes().unwrap().rows.concat().len();
+        assert!(error > 0.5);
+        assert_close(n_changed as f64 / N_ROWS as f64, 1.0 - error, "the share of changed rows");
     });
 }

@@ -1,8 +1,8 @@
 //! The ensemble's loss on its training rows. It is reported, and no learner depends on it.
 
+use super::error_rate::ErrorRate;
 use super::samme::as_outputs;
 use crate::data::Sample;
-use crate::loss::error_rate;
 use crate::model::{Combine, Scores};
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::rng::{Purpose, RngKey};
@@ -13,16 +13,14 @@ const MAX_WATCHED_ROWS: usize = 4096;
 
 pub enum TrainingLoss<'a> {
     /// The error rate of a classifier's summed scores.
-    ErrorRate { sample: &'a Sample<'a>, scores: Scores },
+    ErrorRate(ErrorRate<'a>),
     /// The mean squared error of a regressor's weighted medians, on the `watched` rows.
     SquaredError { sample: &'a Sample<'a>, watched: Vec<usize>, medians: Scores },
 }
 
 impl<'a> TrainingLoss<'a> {
     pub fn error_rate(sample: &'a Sample<'a>, n_classes: usize) -> Self {
-        let base = as_outputs(vec![0.0; n_classes]);
-        let scores = Scores::new(&base, Combine::Sum, sample.n_local_rows(), None);
-        Self::ErrorRate { sample, scores }
+        Self::ErrorRate(ErrorRate::new(sample, as_outputs(vec![0.0; n_classes]).len()))
     }
 
     pub fn squared_error(sample: &'a Sample<'a>, seed: u64) -> Self {
@@ -40,9 +38,7 @@ impl<'a> TrainingLoss<'a> {
     /// Adds a learner to the ensemble, given its leaf values, its weight and each row's leaf.
     pub fn add(&mut self, leaf_values: &[f64], estimator_weight: f64, leaves: &[u32]) {
         match self {
-            Self::ErrorRate { scores, .. } => {
-                scores.add_leaves(leaf_values, estimator_weight, leaves);
-            }
+            Self::ErrorRate(rate) => rate.add(leaf_values, leaves),
             Self::SquaredError { watched, medians, .. } => {
                 let mut reached: Vec<u32> = watched.iter().map(|&row| leaves[row]).collect();
                 let mut values = Cow::from(leaf_values);
@@ -57,16 +53,16 @@ impl<'a> TrainingLoss<'a> {
     }
 
     /// A classifier's scores, one output after another. A regressor has none for most rows.
-    pub fn into_scores(self) -> Vec<f64> {
+    pub fn take_scores(&mut self) -> Option<Vec<f64>> {
         match self {
-            Self::ErrorRate { scores, .. } => scores.values,
-            Self::SquaredError { .. } => Vec::new(),
+            Self::ErrorRate(rate) => Some(std::mem::take(&mut rate.scores)),
+            Self::SquaredError { .. } => None,
         }
     }
 
     pub fn value(&self) -> f64 {
         match self {
-            Self::ErrorRate { sample, scores } => error_rate(sample, scores),
+            Self::ErrorRate(rate) => rate.value,
             Self::SquaredError { sample, watched, medians } => {
                 mean_squared_error(sample, watched, &medians.values)
             }

@@ -9,9 +9,7 @@ use crate::error::{Result, ensure};
 use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::math::{argmax, ln};
-use crate::numeric::simd::vectorized;
 use crate::params::Scoring;
-use std::ops::Range;
 
 /// R² divides by no less than this, so that it is not NaN for a constant target.
 const MIN_VARIANCE: f64 = 1e-250;
@@ -206,40 +204,5 @@ fn for_each_threshold(sample: &Sample, scores: &[f64], mut visit: impl FnMut([f6
             class_weights[sample.targets[row] as usize] += sample.weights.get(row);
         }
         visit(class_weights);
-    }
-}
-
-/// The share of the weight on rows whose class does not have the highest raw score.
-/// AdaBoost needs this in every round, so it is vectorised and computes no probabilities.
-pub fn error_rate(sample: &Sample, scores: &Scores) -> f64 {
-    sample.average(|rows, errors| {
-        let targets = &sample.targets[rows.clone()];
-        vectorized!(if scores.n_outputs() == 1 {
-            let rows = scores.values[rows].iter().zip(targets);
-            for (error, (&score, &target)) in errors.iter_mut().zip(rows) {
-                *error = if (score > 0.0) == (target > 0.0) { 0.0 } else { 1.0 };
-            }
-        } else {
-            // Each slot holds the row's predicted class first, and then its error.
-            write_predicted_classes(scores, rows, errors);
-            for (slot, &target) in errors.iter_mut().zip(targets) {
-                *slot = if *slot == target { 0.0 } else { 1.0 };
-            }
-        })
-    })
-}
-
-/// Writes the first class with the highest score, for each of some rows.
-#[inline(always)]
-fn write_predicted_classes(scores: &Scores, rows: Range<usize>, classes: &mut [f64]) {
-    let mut highest = scores.output(0)[rows.clone()].to_vec();
-    classes.fill(0.0);
-    for class in 1..scores.n_outputs() {
-        let scores = &scores.output(class)[rows.clone()];
-        for ((best_class, highest), &score) in classes.iter_mut().zip(&mut highest).zip(scores) {
-            let is_higher = score > *highest;
-            *best_class = if is_higher { class as f64 } else { *best_class };
-            *highest = if is_higher { score } else { *highest };
-        }
     }
 }

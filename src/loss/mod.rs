@@ -18,7 +18,7 @@ mod weighted_quantile;
 
 pub use by_name::make_loss;
 pub use custom::CustomLoss;
-pub use metric::{Metric, error_rate};
+pub use metric::Metric;
 pub use output_scales::{DerivativeScale, derivative_scales, loss_units, scale_free_loss};
 pub use pointwise::Pointwise;
 pub use ranking::Queries;

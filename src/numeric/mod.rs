@@ -3,6 +3,7 @@
 pub mod bucketize;
 pub mod exact_sum;
 pub mod group_sums;
+pub mod look_up;
 pub mod math;
 pub mod rng;
 pub mod simd;

@@ -40,7 +40,7 @@ pub fn map_row_blocks<O: RowOutputs, R: Send>(
     map(tasks, |(rows, outputs)| work(rows, outputs))
 }
 
-/// What a pass over rows writes to: nothing, a slice with an item for each row, or a pair of such.
+/// What a pass over rows writes to: nothing, a slice with an item for each row, or several such.
 /// An empty slice stands for an output that is not wanted, and every block gets an empty part of
 /// it.
 pub trait RowOutputs: Send {
@@ -55,6 +55,12 @@ impl RowOutputs for () {
 impl<T: Send> RowOutputs for &mut [T] {
     fn take_rows(&mut self, n_rows: usize) -> Self {
         self.split_off_mut(..n_rows).unwrap_or_default()
+    }
+}
+
+impl<O: RowOutputs> RowOutputs for Vec<O> {
+    fn take_rows(&mut self, n_rows: usize) -> Self {
+        self.iter_mut().map(|output| output.take_rows(n_rows)).collect()
     }
 }
 

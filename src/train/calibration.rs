@@ -63,8 +63,12 @@ impl Trainer<'_> {
         };
         let params = Params { scoring: Scoring::Loss, ..self.params.clone() };
         let custom = self.custom.map(|custom| CustomFit { earlier: None, ..custom });
-        let trainer =
-            Trainer { options: FitOptions::default(), custom, ..self.with_params(&params) };
+        let trainer = Trainer {
+            options: FitOptions::default(),
+            custom,
+            skips_validation_loss: true,
+            ..self.with_params(&params)
+        };
         let run = |n_rounds| {
             trainer.bin_and_run(&train, Some(&held_out), None, trainer.stop_rules(all, n_rounds))
         };
@@ -108,9 +112,9 @@ impl Trainer<'_> {
         sample: &'b Sample<'b>,
     ) -> Result<ClassScores<'b>> {
         let model = &fitted.ensemble;
-        if self.custom.is_some() {
+        if let Some(training_scores) = &fitted.training_scores {
             let rows = sample.rows_within(trained_on);
-            let scores = pick(&fitted.training_scores, trained_on.n_local_rows(), &rows);
+            let scores = pick(training_scores, trained_on.n_local_rows(), &rows);
             return Ok(ClassScores::new(sample, &scores, model.n_outputs()));
         }
         let reader = InputReader::new(sample, &model.schema, &model.inputs)?;

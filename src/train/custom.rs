@@ -9,7 +9,7 @@ use crate::adaboost::{
     AdaBoost, Classifier, Combiner, CustomClassifiers, CustomLearner, CustomLearners, Regressor,
     RowWeights,
 };
-use crate::boost::{FittedLearner, Patience, StopRules, ValidationRows};
+use crate::boost::{FittedLearner, Patience, Stagewise, StopRules, ValidationRows};
 use crate::data::{Dataset, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::memory::catch_out_of_memory;
@@ -192,7 +192,8 @@ impl Trainer<'_> {
         boosting: Loop,
     ) -> Result<Fitted> {
         let fitted = self.run_loop(&mut booster, boosting)?;
-        let (mut learners, training_scores) = booster.into_learners_and_scores();
+        let training_scores = booster.take_training_scores();
+        let mut learners = booster.into_learners();
         learners.truncate(fitted.ensemble.n_rounds());
         Ok(Fitted { learners, training_scores, ..fitted })
     }

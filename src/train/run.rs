@@ -2,7 +2,7 @@
 
 use super::{Trainer, checks, custom};
 use crate::adaboost::{Calibrator, ClassificationTrees, Classifier, RegressionTrees, Regressor};
-use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
+use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader, has_many_categories};
 use crate::boost::{
     Blend, BlendShare, Evaluate, FittedLearner, GradientBoosting, Patience, Settings, Stagewise,
     StopRules, VALIDATION_LOSS, Validation, ValidationLoss, ValidationRows, boost,
@@ -58,9 +58,9 @@ pub struct Fitted {
     pub loss_units: Option<Vec<f64>>,
     /// Each round's custom learner, if it has one in place of trees.
     pub learners: Vec<FittedLearner>,
-    /// The raw scores of the training rows after the last round of a custom classifier. They are
-    /// kept because predicting those rows again could take as long as the fit did.
-    pub training_scores: Vec<f64>,
+    /// The raw scores of an AdaBoost classifier's training rows after its last round. They spare
+    /// calibration predicting those rows again, which could take as long as the fit did.
+    pub training_scores: Option<Vec<f64>>,
 }
 
 impl<'a> Trainer<'a> {
@@ -147,7 +147,11 @@ impl<'a> Trainer<'a> {
             patience: run.patience,
             rules: run.rules,
         };
-        self.run_loop(&mut *booster, boosting)
+        let fitted = self.run_loop(&mut *booster, boosting)?;
+        // Early stopping drops the last rounds, and training rows have target encodings of their own.
+        let are_scores_final = run.patience.is_none() && !has_many_categories(bins.schema());
+        let training_scores = booster.take_training_scores().filter(|_| are_scores_final);
+        Ok(Fitted { training_scores, ..fitted })
     }
 
     pub(super) fn run_loop(&self, booster: &mut dyn Stagewise, run: Loop) -> Result<Fitted> {
@@ -164,7 +168,11 @@ impl<'a> Trainer<'a> {
         }
         let mut validation = match run.validation {
             Some(rows) => {
-                let loss = self.validation_loss(rows.sample, units.clone())?;
+                let loss: Evaluate = if self.skips_validation_loss {
+                    Box::new(|_| Ok(ValidationLoss { plain: 0.0, scale_free: 0.0 }))
+                } else {
+                    self.validation_loss(rows.sample, units.clone())?
+                };
                 Some(Validation::new(rows, &initial, loss, params.scoring, run.patience)?)
             }
             None => None,
@@ -200,7 +208,7 @@ impl<'a> Trainer<'a> {
             scale_free_loss,
             loss_units: units,
             learners: Vec::new(),
-            training_scores: Vec::new(),
+            training_scores: None,
         })
     }
 

@@ -8,11 +8,12 @@ use super::RowWeights;
 use crate::data::Sample;
 use crate::memory;
 use crate::numeric::group_sums::sum_by_group;
+use crate::numeric::look_up::look_up;
 use crate::numeric::math::{argmax, at_least, exp, from_int, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-use crate::tree::{NodeSums, partition_rows};
+use crate::tree::{NodeSums, POSITIONS, partition_rows};
 use std::ops::Range;
 
 /// The total that the weights are scaled to.
@@ -139,13 +140,17 @@ impl<'a> FixedPointWeights<'a> {
         let new_total = |pivot: f64| -> f64 {
             groups().map(|(weight, &exponent)| weight * factor(exponent, pivot)).sum()
         };
-        let of_heaviest = exponents[argmax(&group_weights)];
         let highest = groups().fold(f64::MIN, |top, (_, &exponent)| top.max(exponent));
         let normalizer = new_total(highest) / self.total() * exp(highest);
 
-        // If the total allows it, the heaviest group gets a factor of 1 and so does not change.
-        let (pivot, scale) = if ALLOWED_TOTALS.contains(&new_total(of_heaviest)) {
-            (of_heaviest, 1.0)
+        // If the total allows it, the rows with the commonest exponent get a factor of 1, and so do
+        // not change. Those are the wrong rows if a weak learner has many classes to tell apart.
+        let weight_at_highest: f64 =
+            groups().filter(|(_, exponent)| **exponent == highest).map(|(weight, _)| weight).sum();
+        let are_most_wrong = weight_at_highest > self.total() / 2.0;
+        let commonest = if are_most_wrong { highest } else { exponents[argmax(&group_weights)] };
+        let (pivot, scale) = if ALLOWED_TOTALS.contains(&new_total(commonest)) {
+            (commonest, 1.0)
         } else {
             (highest, NORMAL_TOTAL / new_total(highest))
         };
@@ -166,10 +171,9 @@ impl<'a> FixedPointWeights<'a> {
             (&mut self.values[..], (&mut self.differences[..], &mut self.changed_rows[..]));
         let by_block = parallel::map_row_blocks(leaves.len(), outputs, |block, outputs| {
             let (weights, (differences, changed_rows)) = outputs;
-            let mut totals = vec![0; n_classes];
+            let mut class_gains = vec![0; n_classes];
             let mut n_changed = 0;
             let mut factors = [0.0; CHUNK_ROWS];
-            let mut rows = [0; CHUNK_ROWS];
             let mut partitioned = [0; CHUNK_ROWS];
             for chunk in parallel::row_chunks(0..block.len(), CHUNK_ROWS) {
                 let first_row = block.start + chunk.start;
@@ -177,38 +181,30 @@ impl<'a> FixedPointWeights<'a> {
                 let differences = &mut differences[chunk.clone()];
                 let classes = &all_classes[first_row..][..chunk.len()];
                 let repeats = all_repeats.map(|repeats| &repeats[first_row..]);
-                let factors = &mut factors[..chunk.len()];
-                let groups = leaves[first_row..].iter().zip(classes);
-                for (factor, (&leaf, &class)) in factors.iter_mut().zip(groups) {
-                    *factor = group_factors[leaf as usize * n_classes + usize::from(class)];
-                }
+                let groups = (leaves[first_row..].iter().zip(classes))
+                    .map(move |(&leaf, &class)| leaf as usize * n_classes + usize::from(class));
                 vectorized!({
-                    rescale(weights, differences, factors, repeats);
-                    add_by_class(&mut totals, weights, classes);
+                    look_up(group_factors, groups, &mut factors);
+                    rescale(weights, differences, &factors, repeats);
                 });
-                if !is_first_tracked_update {
-                    continue;
-                }
-                vectorized!(
-                    rows.iter_mut().zip(first_row as u32..).for_each(|(slot, row)| *slot = row)
-                );
-                // The rows that changed go to the left.
-                let n_left =
-                    partition_rows(&rows[..chunk.len()], &mut partitioned, |rows, sides| {
-                        let differences = &differences[rows[0] as usize - first_row..];
-                        for (goes_right, &difference) in sides.iter_mut().zip(differences) {
-                            *goes_right = u8::from(difference == 0);
+                let changed = list_changed(differences, &mut partitioned);
+                vectorized!({
+                    add_by_class(&mut class_gains, differences, classes, changed);
+                    if is_first_tracked_update {
+                        for (row, position) in changed_rows[n_changed..].iter_mut().zip(changed) {
+                            *row = first_row as u32 + position;
                         }
-                    });
-                changed_rows[n_changed..][..n_left].copy_from_slice(&partitioned[..n_left]);
-                n_changed += n_left;
+                    }
+                });
+                n_changed += changed.len();
             }
-            (totals, block.start..block.start + n_changed)
+            (class_gains, block.start..block.start + n_changed)
         });
 
-        let (totals, spans): (Vec<Vec<i64>>, Vec<Range<usize>>) = by_block.into_iter().unzip();
-        let of_class = |class: usize| totals.iter().map(|totals| totals[class]).sum::<i64>();
-        self.class_totals = self.sample.allreduce().sums((0..n_classes).map(of_class).collect());
+        let (gains, spans): (Vec<Vec<i64>>, Vec<Range<usize>>) = by_block.into_iter().unzip();
+        let of_class = |class: usize| gains.iter().map(|gains| gains[class]).sum::<i64>();
+        let gains = self.sample.allreduce().sums((0..n_classes).map(of_class).collect());
+        self.class_totals.iter_mut().zip(gains).for_each(|(total, gain)| *total += gain);
         self.changed_spans = is_first_tracked_update.then_some(spans);
     }
 }
@@ -258,17 +254,35 @@ fn rescale(weights: &mut [i64], differences: &mut [i64], factors: &[f64], repeat
     }
 }
 
-/// Adds each weight to the total of its class.
+/// The positions of the differences that are not zero, in order. They are written to the `buffer`.
+fn list_changed<'b>(differences: &[i64], buffer: &'b mut [u32; CHUNK_ROWS]) -> &'b [u32] {
+    let n_changed = partition_rows(
+        &POSITIONS[..differences.len()],
+        buffer,
+        #[inline(always)]
+        |positions, sides| {
+            let differences = &differences[positions[0] as usize..];
+            for (goes_right, &difference) in sides.iter_mut().zip(differences) {
+                *goes_right = u8::from(difference == 0);
+            }
+        },
+    );
+    &buffer[..n_changed]
+}
+
+/// Adds each difference to the sum of its class. All but the `changed` ones are zero.
 #[inline(always)]
-fn add_by_class(totals: &mut [i64], weights: &[i64], classes: &[u16]) {
-    let rows = weights.iter().zip(classes);
-    if let [first, second] = totals {
+fn add_by_class(sums: &mut [i64], differences: &[i64], classes: &[u16], changed: &[u32]) {
+    if let [first, second] = sums {
         // Two plain sums vectorise, whereas additions at an index wait for each other.
         // The negated class is a mask: no bits for class 0, and all bits for class 1.
-        let of_second: i64 = rows.map(|(weight, &class)| weight & -i64::from(class)).sum();
-        *first += weights.iter().sum::<i64>() - of_second;
+        let rows = differences.iter().zip(classes);
+        let of_second: i64 = rows.map(|(difference, &class)| difference & -i64::from(class)).sum();
+        *first += differences.iter().sum::<i64>() - of_second;
         *second += of_second;
     } else {
-        rows.for_each(|(weight, &class)| totals[usize::from(class)] += weight);
+        for position in changed.iter().map(|&position| position as usize) {
+            sums[usize::from(classes[position])] += differences[position];
+        }
     }
 }

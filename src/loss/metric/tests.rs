@@ -1,6 +1,6 @@
 //! Each metric against its definition, written as plain loops.
 
-use super::{Metric, error_rate};
+use super::Metric;
 use crate::data::{Dataset, Sample, Table};
 use crate::loss::tests::draws;
 use crate::model::{Combine, Link, Scores};
@@ -90,7 +90,6 @@ fn class_metrics_match_their_definitions() {
                 &scores,
                 mean(sample, log_probability),
             );
-            assert!((error_rate(sample, &scores_of(&scores)) - (1.0 - accuracy)).abs() < 1e-12);
         });
     }
 }

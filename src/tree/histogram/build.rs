@@ -6,10 +6,12 @@ use super::kernel::{self, BATCH_ROWS};
 use super::packing::PackedAccumulator;
 use super::{Histogram, HistogramPool};
 use crate::binning::FeatureGroup;
+use crate::numeric::simd::vectorized;
 use crate::parallel;
 use crate::tree::TreeGrower;
 use crate::tree::partition::{partition_rows, sides_by_row};
-use crate::tree::stats::{RowStats, StatsLayout};
+use crate::tree::stats::{RowStats, StatsLayout, add_sums};
+use std::ops::Range;
 
 /// Rows are sorted by class in batches of this many for each class, so that a class's plane gets
 /// enough rows to repay loading it into the cache.
@@ -18,8 +20,8 @@ const BATCH_ROWS_PER_CLASS: usize = 2 * BATCH_ROWS;
 const MAX_BATCH_CLASSES: usize = 16;
 
 impl TreeGrower<'_> {
-    /// Adds rows to a histogram for each feature group. An empty list of histograms stands for
-    /// zeros.
+    /// Adds rows with classes to a histogram for each feature group. An empty list of histograms
+    /// stands for zeros.
     pub fn add_to_histograms(
         &self,
         histograms: &mut Vec<Histogram>,
@@ -27,19 +29,59 @@ impl TreeGrower<'_> {
         shard_rows: &[&[u32]],
     ) {
         let groups = &self.groups;
+        let n_planes = stats.n_planes();
         let n_rows: usize = shard_rows.iter().map(|rows| rows.len()).sum();
-        let max_tasks_per_group = 2 * parallel::n_threads() / groups.len().max(1);
-        let n_tasks = (n_rows / Histogram::MIN_ROWS_PER_TASK).min(max_tasks_per_group);
+        // A group's first part of the rows goes straight into its histogram. Any other part needs
+        // a histogram of its own, which must be cleared and merged.
+        let max_parts = 2 * parallel::n_threads() / groups.len().max(1);
+        let n_parts = (n_rows / (n_planes * Histogram::MIN_ROWS_PER_TASK)).min(max_parts).max(1);
+        let mut parts: Vec<_> =
+            shard_rows.chunks(shard_rows.len().div_ceil(n_parts).max(1)).collect();
+        if parts.is_empty() {
+            parts.push(&[]);
+        }
+
+        let mut tasks = Vec::new();
         let mut earlier = std::mem::take(histograms).into_iter();
-        let tasks = groups.iter().map(|group| (group, earlier.next()));
-        *histograms = parallel::map(tasks, |(group, earlier)| {
-            let added = Histogram::build(self.pool, group, stats, shard_rows, n_tasks);
-            let Some(mut histogram) = earlier else { return added };
-            histogram.add(&added, group, stats.n_planes());
-            self.pool.release(added);
+        for group in groups.iter() {
+            let mut histogram = earlier.next();
+            tasks.extend(parts.iter().map(|&part| (group, part, histogram.take())));
+        }
+        let mut built = parallel::map(tasks, |(group, part, histogram)| {
+            let mut histogram = histogram.unwrap_or_else(|| self.pool.take_zeroed(group, n_planes));
+            histogram.add_class_stats(group, stats, part);
             histogram
         });
+
+        if parts.len() > 1 {
+            let merges = built.chunks_mut(parts.len()).zip(groups.iter());
+            let merges = merges.flat_map(|(built, group)| block_merges(built, group, n_planes));
+            parallel::map(merges, |(words, others)| {
+                vectorized!(others.iter().for_each(|other| add_sums(words, other)))
+            });
+        }
+        for (index, histogram) in built.into_iter().enumerate() {
+            if index % parts.len() == 0 {
+                histograms.push(histogram);
+            } else {
+                self.pool.release(histogram);
+            }
+        }
     }
+}
+
+/// For each block, its words in the first histogram and in each of the others.
+fn block_merges<'a>(
+    histograms: &'a mut [Histogram],
+    group: &'a FeatureGroup,
+    n_planes: usize,
+) -> impl Iterator<Item = (&'a mut [i64], Vec<&'a mut [i64]>)> {
+    let mut blocks: Vec<_> =
+        histograms.iter_mut().map(|part| part.words_mut(group, n_planes)).collect();
+    std::iter::from_fn(move || {
+        let (first, others) = blocks.split_first_mut()?;
+        Some((first.next()?, others.iter_mut().filter_map(Iterator::next).collect()))
+    })
 }
 
 impl Histogram {
@@ -93,10 +135,10 @@ impl Histogram {
                 histogram.add_to_plane(1, group, shard_rows, Some(hessians));
                 histogram
             }
-            StatsLayout::Classes { classes, weights, n_classes } => {
+            StatsLayout::Classes { .. } => {
                 let mut histogram = pool.take_zeroed(group, n_planes);
-                histogram.add_by_class(group, shard_rows, classes, weights, n_classes);
-                histogram
+                histogram.add_class_stats(group, stats, shard_rows);
+                return histogram;
             }
         };
         if stats.counted {
@@ -118,23 +160,22 @@ impl Histogram {
         }
     }
 
-    /// Adds each row's weight to the plane of its class. The classes take turns, because the cache
-    /// has room for one plane but not for all.
-    fn add_by_class(
-        &mut self,
-        group: &FeatureGroup,
-        shard_rows: &[&[u32]],
-        classes: &[u16],
-        weights: &[i64],
-        n_classes: usize,
-    ) {
-        for rows in batches(shard_rows, BATCH_ROWS_PER_CLASS * n_classes.min(MAX_BATCH_CLASSES)) {
-            let (sorted, ends) = sort_by_class(rows, classes, n_classes);
-            let mut start = 0;
-            for (class, &end) in ends[..n_classes].iter().enumerate() {
-                kernel::add_rows(self.plane_mut(class), group, &sorted[start..end], Some(weights));
-                start = end;
-            }
+    /// Adds each row's weight to the plane of its class, and counts the rows if `stats` do. The
+    /// classes take turns, because the cache has room for one plane but not for all.
+    fn add_class_stats(&mut self, group: &FeatureGroup, stats: &RowStats, shard_rows: &[&[u32]]) {
+        let StatsLayout::Classes { classes, weights, n_classes } = stats.layout else {
+            unreachable!("the rows have classes")
+        };
+        if stats.counted {
+            self.add_to_plane(n_classes, group, shard_rows, None);
+        }
+        let batch_len = BATCH_ROWS_PER_CLASS * n_classes.min(MAX_BATCH_CLASSES);
+        let longest = batches(shard_rows, batch_len).map(<[u32]>::len).max().unwrap_or(0);
+        let mut scratch = vec![0; longest * n_classes.next_power_of_two().ilog2() as usize];
+        for rows in batches(shard_rows, batch_len) {
+            for_each_class(rows, classes, 0..n_classes, &mut scratch, &mut |class, rows| {
+                kernel::add_rows(self.plane_mut(class), group, rows, Some(weights));
+            });
         }
     }
 }
@@ -143,27 +184,27 @@ fn batches<'a>(shard_rows: &[&'a [u32]], max_rows: usize) -> impl Iterator<Item 
     shard_rows.iter().flat_map(move |rows| rows.chunks(max_rows))
 }
 
-/// The rows in order of class, and the position at which each class ends.
-fn sort_by_class(rows: &[u32], classes: &[u16], n_classes: usize) -> (Vec<u32>, Vec<usize>) {
-    let mut sorted = vec![0; rows.len()];
-    if n_classes == 2 {
-        let n_first = partition_rows(rows, &mut sorted, sides_by_row(move |row| classes[row] == 1));
-        return (sorted, vec![n_first, rows.len()]);
+/// Calls `visit` with the rows of each class. The rows' classes are all in `range`.
+///
+/// The range is halved again and again, because partitioning vectorises and a counting sort does not.
+/// `scratch` needs room for the rows once for each halving.
+fn for_each_class(
+    rows: &[u32],
+    classes: &[u16],
+    range: Range<usize>,
+    scratch: &mut [u32],
+    visit: &mut impl FnMut(usize, &[u32]),
+) {
+    if rows.is_empty() {
+        return;
     }
-    // A counting sort. Each class's next free position starts at its start, and finishes at its
-    // end.
-    let class_of = |row: u32| usize::from(classes[row as usize]);
-    let mut next_free = vec![0; n_classes + 1];
-    for &row in rows {
-        next_free[class_of(row) + 1] += 1;
+    if range.len() == 1 {
+        return visit(range.start, rows);
     }
-    for class in 1..n_classes {
-        next_free[class] += next_free[class - 1];
-    }
-    for &row in rows {
-        let position = &mut next_free[class_of(row)];
-        sorted[*position] = row;
-        *position += 1;
-    }
-    (sorted, next_free)
+    let middle = range.start.midpoint(range.end);
+    let (partitioned, scratch) = scratch.split_at_mut(rows.len());
+    let is_in_upper_half = sides_by_row(move |row| classes[row] >= middle as u16);
+    let n_lower = partition_rows(rows, partitioned, is_in_upper_half);
+    for_each_class(&partitioned[..n_lower], classes, range.start..middle, scratch, visit);
+    for_each_class(&partitioned[n_lower..], classes, middle..range.end, scratch, visit);
 }

@@ -279,7 +279,8 @@ impl RowShard {
                 // The count of a batch fits 16 bits, and narrow sums make for fewer vectors.
                 n_right += usize::from(sides.iter().map(|&side| u16::from(side)).sum::<u16>());
             }
-            let found = sides.iter().map(|&side| if side == 0 { left } else { right });
+            // An `if` would compile to a branch for each row here.
+            let found = sides.iter().map(move |&side| left ^ ((left ^ right) * u32::from(side)));
             if let Some(rows) = as_range(rows) {
                 for (slot, leaf) in leaves[rows.start - first_row..].iter_mut().zip(found) {
                     *slot = leaf;

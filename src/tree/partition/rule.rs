@@ -64,8 +64,13 @@ impl<'a> BinnedRule<'a> {
             Self::Values { reader, input, rule } => {
                 let values = &mut [0.0; SIDES_PER_BATCH][..rows.len()];
                 reader.read(*input, rows, values);
-                for (side, value) in sides.iter_mut().zip(values) {
-                    *side = rule.goes_right(*value).into();
+                let rows = sides.iter_mut().zip(values);
+                // Looking at the rule first lets the loop for a threshold vectorise.
+                if let &Rule::Threshold { threshold, missing_right } = rule {
+                    let is_above = move |value| Rule::is_above(value, threshold, missing_right);
+                    rows.for_each(|(side, value)| *side = is_above(*value).into());
+                } else {
+                    rows.for_each(|(side, value)| *side = rule.goes_right(*value).into());
                 }
             }
         }
