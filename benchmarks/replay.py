@@ -11,7 +11,7 @@ from itertools import count, pairwise
 
 from rboost import _core
 
-#: As in `src/parallel/tasks.rs`.
+#: As in `src/parallel/fork_join.rs`.
 BATCHES_PER_THREAD = 16
 
 
@@ -21,18 +21,19 @@ class Section:
 
     location: str
     n_threads: int
+    is_in_order: bool
     tasks: list
 
 
 def record(fit):
     """Calls `fit`, and gives it as one task."""
-    whole = Section("", 1, [[]])
+    whole = Section("", 1, True, [[]])
     unfinished = [whole]
     for seconds, kind, location, n_threads in _core.record_sections(fit):
         task = unfinished[-1].tasks[-1]
         task.append(seconds)
-        if kind == "fork":
-            task.append(Section(location, n_threads, [[]]))
+        if kind.startswith("fork"):
+            task.append(Section(location, n_threads, kind == "fork in order", [[]]))
             unfinished.append(task[-1])
         elif kind == "next":
             unfinished[-1].tasks.append([])
@@ -50,7 +51,8 @@ class ForkJoinCost:
 
     @classmethod
     def measure(cls):
-        few, many = _core.fork_join_seconds(2), _core.fork_join_seconds(32)
+        # Another process can take the second core for the whole of one measurement.
+        few, many = (min(_core.fork_join_seconds(n) for _ in range(3)) for n in (2, 32))
         return cls(few, max(many - few, 0) / 30)
 
     def of(self, n_threads, n_tasks):
@@ -60,16 +62,17 @@ class ForkJoinCost:
 
 
 class _Progress:
-    """A section that has started, with a share of its tasks for each thread that it may use."""
+    """A section that has started, with its tasks cut into shares as the real maps cut them."""
 
     def __init__(self, section, caller):
         tasks = section.tasks
-        n_shares = min(section.n_threads, len(tasks))
+        n_threads = min(section.n_threads, len(tasks))
+        n_shares = 1 if section.is_in_order else n_threads
         bounds = [share * len(tasks) // n_shares for share in range(n_shares + 1)]
         self.shares = [deque(tasks[start:end]) for start, end in pairwise(bounds)]
-        self.batch_len = len(tasks) // (BATCHES_PER_THREAD * n_shares) + 1
+        self.batch_len = len(tasks) // (BATCHES_PER_THREAD * n_threads) + 1
         self.caller = caller
-        self.n_vacancies = n_shares - 1
+        self.n_vacancies = n_threads - 1
         self.n_unclaimed = self.n_unfinished = len(tasks)
 
 
@@ -110,7 +113,7 @@ class _Machine:
 
     def fork_and_join(self, core, section):
         progress = _Progress(section, core)
-        yield self.cost.of(len(progress.shares), len(section.tasks))
+        yield self.cost.of(1 + progress.n_vacancies, len(section.tasks))
         self.open_sections.append(progress)
         self.wake(sorted(self.idle)[: progress.n_vacancies])
         yield from self.work_on(core, progress)

@@ -24,7 +24,7 @@ use crate::error::{Result, ensure};
 use crate::loss::CustomLoss;
 use crate::memory::{self, catch_out_of_memory};
 use crate::model::Ensemble;
-use crate::parallel::{self, Poll, Transport, catch_worker_loss};
+use crate::parallel::{self, Poll, ThreadPlan, Transport, catch_worker_loss};
 use crate::params::{Auto, Params};
 use crate::predict::Model;
 use crate::tree::HistogramPool;
@@ -34,8 +34,10 @@ use single::Stopping;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// A fit on fewer values than this stays on the calling thread, since starting threads costs more.
-const MIN_PARALLEL_VALUES: usize = 1 << 12;
+/// A fit starts a further thread for each this many values, since on fewer it costs more than it saves.
+const VALUES_PER_THREAD: usize = 1 << 12;
+/// To choose `n_estimators`, a fit runs up to about this many trials side by side.
+const MAX_TRIALS_AT_ONCE: usize = 16;
 /// Nobody can read a progress bar that changes more often than this.
 const TRIAL_CALLBACK_PAUSE: Duration = Duration::from_millis(100);
 
@@ -105,11 +107,10 @@ fn train(
     );
     catch_out_of_memory(|| checks::folds(params, &options, data.table.n_rows()))?;
     let start = Instant::now();
-    let n_outputs = data.classes.len().max(2) - 1;
-    let is_small = data.table.n_values().saturating_mul(n_outputs) < MIN_PARALLEL_VALUES;
     // A custom learner takes nearly all of the time, and must run on the caller's thread.
-    let is_serial = is_small || custom.is_some();
-    let n_threads = if is_serial { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
+    let n_useful = if custom.is_some() { 1 } else { n_useful_threads(params, data) };
+    let n_allowed = if n_useful == 1 { 1 } else { parallel::resolve_n_jobs(params.n_jobs)? };
+    let threads = ThreadPlan::new(n_allowed, n_useful);
 
     let functions = UserFunctions {
         callback: options.callback,
@@ -139,7 +140,15 @@ fn train(
         };
         catch_worker_loss(|| trainer.fit(data))
     };
-    parallel::interruptible(options.poll, || callbacks::run_on_threads(n_threads, functions, job))
+    parallel::interruptible(options.poll, || callbacks::run_on_threads(threads, functions, job))
+}
+
+/// The most threads that a fit has work for.
+fn n_useful_threads(params: &Params, data: &Dataset) -> usize {
+    let n_outputs = data.classes.len().max(2) - 1;
+    let n_further = data.table.n_values().saturating_mul(n_outputs) / VALUES_PER_THREAD;
+    let n_fits_at_once = if params.n_estimators == Auto::Auto { MAX_TRIALS_AT_ONCE } else { 1 };
+    1 + n_further * n_fits_at_once
 }
 
 /// What all the steps of one fit share.

@@ -119,6 +119,16 @@ def digest(n_jobs):
     return total.hexdigest()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fit_that_is_divided_for_many_cores_gives_the_same_model(seed):
+    """Under the recorder, work is divided for `n_jobs` threads however few cores there are."""
+    model, X, y, weights = random_case(seed, 20_000)
+    expected = quiet_fit(model.set_params(n_jobs=1), X, y, weights).model_.to_bytes()
+    events = _core.record_sections(lambda: quiet_fit(model.set_params(n_jobs=64), X, y, weights))
+    assert max(n_threads for *_, n_threads in events) > 8
+    assert model.model_.to_bytes() == expected
+
+
 def test_one_seed_gives_one_model_at_every_cpu_level_and_thread_count():
     expected = digest(1)
     for level, n_jobs in zip(_core.simd_levels(), (2, 3, 7, 4), strict=False):

@@ -21,7 +21,7 @@ use crate::params::{Booster, Params};
 use std::sync::Mutex;
 use tree_fitter::{TreeFitter, TreeWorkspace};
 
-/// Threads take an output each only while their workspaces together hold at most this many rows.
+/// Outputs run side by side only while their workspaces together hold at most this many rows.
 const MAX_WORKSPACE_ROWS: usize = 1 << 22;
 /// The same limit for the entries of presorted inputs, which then take 256 MiB.
 const MAX_WORKSPACE_ENTRIES: usize = 1 << 24;
@@ -152,12 +152,17 @@ impl<'a> GradientBoosting<'a> {
         &mut self,
         work: impl Fn(&TreeFitter<'a>, &mut TreeWorkspace<'a>, usize, &mut [f64]) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let n_side_by_side = self.n_outputs_side_by_side();
+        let n_at_once = self.n_outputs_side_by_side();
+        let n_threads_each = parallel::n_threads().div_ceil(n_at_once);
+        // An output that would be the only one at work gets all the threads instead.
+        let n_outputs = self.scores.n_outputs();
+        let n_side_by_side =
+            if n_at_once == 1 { 0 } else { n_outputs - usize::from(n_outputs % n_at_once == 1) };
         let fitter = &self.fitter;
         let spares = || self.spare_workspaces.lock().expect("no thread panics with the lock");
-        let on_one_thread = |(output, scores)| {
+        let on_own_threads = |(output, scores)| {
             let spare = spares().pop();
-            parallel::run_serially(|| {
+            parallel::with_n_threads(n_threads_each, || {
                 let mut workspace = spare.unwrap_or_else(|| fitter.new_workspace());
                 let result = work(fitter, &mut workspace, output, scores);
                 spares().push(workspace);
@@ -165,30 +170,34 @@ impl<'a> GradientBoosting<'a> {
             })
         };
         let mut outputs = self.scores.outputs_mut().enumerate();
-        let mut results = parallel::try_map(outputs.by_ref().take(n_side_by_side), on_one_thread)?;
+        let mut results = parallel::with_n_threads(n_at_once, || {
+            parallel::try_map(outputs.by_ref().take(n_side_by_side), on_own_threads)
+        })?;
         for (output, scores) in outputs {
             results.push(work(fitter, &mut self.workspace, output, scores)?);
         }
         Ok(results)
     }
 
-    /// How many outputs get one thread each. That is faster than all threads on one output after
-    /// another, as long as no thread is left without one.
+    /// How many outputs are worked on at once, each with its share of the threads. That is faster
+    /// than all threads on one output after another.
     fn n_outputs_side_by_side(&self) -> usize {
-        let sample = self.fitter.sample();
-        let n_threads = parallel::n_threads();
         let n_outputs = self.scores.n_outputs();
+        // The outputs are spread evenly over as few turns as the threads allow.
+        let n_at_once = n_outputs.div_ceil(n_outputs.div_ceil(parallel::n_threads()));
+        if self.can_run_side_by_side(n_at_once) { n_at_once } else { 1 }
+    }
+
+    /// Whether this many trees like this booster's can grow at once.
+    fn can_run_side_by_side(&self, n_at_once: usize) -> bool {
+        let sample = self.fitter.sample();
         let bins = self.fitter.bins;
         let n_entries: usize = bins.presorted.iter().map(|group| group.entries.len()).sum();
-        let has_memory = sample.n_local_rows() * n_threads <= MAX_WORKSPACE_ROWS
-            && n_entries * n_threads <= MAX_WORKSPACE_ENTRIES
-            && n_threads <= self.fitter.settings.tree.max_side_by_side(bins);
+        let has_memory = sample.n_local_rows() * n_at_once <= MAX_WORKSPACE_ROWS
+            && n_entries * n_at_once <= MAX_WORKSPACE_ENTRIES
+            && n_at_once <= self.fitter.settings.tree.max_side_by_side(bins);
         // The workers of a cluster must all-reduce in the same order, and so on one thread.
-        if n_threads > 1 && has_memory && sample.allreduce().is_single_worker() {
-            n_outputs - n_outputs % n_threads
-        } else {
-            0
-        }
+        has_memory && sample.allreduce().is_single_worker()
     }
 
     /// Why the model is to have no trees, if the first round's gained nothing and no later one can.

@@ -1,6 +1,8 @@
 //! Parallelism: threads within one process, and all-reduce across the workers of a distributed fit.
 
 mod allreduce;
+mod fork_join;
+mod idle;
 mod interrupt;
 mod pool;
 mod recorder;
@@ -11,15 +13,16 @@ mod tasks;
 mod tests;
 
 pub use allreduce::{AllReduce, Transport, catch_worker_loss};
+#[cfg(feature = "python")]
+pub use fork_join::Schedule;
 pub use interrupt::{Poll, check_interrupt, interruptible, uninterrupted};
 #[cfg(feature = "python")]
 pub use pool::omp_thread_limit;
 pub use pool::{
-    n_threads, pool_size_for, resolve_n_jobs, run_on_own_pool, run_on_shared_pool, run_serially,
-    with_n_threads,
+    ThreadPlan, n_threads, resolve_n_jobs, run_on_own_pool, run_on_shared_pool, with_n_threads,
 };
 #[cfg(feature = "python")]
 pub use recorder::{Event, fork_join_seconds, record};
 pub use row_blocks::{listed_within, map_row_blocks, row_block_len, row_chunks};
-pub use sort::sort_unstable_by_key;
+pub use sort::{sort_unstable_by_key, sorted_runs};
 pub use tasks::{map, map_if, try_map, try_map_if};

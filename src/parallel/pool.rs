@@ -3,30 +3,28 @@
 //! Rayon's global pool hangs in a forked child, so it is never used. The parallel maps use several
 //! threads when they are called inside one of these pools, and the calling thread anywhere else.
 
+use super::idle::Helpers;
 use super::interrupt::{InterruptFlag, POLL_INTERVAL, check_interrupt};
 use super::recorder::is_recording;
 use crate::error::{Error, Result, ensure, invalid};
 use once_cell::race::OnceBox;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Barrier, Mutex, MutexGuard};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::sync::{Barrier, Mutex};
+use std::thread;
 
 /// A larger `n_jobs` is cut to this, so that a mistake cannot exhaust the system's threads.
 const MAX_THREADS: usize = 512;
-/// An idle thread spins for this long before it starts to yield its core to other threads.
-const SPIN_TIME: Duration = Duration::from_micros(30);
-/// An idle thread looks for work for this long before it sleeps.
-const AWAKE_TIME: Duration = Duration::from_millis(2);
+/// Work is divided for at most this many times the threads that run it. Dividing it further than
+/// for those gains nothing, but lets a machine with few cores test how one with more divides it.
+const MAX_OVERDIVISION: usize = 4;
 
 thread_local! {
     /// The size of the pool that this thread belongs to, or 1 outside the pools.
     static POOL_SIZE: Cell<usize> = const { Cell::new(1) };
-    /// In a job's own pool, the threads that help the job. They park when they have no work.
-    static HELPERS: RefCell<Vec<Thread>> = const { RefCell::new(Vec::new()) };
+    /// What [`n_threads`] gives.
+    static N_THREADS: Cell<usize> = const { Cell::new(1) };
 }
 
 /// The value that `OMP_NUM_THREADS` had at the first call. joblib limits its workers with it.
@@ -46,70 +44,72 @@ pub fn resolve_n_jobs(n_jobs: Option<i64>) -> Result<usize> {
     if n_jobs > 0 {
         return Ok((n_jobs as usize).min(MAX_THREADS));
     }
-    // The standard library respects CPU affinity and cgroup quotas.
-    let n_cores = thread::available_parallelism().map_or(1, usize::from);
+    let n_cores = n_cores();
     let n_available = n_cores.min(omp_thread_limit().unwrap_or(n_cores));
     let n_unused = n_jobs.unsigned_abs() as usize - 1;
     Ok(n_available.saturating_sub(n_unused).max(1))
 }
 
-/// The number of threads that a parallel map would use if it were called here.
+/// The standard library respects CPU affinity and cgroup quotas.
+fn n_cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The number of threads that work should be divided for here. The pool may have fewer.
 pub fn n_threads() -> usize {
-    POOL_SIZE.get()
+    N_THREADS.get()
 }
 
-/// Runs a task with its parallel maps kept on this thread, for when the other threads are busy
-/// with tasks of their own.
-pub fn run_serially<R>(task: impl FnOnce() -> R) -> R {
-    with_n_threads(1, task)
+/// The number of threads that a parallel map would really use if it were called here.
+pub(super) fn n_usable_threads() -> usize {
+    n_threads().min(POOL_SIZE.get())
 }
 
-/// Runs a task that divides its work for `n_threads` threads.
+/// Runs a task that divides its work for `n_threads` threads, and uses at most that many in a map.
 pub fn with_n_threads<R>(n_threads: usize, task: impl FnOnce() -> R) -> R {
-    let _restore = RestorePoolSize(POOL_SIZE.replace(n_threads));
+    let _restore = RestoreNThreads(N_THREADS.replace(n_threads));
     task()
 }
 
-/// The number of threads to start for work that is divided for `n_threads`.
-pub fn pool_size_for(n_threads: usize) -> usize {
-    if is_recording() { 1 } else { n_threads }
+/// How many threads a job starts, and for how many it divides its work.
+#[derive(Debug, PartialEq)]
+pub struct ThreadPlan {
+    pub pool_size: usize,
+    pub n_threads: usize,
 }
 
-/// Gives this thread its pool's size back on leaving a scope, even by a panic.
-struct RestorePoolSize(usize);
-
-impl Drop for RestorePoolSize {
-    fn drop(&mut self) {
-        POOL_SIZE.set(self.0);
-    }
-}
-
-/// Runs the pool's pending tasks until `is_done`, or until there have been none for [`AWAKE_TIME`].
-/// Rayon's idle threads sleep almost at once, and waking one takes longer than most steps of a
-/// tree.
-pub(super) fn spin_until(is_done: impl Fn() -> bool) {
-    let mut last_work = Instant::now();
-    while !is_done() {
-        if rayon::yield_now() == Some(rayon::Yield::Executed) {
-            last_work = Instant::now();
-        } else if last_work.elapsed() > AWAKE_TIME {
-            return;
-        } else if last_work.elapsed() > SPIN_TIME {
-            thread::yield_now();
+impl ThreadPlan {
+    /// The plan for a job that may use `n_allowed` threads, and has work for `n_useful`.
+    pub fn new(n_allowed: usize, n_useful: usize) -> Self {
+        let n_wanted = n_allowed.min(n_useful);
+        if n_wanted <= 1 {
+            return Self { pool_size: 1, n_threads: 1 };
         }
+        if is_recording() {
+            return Self { pool_size: 1, n_threads: n_allowed.min(MAX_OVERDIVISION * n_wanted) };
+        }
+        // More threads than cores would only wait for each other.
+        let pool_size = n_wanted.min(n_cores());
+        Self { pool_size, n_threads: n_allowed.min(MAX_OVERDIVISION * pool_size) }
     }
 }
 
-/// Wakes the pool's parked threads after tasks have been spawned. For a thread that is awake, this
-/// makes no system call.
-pub(super) fn wake_helpers() {
-    HELPERS.with_borrow(|helpers| helpers.iter().for_each(Thread::unpark));
+/// Gives this thread its number of threads back on leaving a scope, even by a panic.
+struct RestoreNThreads(usize);
+
+impl Drop for RestoreNThreads {
+    fn drop(&mut self) {
+        N_THREADS.set(self.0);
+    }
 }
 
 fn build_pool(size: usize) -> Result<ThreadPool> {
     ThreadPoolBuilder::new()
         .num_threads(size)
-        .start_handler(move |_| POOL_SIZE.set(size))
+        .start_handler(move |_| {
+            POOL_SIZE.set(size);
+            N_THREADS.set(size);
+        })
         .build()
         .map_err(|error| invalid!("n_jobs: cannot start {size} threads: {error}"))
 }
@@ -131,29 +131,28 @@ pub fn run_on_own_pool<Q: Send, A: Send, R: Send>(
     let unclaimed_job = Mutex::new(Some((job, sender)));
     let outcome = Mutex::new(None);
     let all_started = Barrier::new(size);
-    let helpers = Helpers::default();
+    let helpers = Helpers::new(size - 1);
     let pool = build_pool(size)?;
-    // One thread runs the job, and the others wait for its tasks.
-    let run_thread = || {
-        let claimed = unclaimed_job.lock().expect("nothing panics with the lock").take();
-        if claimed.is_none() {
-            helpers.threads().push(thread::current());
-        }
+    // The first thread runs the job, and the others wait for its tasks.
+    let run_thread = |thread: usize| {
+        helpers.make_current();
         // The job must not start before every thread is here. A thread that stole a task first
         // could enter the waiting loop from inside that task, and would never finish it.
         all_started.wait();
-        HELPERS.set(helpers.threads().clone());
-        match claimed {
-            Some((job, sender)) => {
-                let result = job(&|request| ask_calling_thread(&sender, request));
-                *outcome.lock().expect("nothing panics with the lock") = Some(result);
-            }
-            None => helpers.run_tasks_until_released(),
+        if thread > 0 {
+            return helpers.run_tasks_until_released(thread - 1);
         }
+        let claimed = unclaimed_job.lock().expect("nothing panics with the lock").take();
+        let (job, sender) = claimed.expect("only the first thread takes the job");
+        let result = job(&|request| ask_calling_thread(&sender, request));
+        *outcome.lock().expect("nothing panics with the lock") = Some(result);
     };
     InterruptFlag::with_current(|flag| {
         pool.in_place_scope(|scope| {
-            scope.spawn_broadcast(|_, _| flag.run(run_thread));
+            scope.spawn_broadcast(|_, context| {
+                let thread = context.index();
+                flag.run(|| run_thread(thread))
+            });
             let _release = ReleaseOnDrop(&helpers);
             receive_until_job_ends(requests, |(request, reply_sender)| {
                 drop(reply_sender.send(answer(request)));
@@ -163,37 +162,12 @@ pub fn run_on_own_pool<Q: Send, A: Send, R: Send>(
     outcome.into_inner().ok().flatten().expect("the scope resumes a job's panic")
 }
 
-/// The threads of a job's own pool, other than the one that runs the job.
-#[derive(Default)]
-struct Helpers {
-    threads: Mutex<Vec<Thread>>,
-    are_released: AtomicBool,
-}
-
-impl Helpers {
-    fn threads(&self) -> MutexGuard<'_, Vec<Thread>> {
-        self.threads.lock().expect("nothing panics with the lock")
-    }
-
-    /// Keeps this thread ready for tasks while they keep coming, and asleep otherwise.
-    fn run_tasks_until_released(&self) {
-        let are_released = || self.are_released.load(Ordering::Relaxed);
-        spin_until(are_released);
-        while !are_released() {
-            // This returns at once if the thread was woken since it last parked, so no task is missed.
-            thread::park();
-            spin_until(are_released);
-        }
-    }
-}
-
 /// Releases the helpers on leaving a scope, even by an interrupt or a panic in the user's own code.
 struct ReleaseOnDrop<'a>(&'a Helpers);
 
 impl Drop for ReleaseOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.are_released.store(true, Ordering::Relaxed);
-        self.0.threads().iter().for_each(Thread::unpark);
+        self.0.release();
     }
 }
 
@@ -220,11 +194,12 @@ fn receive_until_job_ends<M>(messages: Receiver<M>, mut receive: impl FnMut(M)) 
 
 /// Runs a short job, such as a prediction, on a pool that lasts as long as the process.
 /// The calling thread meanwhile polls for an interrupt.
-pub fn run_on_shared_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
-    if size <= 1 || is_recording() {
-        return Ok(with_n_threads(size, job));
+pub fn run_on_shared_pool<R: Send>(n_threads: usize, job: impl FnOnce() -> R + Send) -> Result<R> {
+    let job = || with_n_threads(n_threads, job);
+    if n_threads == 1 || is_recording() {
+        return Ok(job());
     }
-    let pool = shared_pool(size)?;
+    let pool = shared_pool(n_threads)?;
     let (sender, messages) = mpsc::channel();
     let mut outcome = None;
     InterruptFlag::with_current(|flag| {
@@ -241,19 +216,21 @@ pub fn run_on_shared_pool<R: Send>(size: usize, job: impl FnOnce() -> R + Send) 
 struct SharedPool {
     /// A forked child inherits the pool but not its threads, so it must build its own.
     process_id: u32,
+    n_threads: usize,
     pool: ThreadPool,
     next: OnceBox<SharedPool>,
 }
 
-/// This process's pool of a given size.
-fn shared_pool(size: usize) -> Result<&'static ThreadPool> {
+/// This process's pool for work that is divided for `n_threads`.
+fn shared_pool(n_threads: usize) -> Result<&'static ThreadPool> {
     static FIRST: OnceBox<SharedPool> = OnceBox::new();
     let process_id = std::process::id();
     let new_entry = || -> Result<_> {
-        Ok(Box::new(SharedPool { process_id, pool: build_pool(size)?, next: OnceBox::new() }))
+        let pool = build_pool(n_threads.min(n_cores()))?;
+        Ok(Box::new(SharedPool { process_id, n_threads, pool, next: OnceBox::new() }))
     };
     let mut entry = FIRST.get_or_try_init(new_entry)?;
-    while entry.process_id != process_id || entry.pool.current_num_threads() != size {
+    while entry.process_id != process_id || entry.n_threads != n_threads {
         entry = entry.next.get_or_try_init(new_entry)?;
     }
     Ok(&entry.pool)

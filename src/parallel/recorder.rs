@@ -3,6 +3,7 @@
 //! Under [`record`], a fit divides its work for `n_jobs` threads as usual, but all tasks run on the
 //! calling thread, one after another, and each is timed.
 
+use super::fork_join::Schedule;
 use std::cell::RefCell;
 use std::panic::Location;
 use std::time::Instant;
@@ -11,7 +12,7 @@ use std::time::Instant;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     /// A map starts its first task. It was called at `location`, and may use `n_threads`.
-    Fork { location: &'static Location<'static>, n_threads: usize },
+    Fork { location: &'static Location<'static>, n_threads: usize, schedule: Schedule },
     /// A task has ended, and the map's next one starts.
     NextTask,
     /// The map's last task, or the whole recording, has ended.
@@ -58,9 +59,13 @@ fn note(event: Event) {
 
 /// Stands in for a parallel map.
 #[track_caller]
-pub(super) fn map_and_record<T, R>(items: Vec<T>, task: impl Fn(T) -> R) -> Vec<R> {
+pub(super) fn map_and_record<T, R>(
+    schedule: Schedule,
+    items: Vec<T>,
+    task: impl Fn(T) -> R,
+) -> Vec<R> {
     let mut results = Vec::with_capacity(items.len());
-    note(Event::Fork { location: Location::caller(), n_threads: super::n_threads() });
+    note(Event::Fork { location: Location::caller(), n_threads: super::n_threads(), schedule });
     for item in items {
         if !results.is_empty() {
             note(Event::NextTask);

@@ -55,6 +55,52 @@ fn map_uses_every_thread_of_the_pool() {
 }
 
 #[test]
+fn a_thread_starts_with_its_own_share_unless_tasks_can_fail() {
+    on_every_pool(|size| {
+        let barrier = Barrier::new(size);
+        let thread_of = |_| {
+            barrier.wait();
+            rayon::current_thread_index().unwrap()
+        };
+        assert!(map(0..3 * size, thread_of).into_iter().eq((0..3 * size).map(|item| item / 3)));
+        let n_started = AtomicUsize::new(0);
+        let turn_of = |_| {
+            let turn = n_started.fetch_add(1, Ordering::Relaxed) / size;
+            barrier.wait();
+            Ok(turn)
+        };
+        let turns = try_map(0..3 * size, turn_of).unwrap();
+        assert!(turns.into_iter().eq((0..3 * size).map(|item| item / size)));
+    });
+}
+
+#[test]
+fn work_can_be_divided_for_more_or_fewer_threads_than_the_pool_has() {
+    on_every_pool(|_| {
+        for n in [2, 64] {
+            assert_eq!(with_n_threads(n, || map(0..200, |_| n_threads())), [n; 200]);
+        }
+    });
+}
+
+#[test]
+fn no_more_threads_start_than_there_are_cores_or_work_for() {
+    let n_cores = thread::available_parallelism().unwrap().get();
+    assert_eq!(ThreadPlan::new(usize::MAX, usize::MAX).pool_size, n_cores);
+    assert_eq!(ThreadPlan::new(64, 1), ThreadPlan { pool_size: 1, n_threads: 1 });
+    assert_eq!(ThreadPlan::new(3, 2), ThreadPlan { pool_size: n_cores.min(2), n_threads: 3 });
+}
+
+#[test]
+fn nested_maps_wake_the_threads_that_the_outer_one_left_asleep() {
+    on_pool(6, || {
+        let barrier = Barrier::new(6);
+        thread::sleep(Duration::from_millis(20));
+        map(0..2, |_| map(0..3, |_| barrier.wait().is_leader()));
+    });
+}
+
+#[test]
 fn maps_can_be_nested() {
     let expected: Vec<Vec<usize>> = (0..20).map(|len| (0..len).collect()).collect();
     on_every_pool(|_| assert_eq!(map(0..20, |len| map(0..len, |item| item)), expected));
@@ -67,8 +113,8 @@ fn serial_work_stays_on_its_thread() {
     on_every_pool(|size| {
         let expected = [thread::current().id(); 50];
         assert_eq!(map_if(false, 0..50, thread_of), expected);
-        assert_eq!(run_serially(|| map(0..50, thread_of)), expected);
-        assert_eq!(run_serially(n_threads), 1);
+        assert_eq!(with_n_threads(1, || map(0..50, thread_of)), expected);
+        assert_eq!(with_n_threads(1, n_threads), 1);
         assert_eq!(n_threads(), size);
     });
 }
@@ -76,7 +122,7 @@ fn serial_work_stays_on_its_thread() {
 #[test]
 fn a_panic_in_a_serial_task_leaves_the_pool_its_size() {
     on_every_pool(|size| {
-        assert!(catch_unwind(|| run_serially(|| resume_unwind(Box::new(())))).is_err());
+        assert!(catch_unwind(|| with_n_threads(1, || resume_unwind(Box::new(())))).is_err());
         assert_eq!(n_threads(), size);
     });
 }
@@ -239,12 +285,12 @@ fn the_shared_pool_has_its_threads_however_many_callers_come_at_once() {
 #[test]
 fn a_recording_nests_as_the_maps_do() {
     let events = record(|| {
-        assert_eq!(pool_size_for(8), 1);
+        assert_eq!(ThreadPlan::new(64, 64), ThreadPlan { pool_size: 1, n_threads: 64 });
         let nested = with_n_threads(8, || map(1..3, |len| map(0..len, |_| n_threads())));
         assert_eq!(nested, [vec![8], vec![8, 8]]);
     });
     let symbol = |(event, _)| match event {
-        Event::Fork { location, n_threads } => {
+        Event::Fork { location, n_threads, .. } => {
             assert_eq!((location.file(), n_threads), (file!(), 8));
             '('
         }
@@ -264,6 +310,21 @@ fn a_sort_in_parts_equals_a_sort_at_once() {
         sort_unstable_by_key(&mut items, |&item| item);
         assert!(items == expected);
     }
+}
+
+#[test]
+fn sorted_runs_join_up_to_one_sorted_list() {
+    on_every_pool(|_| {
+        for (n_rows, n_keys) in [(0, 1), (100, 7), (6000, 1), (6000, 3), (6000, 1009)] {
+            let key = |row: usize| u64::MAX / n_keys * ((row * row) as u64 % (n_keys + 1));
+            let runs = sorted_runs(n_rows, key, |row| row as u64 % 5);
+            let mut expected = Vec::from_iter((0..n_rows).map(|row| (key(row), row as u64 % 5)));
+            expected.sort_unstable();
+            assert!(runs.concat() == expected);
+            let runs = runs.iter().filter(|run| !run.is_empty());
+            assert!(runs.is_sorted_by(|a, b| a[a.len() - 1].0 < b[0].0));
+        }
+    });
 }
 
 #[test]

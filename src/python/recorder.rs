@@ -1,6 +1,6 @@
 //! The measurements for `benchmarks/cores.py`.
 
-use crate::parallel::{self, Event};
+use crate::parallel::{self, Event, Schedule};
 use pyo3::prelude::*;
 
 /// Calls `fit` under the recorder. Each event comes as the seconds since the one before, its kind,
@@ -10,7 +10,10 @@ pub fn record_sections(fit: &Bound<PyAny>) -> PyResult<Vec<(f64, &'static str, S
     let mut outcome = Ok(());
     let events = parallel::record(|| outcome = fit.call0().map(drop));
     let describe = |(event, seconds)| match event {
-        Event::Fork { location, n_threads } => (seconds, "fork", location.to_string(), n_threads),
+        Event::Fork { location, n_threads, schedule } => {
+            let kind = if schedule == Schedule::InOrder { "fork in order" } else { "fork" };
+            (seconds, kind, location.to_string(), n_threads)
+        }
         Event::NextTask => (seconds, "next", String::new(), 0),
         Event::Join => (seconds, "join", String::new(), 0),
     };

@@ -7,7 +7,7 @@ use crate::boost::{Callback, Progress};
 use crate::error::Result;
 use crate::loss::CustomLoss;
 use crate::memory;
-use crate::parallel::{self, uninterrupted};
+use crate::parallel::{self, ThreadPlan, uninterrupted};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -52,7 +52,7 @@ impl UserFunctions<'_> {
 
 /// Runs a job on threads of its own. The functions that it gets forward each call to this thread.
 pub fn run_on_threads<R: Send>(
-    n_threads: usize,
+    ThreadPlan { pool_size, n_threads }: ThreadPlan,
     functions: UserFunctions,
     job: impl FnOnce(UserFunctions) -> Result<R> + Send,
 ) -> Result<R> {
@@ -70,7 +70,6 @@ pub fn run_on_threads<R: Send>(
         trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
         loss: loss.as_ref().map(|loss| loss as CustomLoss),
     };
-    let pool_size = parallel::pool_size_for(n_threads);
     if pool_size == 1 {
         return parallel::with_n_threads(n_threads, || job(functions));
     }
@@ -88,11 +87,12 @@ pub fn run_on_threads<R: Send>(
             };
             Ok(ask(request)?.derivatives)
         };
-        job(UserFunctions {
+        let forwarding = UserFunctions {
             callback: functions.callback.and(Some(&callback)),
             trial_callback: functions.trial_callback.and(Some(&trial_callback)),
             loss: functions.loss.and(Some(&loss)),
-        })
+        };
+        parallel::with_n_threads(n_threads, || job(forwarding))
     })
 }
 
