@@ -6,9 +6,9 @@ mod tests;
 use super::Queries;
 use crate::data::{MIN_CLASS_SHARE, Sample};
 use crate::error::{Result, ensure};
-use crate::memory;
 use crate::model::{Link, Scores};
-use crate::numeric::math::{argmax, ln};
+use crate::numeric::math::{argmax, ln, order_key};
+use crate::parallel;
 use crate::params::Scoring;
 
 /// R² divides by no less than this, so that it is not NaN for a constant target.
@@ -196,12 +196,14 @@ fn average_precision(sample: &Sample, scores: &[f64]) -> f64 {
 
 /// Visits each distinct score from the highest down, with the weights of both classes at it.
 fn for_each_threshold(sample: &Sample, scores: &[f64], mut visit: impl FnMut([f64; 2])) {
-    let mut rows: Vec<(f64, usize)> = memory::collect(scores.iter().copied().zip(0..));
-    rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-    for tied in rows.chunk_by(|a, b| a.0 == b.0) {
+    // The sign of a row's weight tells its class, so that the visits read memory in order.
+    let signed_weight = |row: usize| sample.weights.get(row).copysign(sample.targets[row] - 0.5);
+    let key = |row: usize| order_key(-scores[row]);
+    let runs = parallel::sorted_runs(scores.len(), key, |row| signed_weight(row).to_bits());
+    for tied in runs.iter().flat_map(|run| run.chunk_by(|a, b| a.0 == b.0)) {
         let mut class_weights = [0.0; 2];
-        for &(_, row) in tied {
-            class_weights[sample.targets[row] as usize] += sample.weights.get(row);
+        for weight in tied.iter().map(|&(_, bits)| f64::from_bits(bits)) {
+            class_weights[usize::from(weight.is_sign_positive())] += weight.abs();
         }
         visit(class_weights);
     }

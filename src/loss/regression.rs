@@ -5,7 +5,9 @@
 //! gradients alone, and the leaves are then refitted to the residuals.
 
 use super::pointwise::PointwiseFormula;
-use super::weighted_quantile::{WeightedValues, total_weight, weighted_quantiles, with_weights};
+use super::weighted_quantile::{
+    WeightedValues, quantile_over_rows, total_weight, weighted_quantiles,
+};
 use super::{LeafRefit, Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
@@ -172,7 +174,8 @@ impl Loss for Pinball<'_> {
 
     fn baseline(&mut self) -> Result<Vec<f64>> {
         let of_output = |(output, &quantile)| {
-            quantile_over_rows(self.sample, targets_less_offset(self.sample, output), quantile)
+            let targets = targets_less_offset(self.sample, output);
+            quantile_over_rows(self.sample, |row| targets[row], quantile)
         };
         Ok(self.quantiles.iter().enumerate().map(of_output).collect())
     }
@@ -240,9 +243,10 @@ impl<'a> Huber<'a> {
     }
 
     fn delta(&self, output: usize, scores: &Scores) -> f64 {
-        let rows = self.sample.target(output).iter().zip(scores.output(output));
-        let errors = rows.map(|(target, score)| (target - score).abs());
-        let delta = quantile_over_rows(self.sample, errors.clone(), self.quantile);
+        let (targets, scores) = (self.sample.target(output), scores.output(output));
+        let error = |row: usize| (targets[row] - scores[row]).abs();
+        let delta = quantile_over_rows(self.sample, error, self.quantile);
+        let errors = (0..targets.len()).map(error);
         // A delta of zero would leave the few rows that are wrong without a gradient.
         if delta > 0.0 { delta } else { self.sample.weights.mean(&memory::collect(errors)) }
     }
@@ -321,16 +325,6 @@ impl LeafRefit for Huber<'_> {
         let of_leaf = |leaf: usize| medians[leaf] + deviations[leaf].value() / weights[leaf] as f64;
         (0..medians.len()).map(of_leaf).collect()
     }
-}
-
-/// A weighted quantile of values of which each row has one.
-fn quantile_over_rows(
-    sample: &Sample,
-    values: impl IntoIterator<Item = f64>,
-    quantile: f64,
-) -> f64 {
-    let values = with_weights(values, &sample.weights);
-    weighted_quantiles(&mut [values], quantile, sample.allreduce())[0]
 }
 
 fn targets_less_offset(sample: &Sample, output: usize) -> Vec<f64> {

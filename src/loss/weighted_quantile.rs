@@ -3,7 +3,7 @@
 //! Weights are integers, and a value counts as that many copies. A *rank* is a position among all
 //! copies in ascending order, counted from 1.
 
-use crate::data::Weights;
+use crate::data::Sample;
 use crate::memory;
 use crate::numeric::math::{from_order_key, order_key};
 use crate::parallel::{self, AllReduce};
@@ -14,16 +14,17 @@ use std::cmp::Ordering;
 const PIVOT_MARGIN: usize = 16;
 /// The number of values of a byte.
 const RADIX: usize = 256;
+/// Threads are worth waking to add up this many weights.
+const MIN_PARALLEL_VALUES: usize = 1 << 15;
+/// From this many rows on, it saves time to bracket a quantile first.
+const MIN_BRACKETED_ROWS: usize = 1 << 12;
+/// A bracket reaches this many standard errors of the sample's quantile to each side.
+const BRACKET_ERRORS: f64 = 4.0;
+/// The values within a bracket are gathered on the stack for this many rows at a time.
+const CHUNK_ROWS: usize = 256;
 
-/// Values, each with its integer weight: see [`Weights::fixed_point`].
+/// Values, each with its integer weight: see [`crate::data::Weights::fixed_point`].
 pub type WeightedValues = Vec<(f64, u64)>;
-
-/// Pairs each row's value with its weight.
-pub fn with_weights(values: impl IntoIterator<Item = f64>, weights: &Weights) -> WeightedValues {
-    memory::collect(
-        values.into_iter().enumerate().map(|(row, value)| (value, weights.fixed_point(row))),
-    )
-}
 
 pub fn total_weight(values: &[(f64, u64)]) -> u64 {
     values.iter().map(|&(_, weight)| weight).sum()
@@ -36,19 +37,105 @@ pub fn weighted_quantiles(
     quantile: f64,
     allreduce: AllReduce,
 ) -> Vec<f64> {
-    let ranks_around_quantile = |total: u64| {
-        let position = quantile * total as f64;
-        [position.ceil() as u64, position as u64 + 1].map(|rank| rank.clamp(1, total.max(1)))
-    };
-    let totals = allreduce.sums(groups.iter().map(|group| total_weight(group)).collect());
-    let ranks: Vec<[u64; 2]> = totals.into_iter().map(ranks_around_quantile).collect();
+    let is_large = groups.iter().map(Vec::len).sum::<usize>() >= MIN_PARALLEL_VALUES;
+    let totals = allreduce.sums(parallel::map_if(is_large, &*groups, |group| total_weight(group)));
+    let ranks: Vec<[u64; 2]> =
+        totals.into_iter().map(|total| ranks_around(quantile, total)).collect();
     let pairs = if allreduce.is_single_worker() {
         parallel::map(groups.iter_mut().zip(ranks), |(group, ranks)| quickselect(group, ranks))
     } else {
         radix_select(groups, &ranks, allreduce)
     };
-    let midpoint = |[low, high]: [f64; 2]| if low == high { low } else { low / 2.0 + high / 2.0 };
     pairs.into_iter().map(midpoint).collect()
+}
+
+/// The same for one group, in which each row of a sample has a value.
+pub fn quantile_over_rows(
+    sample: &Sample,
+    value: impl Fn(usize) -> f64 + Sync,
+    quantile: f64,
+) -> f64 {
+    let (n_rows, allreduce) = (sample.n_local_rows(), sample.allreduce());
+    let weighted = |row| (value(row), sample.weights.fixed_point(row));
+    if n_rows >= MIN_BRACKETED_ROWS
+        && allreduce.is_single_worker()
+        && let Some(pair) = select_within_bracket(n_rows, weighted, quantile)
+    {
+        return midpoint(pair);
+    }
+    weighted_quantiles(&mut [memory::collect((0..n_rows).map(weighted))], quantile, allreduce)[0]
+}
+
+fn ranks_around(quantile: f64, total: u64) -> [u64; 2] {
+    let position = quantile * total as f64;
+    [position.ceil() as u64, position as u64 + 1].map(|rank| rank.clamp(1, total.max(1)))
+}
+
+fn midpoint([low, high]: [f64; 2]) -> f64 {
+    if low == high { low } else { low / 2.0 + high / 2.0 }
+}
+
+/// The values around a quantile, in the manner of Floyd and Rivest (1975). A sample of the rows
+/// gives a narrow bracket, and one parallel pass picks out the few values within it.
+/// Gives `None` if the bracket misses the quantile.
+fn select_within_bracket(
+    n_rows: usize,
+    weighted: impl Fn(usize) -> (f64, u64) + Sync,
+    quantile: f64,
+) -> Option<[f64; 2]> {
+    let [low, high] = bracket(n_rows, &weighted, quantile);
+    let by_block = parallel::map_row_blocks(n_rows, (), |rows, ()| {
+        let (mut below, mut total, mut within) = (0, 0, Vec::new());
+        let mut buffer = [(0.0, 0); CHUNK_ROWS];
+        for rows in parallel::row_chunks(rows, CHUNK_ROWS) {
+            let mut n_within = 0;
+            // Every value is written and only the count depends on it, so no branch is mispredicted.
+            for (value, weight) in rows.map(&weighted) {
+                buffer[n_within % CHUNK_ROWS] = (value, weight);
+                n_within += usize::from((low <= value) & (value <= high));
+                below += weight * u64::from(value < low);
+                total += weight;
+            }
+            memory::reserve(&mut within, n_within);
+            within.extend_from_slice(&buffer[..n_within]);
+        }
+        (below, total, within)
+    });
+    let (mut below, mut total, mut within) = (0, 0, Vec::new());
+    for (block_below, block_total, block_within) in by_block {
+        below += block_below;
+        total += block_total;
+        memory::reserve(&mut within, block_within.len());
+        within.extend(block_within);
+    }
+    let ranks = ranks_around(quantile, total);
+    let is_hit = below < ranks[0] && ranks[1] <= below + total_weight(&within);
+    is_hit.then(|| quickselect(&mut within, ranks.map(|rank| rank - below)))
+}
+
+/// Two values between which the quantile very likely lies.
+fn bracket(
+    n_rows: usize,
+    weighted: impl Fn(usize) -> (f64, u64) + Sync,
+    quantile: f64,
+) -> [f64; 2] {
+    // This size balances the search in the sample against that within the bracket.
+    let n_sampled = n_rows.isqrt() * n_rows.isqrt().isqrt() / 2;
+    let mut sampled: WeightedValues = memory::filled((0.0, 0), n_sampled);
+    parallel::map_row_blocks(n_sampled, &mut sampled[..], |block, sampled| {
+        block.zip(sampled).for_each(|(at, item)| *item = weighted(at * n_rows / n_sampled));
+    });
+    let total = total_weight(&sampled);
+    let margin = BRACKET_ERRORS * (quantile * (1.0 - quantile) / n_sampled as f64).sqrt();
+    [(quantile - margin, f64::NEG_INFINITY), (quantile + margin, f64::INFINITY)].map(
+        |(share, unbounded)| {
+            if total > 0 && 0.0 < share && share < 1.0 {
+                quickselect(&mut sampled, ranks_around(share, total))[0]
+            } else {
+                unbounded
+            }
+        },
+    )
 }
 
 /// The values at two ranks, which are equal or consecutive.
@@ -158,6 +245,28 @@ mod tests {
                 let found =
                     weighted_quantiles(&mut [values.clone()], quantile, AllReduce::default());
                 assert_eq!(found, [(low + high) / 2.0]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_bracket_gives_the_exact_quantile_or_nothing() {
+        let key = RngKey::new(0, Purpose::Rows);
+        for (n_rows, n_distinct) in [(MIN_BRACKETED_ROWS, 3), (10_000, 1), (10_000, 1 << 20)] {
+            // A row this heavy, which the sample leaves out, moves the quantile out of the bracket.
+            for heavy in [1, 5000] {
+                let weighted = |row: usize| match row {
+                    1 => (-1.0, heavy),
+                    _ => (key.at(row).below(n_distinct) as f64, 1 + row as u64 % 3),
+                };
+                for quantile in [0.001, 0.5, 0.9, 1.0] {
+                    let select = || select_within_bracket(n_rows, weighted, quantile);
+                    let found = parallel::run_on_shared_pool(3, select).unwrap();
+                    let mut all = Vec::from_iter((0..n_rows).map(weighted));
+                    let ranks = ranks_around(quantile, total_weight(&all));
+                    let expected = quickselect(&mut all, ranks);
+                    assert!(found == Some(expected) || (found.is_none() && heavy > 1));
+                }
             }
         }
     }
