@@ -59,12 +59,14 @@ impl Scores {
 
     /// Replaces the scores by a weighted sum of other scores of the same rows.
     pub fn set_weighted_sum<'a>(&mut self, parts: impl Iterator<Item = (f64, &'a [f64])>) {
-        self.values.fill(0.0);
-        for (weight, values) in parts {
-            vectorized!(
-                self.values.iter_mut().zip(values).for_each(|(sum, value)| *sum += weight * value)
-            );
-        }
+        let parts = Vec::from_iter(parts);
+        parallel::map_row_blocks(self.values.len(), &mut self.values[..], |block, sums| {
+            sums.fill(0.0);
+            for &(weight, values) in &parts {
+                let pairs = sums.iter_mut().zip(&values[block.clone()]);
+                vectorized!(pairs.for_each(|(sum, value)| *sum += weight * value));
+            }
+        });
     }
 
     /// Adds a tree, given its round's weight and each row's leaf.
