@@ -7,6 +7,7 @@ use crate::data::Weights;
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::group_sums::GroupSums;
 use crate::numeric::math::{power_of_two, round, to_int};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
@@ -22,8 +23,6 @@ const LEAF_SUM_BITS: i64 = 62;
 /// can move a sum by half a step for each row, so a smaller one may be mostly error, or zero. A leaf
 /// that light takes a shorter step, where dividing by its rounded hessian would give a wild one.
 const MIN_HESSIAN_STEPS_PER_ROW: f64 = 4.0;
-/// Rows take turns among this many sums per leaf, so that neighbours do not wait for each other.
-const SUMS_PER_LEAF: usize = 4;
 
 /// A scale aims just below its budget. A total such as exactly 1,024 would otherwise put the scale
 /// right on a value that it is truncated to, where the total's last bit could change the result.
@@ -48,13 +47,54 @@ pub struct Derivatives {
 }
 
 /// The derivatives and weights of at most [`CHUNK_ROWS`] consecutive rows.
+#[derive(Clone, Copy)]
 pub struct DerivativeChunk<'a> {
-    pub gradients: &'a [f64],
-    pub hessians: &'a [f64],
-    /// The two factors of each weight, as in [`Weights::factors`].
-    pub before_rounding: &'a [f64],
-    /// This one is 0 for a row that is not in the bag.
-    pub after_rounding: &'a [f64],
+    gradients: &'a [f64],
+    hessians: &'a [f64],
+    /// The two factors of each weight, as in [`Weights::factors`], or `None` if all are 1. The second
+    /// is 0 for a row that is not in the bag.
+    factors: Option<[&'a [f64]; 2]>,
+}
+
+/// One row of a [`DerivativeChunk`].
+pub struct RowDerivatives {
+    pub gradient: f64,
+    pub hessian: f64,
+    /// The factor of its weight that applies before rounding.
+    pub weight: f64,
+    /// The factor that applies after rounding.
+    pub repeats: f64,
+}
+
+impl DerivativeChunk<'_> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.gradients.len()
+    }
+
+    /// Calls `work` with this chunk. It is compiled once more for rows without weights, and the
+    /// compiler then drops the multiplications by 1.
+    #[inline(always)]
+    pub fn specialized<R>(self, mut work: impl FnMut(Self) -> R) -> R {
+        let len = self.len();
+        let chunk = Self { hessians: &self.hessians[..len], ..self };
+        match self.factors {
+            None => work(Self { factors: None, ..chunk }),
+            Some([before, after]) => {
+                work(Self { factors: Some([&before[..len], &after[..len]]), ..chunk })
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, at: usize) -> RowDerivatives {
+        RowDerivatives {
+            gradient: self.gradients[at],
+            hessian: self.hessians[at],
+            weight: self.factors.map_or(1.0, |[before, _]| before[at]),
+            repeats: self.factors.map_or(1.0, |[_, after]| after[at]),
+        }
+    }
 }
 
 /// The fixed-point scale that keeps `total * scale` within `budget`. It is truncated to its leading
@@ -155,8 +195,10 @@ impl Derivatives {
             }
             after_rounding = &buffer[..rows.len()];
         }
+        let has_factors = bag.is_some() || weights.values.is_some();
+        let factors = has_factors.then_some([before_rounding, after_rounding]);
         let [gradients, hessians] = self.of_rows(rows);
-        DerivativeChunk { gradients, hessians, before_rounding, after_rounding }
+        DerivativeChunk { gradients, hessians, factors }
     }
 
     /// Each leaf's weighted sums of gradients and of hessians, over all workers' rows in the bag.
@@ -169,30 +211,22 @@ impl Derivatives {
         n_leaves: usize,
     ) -> Vec<[f64; 2]> {
         let scales = self.totals.map(|total| fixed_point_scale(total, power_of_two(LEAF_SUM_BITS)));
-        let has_repeats = bag.is_some() || weights.after_rounding().is_some();
         let by_block = parallel::map_row_blocks(leaves.len(), (), |block, ()| {
-            let mut sums = vec![[[0i64; 2]; SUMS_PER_LEAF]; n_leaves];
+            let mut sums = GroupSums::new(n_leaves);
             let mut buffer = [0.0; CHUNK_ROWS];
-            let mut gradients = [0; CHUNK_ROWS];
-            let mut hessians = [0; CHUNK_ROWS];
-            vectorized!(for rows in parallel::row_chunks(block.clone(), CHUNK_ROWS) {
-                let chunk = self.chunk(weights, bag, rows.clone(), &mut buffer);
-                let factors = chunk.before_rounding;
-                let repeats = if has_repeats { chunk.after_rounding } else { &[] };
-                write_fixed_point(chunk.gradients, factors, scales[0], repeats, &mut gradients);
-                write_fixed_point(chunk.hessians, factors, scales[1], repeats, &mut hessians);
-                let sums = &mut sums[..];
-                let terms = gradients.iter().zip(&hessians).zip(&leaves[rows]);
-                for (at, ((gradient, hessian), &leaf)) in terms.enumerate() {
-                    let sums = &mut sums[leaf as usize][at % SUMS_PER_LEAF];
-                    *sums = [sums[0] + gradient, sums[1] + hessian];
-                }
-            });
+            let mut terms = [[0; 2]; CHUNK_ROWS];
+            for rows in parallel::row_chunks(block, CHUNK_ROWS) {
+                vectorized!(self.chunk(weights, bag, rows.clone(), &mut buffer).specialized(
+                    #[inline(always)]
+                    |chunk| write_fixed_point(chunk, scales, &mut terms)
+                ));
+                sums.add_slices(&leaves[rows], &terms);
+            }
             sums
         });
 
         let local_sums = |leaf: usize| {
-            let parts = by_block.iter().flat_map(|sums| sums[leaf]);
+            let parts = by_block.iter().map(|sums| sums.of(leaf));
             parts.fold([0; 2], |sums, part| [sums[0] + part[0], sums[1] + part[1]])
         };
         let sums = weights.allreduce.sums((0..n_leaves).flat_map(local_sums).collect());
@@ -211,26 +245,42 @@ fn absolute_sum(
     first_row: usize,
     buffer: &mut [f64; CHUNK_ROWS],
 ) -> ExactSum {
+    if weights.values.is_none() {
+        return ExactSum::of_magnitudes(values);
+    }
     let terms = &mut buffer[..values.len()];
-    vectorized!(terms.iter_mut().zip(values).for_each(|(term, value)| *term = value.abs()));
-    weights.apply(first_row, terms);
-    ExactSum::of(terms)
+    terms.copy_from_slice(values);
+    vectorized!(weights.apply(first_row, terms));
+    ExactSum::of_magnitudes(terms)
 }
 
-/// Writes `round(value * factor * scale) * repeats` for each row. Empty `repeats` stand for ones.
+/// Writes `round(derivative * weight * scale) * repeats` for each row's gradient and hessian.
 #[inline(always)]
-fn write_fixed_point(
-    values: &[f64],
-    factors: &[f64],
-    scale: f64,
-    repeats: &[f64],
-    terms: &mut [i64; CHUNK_ROWS],
-) {
-    for ((term, value), factor) in terms.iter_mut().zip(values).zip(factors) {
-        *term = to_wide_int(value * factor * scale);
+fn write_fixed_point(chunk: DerivativeChunk, scales: [f64; 2], terms: &mut [[i64; 2]]) {
+    let terms = &mut terms[..chunk.len()];
+    let scaled = |row: &RowDerivatives| {
+        [row.gradient * row.weight * scales[0], row.hessian * row.weight * scales[1]]
+    };
+    // Among many rows, hardly any is too large for the quick conversion.
+    if chunk.factors.is_none() {
+        let mut is_too_large = false;
+        for (at, term) in terms.iter_mut().enumerate() {
+            let [gradient, hessian] = scaled(&chunk.row(at));
+            is_too_large |= gradient.abs() + hessian.abs() >= power_of_two(51);
+            *term = [to_int(gradient), to_int(hessian)];
+        }
+        if !is_too_large {
+            return;
+        }
     }
-    for (term, &repeats) in terms.iter_mut().zip(repeats) {
-        *term = term.wrapping_mul(to_int(repeats));
+    for (at, term) in terms.iter_mut().enumerate() {
+        let row = chunk.row(at);
+        let [gradient, hessian] = scaled(&row);
+        let repeats = to_int(row.repeats);
+        *term = [
+            to_wide_int(gradient).wrapping_mul(repeats),
+            to_wide_int(hessian).wrapping_mul(repeats),
+        ];
     }
 }
 

@@ -22,7 +22,9 @@
 mod tests;
 
 use super::Settings;
-use super::derivatives::{CHUNK_ROWS, DerivativeChunk, Derivatives, fixed_point_scale};
+use super::derivatives::{
+    CHUNK_ROWS, DerivativeChunk, Derivatives, RowDerivatives, fixed_point_scale,
+};
 use crate::data::Weights;
 use crate::memory;
 use crate::numeric::math::{at_least, power_of_two, round, to_int};
@@ -239,23 +241,17 @@ impl Derivatives {
             parallel::map_row_blocks(n_rows, outputs, |block, (words, wide_hessians)| {
                 let mut totals = QuantizedTotals::default();
                 let mut buffer = [0.0; CHUNK_ROWS];
-                let mut hessians_to_pack = [0; CHUNK_ROWS];
-                vectorized!(for local in parallel::row_chunks(0..words.len(), CHUNK_ROWS) {
+                for local in parallel::row_chunks(0..words.len(), CHUNK_ROWS) {
                     let rows = block.start + local.start..block.start + local.end;
-                    let chunk = self.chunk(weights, bag, rows, &mut buffer);
-                    let gradients = &mut words[local.clone()];
-                    let hessians = match packing {
-                        Some(_) => &mut hessians_to_pack[..local.len()],
-                        None => &mut wide_hessians[local],
-                    };
-                    let n_lost = round_chunk(&chunk, quantization, min_weight, gradients, hessians);
-                    totals = totals.merge(QuantizedTotals::of(gradients, hessians, n_lost));
-                    if let Some(packing) = packing {
-                        for (word, &hessian) in gradients.iter_mut().zip(&*hessians) {
-                            *word = packing.pack(*word, hessian);
-                        }
-                    }
-                });
+                    let words = &mut words[local.clone()];
+                    let hessians = wide_hessians.get_mut(local).unwrap_or_default();
+                    let more =
+                        vectorized!(self.chunk(weights, bag, rows, &mut buffer).specialized(
+                            #[inline(always)]
+                            |chunk| quantization.write_chunk(chunk, min_weight, words, hessians)
+                        ));
+                    totals = totals.merge(more);
+                }
                 totals
             });
         self.quantized = quantized;
@@ -264,35 +260,57 @@ impl Derivatives {
     }
 }
 
-/// Writes the integers of a chunk of rows. Gives the number of lost rows, repeats included.
-#[inline(always)]
-fn round_chunk(
-    chunk: &DerivativeChunk,
-    quantization: Quantization,
-    min_weight: f64,
-    gradients: &mut [i64],
-    hessians: &mut [i64],
-) -> i64 {
-    let derivatives = chunk.gradients.iter().zip(chunk.hessians);
-    let factors = chunk.before_rounding.iter().zip(chunk.after_rounding);
-    let outputs = gradients.iter_mut().zip(hessians);
-    let mut n_lost = 0i64;
-    for (((&gradient, &hessian), (&weight, &repeats)), (gradient_out, hessian_out)) in
-        derivatives.zip(factors).zip(outputs)
-    {
-        let gradient = gradient * weight * quantization.gradient_scale;
-        let hessian = hessian * weight * quantization.hessian_scale;
-        *gradient_out = to_int(round(gradient) * repeats);
+impl Quantization {
+    /// Writes the integers of a chunk of rows. Only the wide layout needs the `hessians`.
+    #[inline(always)]
+    fn write_chunk(
+        self,
+        chunk: DerivativeChunk,
+        min_weight: f64,
+        words: &mut [i64],
+        hessians: &mut [i64],
+    ) -> QuantizedTotals {
+        let mut totals = QuantizedTotals::default();
+        let words = &mut words[..chunk.len()];
+        if let Some(packing) = self.packing {
+            for (at, word) in words.iter_mut().enumerate() {
+                let row = self.round(chunk.row(at), min_weight);
+                *word = packing.pack(row.gradient, row.hessian);
+                totals = totals.merge(row);
+            }
+        } else {
+            for (at, (gradient, hessian)) in words.iter_mut().zip(hessians).enumerate() {
+                let row = self.round(chunk.row(at), min_weight);
+                (*gradient, *hessian) = (row.gradient, row.hessian);
+                totals = totals.merge(row);
+            }
+        }
+        totals
+    }
+
+    /// The integers of one row, as the totals of that row alone.
+    #[inline(always)]
+    fn round(self, row: RowDerivatives, min_weight: f64) -> QuantizedTotals {
+        let exact_gradient = row.gradient * row.weight * self.gradient_scale;
+        let exact_hessian = row.hessian * row.weight * self.hessian_scale;
+        let gradient = round(exact_gradient) * row.repeats;
         // A hessian of at least 1 is how a histogram tells that a bin has rows.
-        *hessian_out = to_int(at_least(round(hessian), 1.0) * repeats);
+        let hessian = to_int(at_least(round(exact_hessian), 1.0) * row.repeats);
         // A row that is fitted with confidence has a tiny hessian too, and nothing is lost with it.
         // The operators do not short-circuit, so that the loop vectorises.
-        let vanishes =
-            (gradient != 0.0) & (gradient.abs() < LOST_GRADIENT_LEVELS) & (hessian >= 1.0);
-        let is_lost = vanishes | (weight < min_weight);
-        n_lost += to_int(repeats) & -i64::from(is_lost);
+        let vanishes = (exact_gradient != 0.0)
+            & (exact_gradient.abs() < LOST_GRADIENT_LEVELS)
+            & (exact_hessian >= 1.0);
+        let is_lost = vanishes | (row.weight < min_weight);
+        QuantizedTotals {
+            gradient: to_int(gradient),
+            hessian,
+            n_rows: i64::from(row.repeats > 0.0),
+            gradient_bound: to_int(gradient.abs()),
+            hessian_bound: hessian,
+            n_lost: to_int(row.repeats) & -i64::from(is_lost),
+        }
     }
-    n_lost
 }
 
 /// What the integers of some rows in the bag add up to.
@@ -309,19 +327,6 @@ struct QuantizedTotals {
 }
 
 impl QuantizedTotals {
-    #[inline(always)]
-    fn of(gradients: &[i64], hessians: &[i64], n_lost: i64) -> Self {
-        let mut totals = Self { n_lost, ..Self::default() };
-        for (&gradient, &hessian) in gradients.iter().zip(hessians) {
-            totals.gradient += gradient;
-            totals.hessian += hessian;
-            totals.n_rows += i64::from(hessian > 0);
-            totals.gradient_bound |= gradient.abs();
-            totals.hessian_bound |= hessian;
-        }
-        totals
-    }
-
     #[inline(always)]
     fn merge(self, other: Self) -> Self {
         Self {

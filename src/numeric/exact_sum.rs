@@ -35,11 +35,16 @@ impl Default for ExactSum {
 impl ExactSum {
     /// The sum of the terms.
     pub fn of(terms: &[f64]) -> Self {
-        terms.chunks(BATCH_LEN).map(|batch| vectorized!(Self::of_batch(batch))).sum()
+        terms.chunks(BATCH_LEN).map(|batch| vectorized!(Self::of_batch::<false>(batch))).sum()
+    }
+
+    /// The sum of the terms' absolute values.
+    pub fn of_magnitudes(terms: &[f64]) -> Self {
+        terms.chunks(BATCH_LEN).map(|batch| vectorized!(Self::of_batch::<true>(batch))).sum()
     }
 
     #[inline(always)]
-    fn of_batch(terms: &[f64]) -> Self {
+    fn of_batch<const IS_ABSOLUTE: bool>(terms: &[f64]) -> Self {
         // Only the largest exponent matters. It lies in the upper 32 bits, and a maximum of
         // integers vectorises better than one of floats.
         let upper_bits =
@@ -51,7 +56,7 @@ impl ExactSum {
         let mut high = 0i64;
         let mut low = 0i64;
         for term in terms {
-            let scaled = term * scale;
+            let scaled = if IS_ABSOLUTE { term.abs() } else { *term } * scale;
             let remainder = scaled - round(scaled);
             high = high.wrapping_add(to_int(scaled));
             low = low.wrapping_add(to_int(remainder * power_of_two(DIGIT_BITS)));
@@ -143,7 +148,7 @@ mod tests {
     #[test]
     fn empty_sums_are_zero_and_infinite_terms_give_nan() {
         assert_eq!(ExactSum::of(&[]).value(), 0.0);
-        assert_eq!(ExactSum::of_batch(&[0.0]).position, MIN_POSITION);
+        assert_eq!(ExactSum::of_batch::<false>(&[0.0]).position, MIN_POSITION);
         at_each_level(|level| {
             for term in [f64::INFINITY, f64::NEG_INFINITY, f64::NAN] {
                 let sum = ExactSum::of(&[2.0]) + ExactSum::of(&[1.0, term]);
