@@ -7,18 +7,23 @@
 //! 3. Select the nodes to split next, and add their splits to the tree ([`builder`]).
 //! 4. Partition those nodes' rows between their children, which are the new nodes ([`partition`]).
 //!
+//! Steps 4, 1 and 2 run either for one of the [`levels`] at a time, or ahead for whole [`subtrees`].
+//!
 //! Boosters differ only in the integer statistics that they give each row ([`stats`]) and in the
 //! [`Criterion`].
 
 mod best_first;
+mod budget;
 mod builder;
 mod constraints;
 mod histogram;
+mod levels;
 mod node;
 mod partition;
 mod search;
 mod split;
 mod stats;
+mod subtrees;
 mod symmetric;
 #[cfg(test)]
 mod testing;
@@ -39,11 +44,11 @@ use crate::numeric::rng::RngKey;
 use crate::parallel;
 use crate::params::Policy;
 use best_first::BestFirst;
-use builder::TreeBuilder;
-use histogram::{PACKING_COST, Reservation};
-use node::{OpenNode, ParentNode, Siblings};
-use partition::{BinnedRule, NodeSpan, PresortedPartition};
-use search::{SearchUnit, SplitSearch};
+use budget::GroupCosts;
+use builder::{ParentLink, TreeBuilder};
+use histogram::Reservation;
+use node::OpenNode;
+use partition::{LeafRows, NodeSpan, PresortedPartition};
 use split::RowNoise;
 use std::sync::Arc;
 use symmetric::SymmetricLevels;
@@ -93,6 +98,8 @@ pub struct TreeGrower<'a> {
     tree_columns: Vec<usize>,
     /// The feature groups, without the other columns' inputs where that saves time.
     groups: Arc<[FeatureGroup]>,
+    group_costs: GroupCosts,
+    best_first: BestFirst,
     /// The number of this worker's rows that the current tree grows on.
     n_root_rows: usize,
     presorted: PresortedPartition<'a>,
@@ -114,6 +121,8 @@ impl<'a> TreeGrower<'a> {
             tree_columns: usable_columns.clone(),
             usable_columns,
             groups: bins.groups.clone(),
+            group_costs: GroupCosts::of(&bins.groups),
+            best_first: BestFirst::default(),
             n_root_rows: 0,
             presorted: PresortedPartition::new(&bins.presorted),
             pool: &params.pool,
@@ -130,36 +139,39 @@ impl<'a> TreeGrower<'a> {
         self.noise = split::row_noise(self.bins, task.stats, &task.total);
         let mut builder = TreeBuilder::default();
         let mut levels = SymmetricLevels::default();
-        let mut new_nodes = vec![self.root(task, in_bag)];
+        let mut reservation = self.pool.budget.empty_reservation();
         // The nodes that have been searched and wait to be split.
         let mut frontier = Vec::new();
-        let mut best_first = BestFirst::default();
-        let mut reservation = self.pool.budget.empty_reservation();
+        self.best_first.start_tree();
+
+        let root = self.root(task, in_bag);
+        for node in self.search_level(task, vec![root], 0, &mut reservation)?.into_iter().flatten()
+        {
+            self.add_searched(&mut builder, &mut frontier, node);
+        }
         loop {
-            parallel::check_interrupt();
-            let n_waiting = frontier.len();
-            if self.is_symmetric() {
-                self.check_level_size(task, &new_nodes, n_waiting)?;
-            }
-            let searched =
-                self.build_histograms_and_find_splits(task, new_nodes, n_waiting, &mut reservation);
-            for node in searched {
-                if node.split.is_some() || (node.can_split && self.is_symmetric()) {
-                    memory::push(&mut frontier, node);
-                } else {
-                    self.make_leaf(&mut builder, node);
-                }
-            }
             if self.is_symmetric() {
                 self.find_level_split(task, &mut levels, &mut frontier);
             }
-            let selected = self.select_nodes(&mut frontier, &mut best_first, builder.n_leaves());
+            let max_splits = self.params.max_leaves - builder.n_leaves();
+            let mut selected = self.select_nodes(&mut frontier, max_splits);
             if selected.is_empty() {
                 break;
             }
-            memory::require(selected.len() * self.bookkeeping_bytes_per_pair(task));
-            let parents = self.apply_splits(&mut builder, selected);
-            new_nodes = self.partition(task, parents);
+            // The children of the last splits become leaves at once, which saves partitioning their rows.
+            let n_later = max_splits - selected.len();
+            if n_later > 0 {
+                self.search_children(
+                    task,
+                    &mut selected,
+                    &mut frontier,
+                    n_later,
+                    &mut reservation,
+                )?;
+            }
+            for child in self.apply_splits(&mut builder, selected, n_later > 0) {
+                self.add_searched(&mut builder, &mut frontier, child);
+            }
         }
         for node in frontier {
             self.make_leaf(&mut builder, node);
@@ -176,10 +188,11 @@ impl<'a> TreeGrower<'a> {
             |input: usize| columns.binary_search(&(bins.inputs()[input].column as usize)).is_ok();
         let narrowed = |group: &FeatureGroup| {
             let subset = group.subset(bins.mappers(), is_drawn)?;
-            let is_faster = subset.inputs.len() + PACKING_COST <= group.inputs.len();
+            let is_faster = subset.cost_per_row() <= group.cost_per_row();
             Some(if is_faster { subset } else { group.clone() })
         };
         self.groups = bins.groups.iter().filter_map(narrowed).collect();
+        self.group_costs = GroupCosts::of(&self.groups);
         self.tree_columns = columns;
     }
 
@@ -208,58 +221,19 @@ impl<'a> TreeGrower<'a> {
         (tree, leaf_sums)
     }
 
-    /// Steps 1 and 2. They share a parallel task, so that a histogram is scanned while it is still
-    /// in the cache of the core that built it.
-    fn build_histograms_and_find_splits(
-        &self,
-        task: &GrowTask,
-        mut new_nodes: Vec<Siblings>,
-        n_waiting: usize,
-        reservation: &mut Reservation,
-    ) -> Vec<OpenNode> {
-        if self.is_too_large_for_one_allreduce(task, &new_nodes) {
-            let n_waiting = n_waiting + new_nodes.len();
-            let second_half = new_nodes.split_off(new_nodes.len() / 2);
-            let mut nodes =
-                self.build_histograms_and_find_splits(task, new_nodes, n_waiting, reservation);
-            let more =
-                self.build_histograms_and_find_splits(task, second_half, n_waiting, reservation);
-            nodes.extend(more);
-            return nodes;
-        }
-        let budget = self.search_budget(task, &new_nodes, n_waiting, reservation);
-        let units = self.search_units(task, &mut new_nodes, budget);
-        let search = SplitSearch::new(self, task, &new_nodes, budget);
-        let results = parallel::map_if(budget.is_worth_threads, units, |unit| match unit {
-            SearchUnit::Binned { pair, group, .. } if budget.builds_drawn_inputs_only => {
-                search.find_splits_in_drawn_inputs(pair, group)
-            }
-            SearchUnit::Binned { pair, group, source } => {
-                let histograms = search.build_histograms(pair, group, source);
-                search.find_splits(pair, group, histograms)
-            }
-            SearchUnit::Presorted { pair, group } => search.find_presorted_splits(pair, group),
-        });
-        drop(search);
-        self.keep_best_splits(task, new_nodes, results)
-    }
-
     /// Takes the nodes to split next from the frontier.
     ///
     /// Leaf-wise growth takes the one node that gains most. Without a limit on the leaves the order
     /// cannot change the tree, so it then takes a whole level, as the other policies do.
-    fn select_nodes(
-        &self,
-        frontier: &mut Vec<OpenNode>,
-        best_first: &mut BestFirst,
-        n_leaves: usize,
-    ) -> Vec<OpenNode> {
-        let max_splits = self.params.max_leaves - n_leaves;
-        if self.params.policy == Policy::Leafwise && self.params.max_leaves < usize::MAX {
-            if max_splits == 0 {
-                return Vec::new();
-            }
-            return Vec::from_iter(best_first.take(frontier));
+    fn select_nodes(&mut self, frontier: &mut Vec<OpenNode>, max_splits: usize) -> Vec<OpenNode> {
+        if max_splits == 0 {
+            return Vec::new();
+        }
+        if self.is_best_first() {
+            return Vec::from_iter(self.best_first.take(frontier));
+        }
+        if frontier.len() <= max_splits && frontier.iter().all(|node| node.split.is_some()) {
+            return std::mem::take(frontier);
         }
         if frontier.len() > max_splits {
             frontier.sort_by(|a, b| b.gain.total_cmp(&a.gain));
@@ -267,53 +241,106 @@ impl<'a> TreeGrower<'a> {
         frontier.extract_if(.., |node| node.split.is_some()).take(max_splits).collect()
     }
 
-    /// Step 3: adds the nodes' splits to the tree. Returns the nodes whose children may be split in
-    /// turn. The children of the others become leaves at once, which saves partitioning their rows.
+    /// Gives the selected nodes their searched children, unless an earlier search has run ahead to
+    /// them. After these nodes, the tree has room for `n_later` more splits.
+    fn search_children(
+        &mut self,
+        task: &GrowTask,
+        selected: &mut [OpenNode],
+        frontier: &mut [OpenNode],
+        n_later: usize,
+        reservation: &mut Reservation,
+    ) -> Result<()> {
+        let is_due =
+            |node: &&mut OpenNode| node.children.is_empty() && self.has_children_to_search(node);
+        let mut parents: Vec<_> = selected.iter_mut().filter(is_due).collect();
+        if parents.is_empty() {
+            return Ok(());
+        }
+        parallel::check_interrupt();
+        let n_waiting = frontier.len();
+        if self.suits_levels(&parents) {
+            let pairs = self.partition_level(task, &mut parents);
+            let searched = self.search_level(task, pairs, n_waiting, reservation)?;
+            parents.into_iter().zip(searched).for_each(|(parent, nodes)| parent.children = nodes);
+            return Ok(());
+        }
+        if self.is_best_first() {
+            parents
+                .extend(self.best_first.runners_up(frontier, n_later).into_iter().filter(is_due));
+        }
+        self.search_subtrees(task, parents, n_waiting, n_later, reservation);
+        Ok(())
+    }
+
+    /// Adds the nodes' splits to the tree. Returns their searched children, unless the tree `goes_on`
+    /// no further. All other children become leaves.
     fn apply_splits(
         &self,
         builder: &mut TreeBuilder<'a>,
         nodes: Vec<OpenNode>,
-    ) -> Vec<ParentNode<'a>> {
+        goes_on: bool,
+    ) -> impl Iterator<Item = OpenNode> + use<> {
         // The splits of a symmetric level share one rule, which goes by the number of the first.
         let shared_rule = self.is_symmetric().then_some(builder.n_splits());
-        let reaches_max_leaves = builder.n_leaves() + nodes.len() == self.params.max_leaves;
-        let mut parents = Vec::new();
+        let mut searched = memory::with_capacity(nodes.len());
         for mut node in nodes {
-            let split = node.split.take().expect("only nodes with a split are selected");
-            let index = builder.add_split(node.parent, &split, node.gain, shared_rule);
-            let rule = BinnedRule::new(&self.bins.matrix, split.input, &split.rule);
-            let mut right_sums = node.sums.clone();
-            stats::subtract_sums(&mut right_sums, &split.left);
-            let child_sums = [split.left, right_sums];
-            if reaches_max_leaves || node.depth + 1 == self.params.max_depth {
+            let split = builder.add_split(node.parent, node.chosen_split(), node.gain, shared_rule);
+            let link = |side| Some(ParentLink { split, side });
+            if node.children.is_empty() {
+                let [left, right] = node.child_sums();
+                let leaf = builder.add_leaf(link(0), left);
+                builder.add_leaf(link(1), right);
+                let rule = Some(self.rule_of(&node));
+                builder.add_leaf_rows(LeafRows { rows: node.rows, leaf, rule });
                 self.pool.release_all(node.histograms);
-                builder.add_leaf_pair(index, child_sums, node.rows, rule);
+                continue;
+            }
+            node.children
+                .iter_mut()
+                .enumerate()
+                .for_each(|(side, child)| child.parent = link(side));
+            if goes_on {
+                searched.push(node.children);
             } else {
-                parents.push(ParentNode { node, index, input: split.input, rule, child_sums });
+                node.children.into_iter().for_each(|child| self.make_leaf(builder, child));
             }
         }
-        parents
+        searched.into_iter().flatten()
     }
 
-    /// Step 4: partitions the parents' rows and presorted entries, and returns their children.
-    fn partition(&mut self, task: &GrowTask, parents: Vec<ParentNode>) -> Vec<Siblings> {
-        let splits: Vec<_> =
-            parents.iter().map(|parent| (&parent.node.rows, &parent.rule)).collect();
-        let rows = self.rows.partition(&splits);
-
-        let has_presorted = !self.bins.presorted.is_empty();
-        let goes_right = if has_presorted { self.rows.mark_sides(&rows) } else { &[] };
-        let spans: Vec<_> = parents.iter().map(|parent| &parent.node.entries).collect();
-        let entries = self.presorted.partition(&spans, goes_right);
-
-        (parents.into_iter().zip(rows).zip(entries))
-            .map(|((parent, rows), entries)| self.children(task, parent, rows, entries))
-            .collect()
+    /// Puts a node on the frontier, or makes it a leaf if it can never be split.
+    #[inline]
+    fn add_searched(
+        &self,
+        builder: &mut TreeBuilder,
+        frontier: &mut Vec<OpenNode>,
+        node: OpenNode,
+    ) {
+        if node.split.is_some() || (node.can_split && self.is_symmetric()) {
+            memory::push(frontier, node);
+        } else {
+            self.make_leaf(builder, node);
+        }
     }
 
-    fn make_leaf(&self, builder: &mut TreeBuilder, node: OpenNode) {
-        self.pool.release_all(node.histograms);
-        builder.add_leaf(node.parent, node.sums, node.rows);
+    fn make_leaf(&self, builder: &mut TreeBuilder, mut node: OpenNode) {
+        let leaf = builder.add_leaf(node.parent, std::mem::take(&mut node.sums));
+        self.move_rows_to_leaf(builder, &mut node, leaf);
+    }
+
+    /// If a search has run ahead below the node, its rows lie with its descendants.
+    fn move_rows_to_leaf(&self, builder: &mut TreeBuilder, node: &mut OpenNode, leaf: u32) {
+        self.pool.release_all(std::mem::take(&mut node.histograms));
+        if node.children.is_empty() {
+            let rows = std::mem::replace(&mut node.rows, NodeSpan::EMPTY);
+            builder.add_leaf_rows(LeafRows { rows, leaf, rule: None });
+        }
+        node.children.iter_mut().for_each(|child| self.move_rows_to_leaf(builder, child, leaf));
+    }
+
+    fn is_best_first(&self) -> bool {
+        self.params.policy == Policy::Leafwise && self.params.max_leaves < usize::MAX
     }
 
     fn is_symmetric(&self) -> bool {

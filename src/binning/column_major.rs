@@ -3,7 +3,8 @@
 //! Histograms read the same bins row by row from the feature groups, so each bin is stored twice.
 //! For large data that costs too much memory, and the columns are dropped. A column is then copied
 //! back out of its feature group when a tree first splits on it, until half of the inputs have one.
-//! Splits on the others read the feature group itself, which is slower.
+//! Splits on the others read the feature group itself, which is slower. Inputs in bundles always keep
+//! their columns.
 
 use super::FeatureGroup;
 use crate::memory;
@@ -48,7 +49,7 @@ impl ColumnMajorBins {
         if columns.iter().map(Vec::len).sum::<usize>() > MAX_DUPLICATED_BYTES {
             for (at, group) in groups.iter().enumerate() {
                 for (lane, &input) in group.inputs.iter().enumerate() {
-                    dropped[input] = Some((at, lane));
+                    dropped[input] = group.lane(lane).and(Some((at, lane)));
                 }
             }
         }
@@ -77,7 +78,7 @@ impl ColumnMajorBins {
     }
 
     fn in_group(&self, input: usize) -> Option<ByteColumn<'_>> {
-        self.dropped[input].map(|(group, lane)| self.groups[group].lane(lane))
+        self.dropped[input].and_then(|(group, lane)| self.groups[group].lane(lane))
     }
 
     fn reserve_copy(&self) -> bool {

@@ -5,6 +5,7 @@
 
 mod bin_mapper;
 mod binned_matrix;
+mod bundles;
 mod categories;
 mod column_major;
 mod cuts;
@@ -17,9 +18,10 @@ mod target_encoding;
 
 pub use bin_mapper::BinMapper;
 pub use binned_matrix::BinnedMatrix;
+pub use bundles::MAX_BUNDLE_INPUTS;
 pub use categories::FEW_CATEGORIES;
 pub use column_major::ByteColumn;
-pub use feature_group::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
+pub use feature_group::{Bundles, FeatureGroup, LANES, MAX_GROUP_INPUTS, PACKING_COST};
 pub use inputs::has_many_categories;
 pub use presorted::{Entry, PresortedGroup, PresortedInput};
 pub use reader::InputReader;

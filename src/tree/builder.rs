@@ -1,6 +1,6 @@
 //! Collects the splits and leaves of a growing tree, and turns them into a [`Tree`].
 
-use super::partition::{BinnedRule, LeafRows, NodeSpan};
+use super::partition::LeafRows;
 use super::split::SplitCandidate;
 use super::stats::NodeSums;
 use crate::memory;
@@ -71,25 +71,16 @@ impl<'a> TreeBuilder<'a> {
         index
     }
 
-    pub fn add_leaf(&mut self, parent: Option<ParentLink>, sums: NodeSums, rows: NodeSpan) {
-        let leaf = self.next_leaf();
-        memory::push(&mut self.leaf_rows, LeafRows { rows, leaf, rule: None });
-        self.push_leaf(parent, sums);
+    /// Adds a leaf, still without rows, and returns its number.
+    pub fn add_leaf(&mut self, parent: Option<ParentLink>, sums: NodeSums) -> u32 {
+        let leaf = self.leaf_sums.len() as u32;
+        self.attach(parent, Node::Leaf(leaf));
+        memory::push(&mut self.leaf_sums, sums);
+        leaf
     }
 
-    /// Makes leaves of both children of a split, whose rows have not been partitioned.
-    pub fn add_leaf_pair(
-        &mut self,
-        split: usize,
-        child_sums: [NodeSums; 2],
-        rows: NodeSpan,
-        rule: BinnedRule<'a>,
-    ) {
-        let leaf = self.next_leaf();
-        memory::push(&mut self.leaf_rows, LeafRows { rows, leaf, rule: Some(rule) });
-        for (side, sums) in child_sums.into_iter().enumerate() {
-            self.push_leaf(Some(ParentLink { split, side }), sums);
-        }
+    pub fn add_leaf_rows(&mut self, rows: LeafRows<'a>) {
+        memory::push(&mut self.leaf_rows, rows);
     }
 
     /// Returns the tree, without leaf values, and the sums of each leaf. `covers` has the training
@@ -106,15 +97,6 @@ impl<'a> TreeBuilder<'a> {
             }
         }
         (tree, self.leaf_sums)
-    }
-
-    fn next_leaf(&self) -> u32 {
-        self.leaf_sums.len() as u32
-    }
-
-    fn push_leaf(&mut self, parent: Option<ParentLink>, sums: NodeSums) {
-        self.attach(parent, Node::Leaf(self.next_leaf()));
-        memory::push(&mut self.leaf_sums, sums);
     }
 
     fn attach(&mut self, parent: Option<ParentLink>, node: Node) {

@@ -19,9 +19,9 @@ mod pool;
 mod subtraction;
 #[cfg(test)]
 mod tests;
+mod unbundle;
 
 pub use budget::{MAX_HISTOGRAM_BYTES, Reservation};
-pub use kernel::PACKING_COST;
 pub use packing::Packing;
 pub use pool::HistogramPool;
 pub use subtraction::SiblingHistograms;
@@ -35,6 +35,9 @@ const BLOCKS_PER_PLANE: usize = MAX_GROUP_INPUTS / LANES;
 /// One cell for each of the 256 bins, and a spare. The spare keeps the same bin of different blocks
 /// out of the same cache set, and leaves room to shift sorted categories up by one bin.
 const CELLS_PER_BLOCK: usize = 257;
+
+/// For each feature group, a node's histogram if it has been kept.
+pub type KeptHistograms = smallvec::SmallVec<[Option<Histogram>; 2]>;
 
 /// One bin of [`LANES`] inputs, in one plane.
 pub type BinCell = [i64; LANES];

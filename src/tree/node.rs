@@ -2,14 +2,13 @@
 
 use super::builder::ParentLink;
 use super::constraints::{AllowedInputs, UNBOUNDED, child_bounds};
-use super::histogram::Histogram;
+use super::histogram::{Histogram, KeptHistograms, SiblingHistograms};
 use super::partition::{BinnedRule, NodeSpan};
 use super::split::{Criterion, NodeContext, SplitCandidate};
-use super::stats::NodeSums;
+use super::stats::{NodeSums, subtract_sums};
 use super::{GrowTask, TreeGrower};
 use crate::numeric::rng::RngKey;
 use crate::parallel;
-use smallvec::{SmallVec, smallvec};
 
 /// The indices of the left and the right child's random keys under their parent's key.
 /// The parent's own draws count up from zero, so they never get this far.
@@ -18,7 +17,7 @@ const CHILD_KEYS: [usize; 2] = [usize::MAX - 1, usize::MAX - 2];
 /// A node that may yet be split.
 #[derive(Clone)]
 pub struct OpenNode {
-    /// `None` for the root.
+    /// `None` for the root, and until the split of the parent is in the tree.
     pub parent: Option<ParentLink>,
     pub depth: usize,
     /// The key of the node's random draws.
@@ -37,12 +36,13 @@ pub struct OpenNode {
     pub path: Vec<usize>,
     /// Whether the node has enough rows to be split, and is not pure.
     pub can_split: bool,
-    /// For each feature group, the node's histogram if it has been kept.
-    pub histograms: Vec<Option<Histogram>>,
+    pub histograms: KeptHistograms,
     /// The best split, once one that gains enough has been found.
     pub split: Option<SplitCandidate>,
     /// The gain of that split, in the caller's units.
     pub gain: f64,
+    /// The children of that split, once they have been searched.
+    pub children: Vec<OpenNode>,
 }
 
 impl OpenNode {
@@ -58,31 +58,39 @@ impl OpenNode {
             bounds: None,
             path: Vec::new(),
             can_split: false,
-            histograms: Vec::new(),
+            histograms: KeptHistograms::new(),
             split: None,
             gain: 0.0,
+            children: Vec::new(),
         }
+    }
+
+    pub fn chosen_split(&self) -> &SplitCandidate {
+        self.split.as_ref().expect("only nodes with a split are selected")
+    }
+
+    pub fn child_sums(&self) -> [NodeSums; 2] {
+        let left = NodeSums::from_slice(&self.chosen_split().left);
+        let mut right = NodeSums::from_slice(&self.sums);
+        subtract_sums(&mut right, &left);
+        [left, right]
     }
 }
 
-/// A node whose split is in the tree, and whose rows are still to be partitioned.
-pub struct ParentNode<'a> {
-    pub node: OpenNode,
-    /// The position of the split in the tree.
-    pub index: usize,
-    pub input: usize,
-    pub rule: BinnedRule<'a>,
-    pub child_sums: [NodeSums; 2],
-}
-
-/// The two children of one split, or the root alone.
+/// The two children of one split, or the root alone, before they have been searched.
 pub struct Siblings {
-    pub nodes: SmallVec<[OpenNode; 2]>,
-    /// For each feature group, the histogram of all these nodes' rows, if it is known.
-    combined: Vec<Option<Histogram>>,
+    pub nodes: Vec<OpenNode>,
+    /// The histograms of all these nodes' rows.
+    combined: KeptHistograms,
+    /// For each feature group, the nodes' own histograms, if the workers have built them together.
+    pub all_reduced: Vec<SiblingHistograms>,
 }
 
 impl Siblings {
+    fn new(nodes: Vec<OpenNode>, combined: KeptHistograms) -> Self {
+        Self { nodes, combined, all_reduced: Vec::new() }
+    }
+
     /// Takes the histograms of all the nodes' rows, group by group. The iterator never ends.
     pub fn take_combined(&mut self) -> impl Iterator<Item = Option<Histogram>> + use<> {
         std::mem::take(&mut self.combined).into_iter().chain(std::iter::repeat_with(|| None))
@@ -108,47 +116,60 @@ impl<'a> TreeGrower<'a> {
             copy.add(histogram, group, n_planes);
             Some(copy)
         });
-        Siblings { nodes: smallvec![root], combined }
+        Siblings::new(vec![root], combined.into())
     }
 
-    /// The children of a node whose rows and entries have been partitioned.
+    /// The rule of a node's split, for this worker's rows.
+    pub(super) fn rule_of(&self, node: &OpenNode) -> BinnedRule<'a> {
+        BinnedRule::new(&self.bins.matrix, node.chosen_split().input, &node.chosen_split().rule)
+    }
+
+    /// Whether a node has a split whose children are not too deep to be split in turn.
+    pub(super) fn has_children_to_search(&self, node: &OpenNode) -> bool {
+        node.split.is_some() && node.depth + 1 < self.params.max_depth
+    }
+
+    /// The children of a node whose rows and entries have been partitioned. They take its histograms.
     pub(super) fn children(
         &self,
         task: &GrowTask,
-        parent: ParentNode,
+        parent: &mut OpenNode,
         rows: [NodeSpan; 2],
         entries: [NodeSpan; 2],
     ) -> Siblings {
-        let bounds = self.bounds_of_children(task, &parent);
-        let column = self.bins.inputs()[parent.input].column as usize;
-        let mut path = parent.node.path;
+        let child_sums = parent.child_sums();
+        let bounds = self.bounds_of_children(task, parent, &child_sums);
+        let column = self.bins.inputs()[parent.chosen_split().input].column as usize;
+        let mut path = std::mem::take(&mut parent.path);
         if !self.params.constraints.interactions.is_empty() && !path.contains(&column) {
             path.push(column);
         }
-        let mut nodes = SmallVec::new();
-        let sides = parent.child_sums.into_iter().zip(rows).zip(entries);
+        let mut nodes = Vec::with_capacity(2);
+        let sides = child_sums.into_iter().zip(rows).zip(entries);
         for (side, ((sums, rows), entries)) in sides.enumerate() {
-            let mut child =
-                OpenNode::new(parent.node.key.at(CHILD_KEYS[side]), sums, rows, entries);
-            child.parent = Some(ParentLink { split: parent.index, side });
-            child.depth = parent.node.depth + 1;
+            nodes.push(OpenNode::new(parent.key.at(CHILD_KEYS[side]), sums, rows, entries));
+            let child = &mut nodes[side];
+            child.depth = parent.depth + 1;
             child.bounds = bounds.map(|bounds| bounds[side]);
-            child.path = path.clone();
-            child.can_split = self.can_split(task, &child);
-            nodes.push(child);
+            child.path.clone_from(&path);
+            child.can_split = self.can_split(task, child);
         }
-        Siblings { nodes, combined: parent.node.histograms }
+        Siblings::new(nodes, std::mem::take(&mut parent.histograms))
     }
 
     /// Under monotone constraints, the children's bounds meet midway between their values.
-    fn bounds_of_children(&self, task: &GrowTask, parent: &ParentNode) -> Option<[[f64; 2]; 2]> {
-        let bounds = parent.node.bounds?;
-        let newton = self.context(task, &parent.node).newton()?;
+    fn bounds_of_children(
+        &self,
+        task: &GrowTask,
+        parent: &OpenNode,
+        [left, right]: &[NodeSums; 2],
+    ) -> Option<[[f64; 2]; 2]> {
+        let bounds = parent.bounds?;
+        let newton = self.context(task, parent).newton()?;
         let value = |sums: &NodeSums| newton.leaf_value(sums[0] as f64, sums[1] as f64);
-        let [left, right] = &parent.child_sums;
         let middle = value(left) / 2.0 + value(right) / 2.0;
-        let direction = self.params.constraints.direction(&self.bins.inputs()[parent.input]);
-        Some(child_bounds(bounds, direction, middle))
+        let input = &self.bins.inputs()[parent.chosen_split().input];
+        Some(child_bounds(bounds, self.params.constraints.direction(input), middle))
     }
 
     /// Whether a node has enough rows to be split, and is not pure.
@@ -204,7 +225,7 @@ impl<'a> TreeGrower<'a> {
         let is_accepted = match task.criterion {
             // The first split of XOR gains nothing, so a root with levels below it accepts zero.
             Criterion::Newton { .. } => {
-                let accepts_zero = node.parent.is_none() && self.params.max_depth > 1;
+                let accepts_zero = node.depth == 0 && self.params.max_depth > 1;
                 is_positive || (accepts_zero && gain >= 0.0)
             }
             // As in CART, a classification tree accepts a gain of zero at any node.

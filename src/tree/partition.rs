@@ -4,6 +4,7 @@
 //! a second buffer, with the left child's items first.
 
 mod kernel;
+mod node_rows;
 mod presorted;
 mod rows;
 mod rule;
@@ -12,6 +13,7 @@ mod sweep;
 mod tests;
 
 pub use kernel::{POSITIONS, partition_rows, sides_by_row};
+pub use node_rows::{NodeRows, ShardRows};
 pub use presorted::{EntryStats, PresortedPartition};
 pub use rows::{LeafRows, RowPartition};
 pub use rule::BinnedRule;
@@ -58,6 +60,8 @@ pub struct NodeSpan {
 }
 
 impl NodeSpan {
+    pub const EMPTY: Self = Self { buffer: 0, ranges: SmallVec::new_const() };
+
     pub fn len(&self) -> usize {
         self.ranges.iter().map(Range::len).sum()
     }

@@ -66,12 +66,15 @@ impl SplitCandidate {
         Self { score, input, rule, unseen, left }
     }
 
-    /// The better of two candidates, by [`is_better`].
-    pub fn better(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        match (a, b) {
-            (Some(a), Some(b)) if is_better((b.score, b.input), (a.score, a.input)) => Some(b),
-            (a, b) => a.or(b),
-        }
+    /// Takes out the best of some candidates, by [`is_better`].
+    pub fn take_best<'a>(candidates: impl Iterator<Item = &'a mut Option<Self>>) -> Option<Self> {
+        let rank = |candidate: &Option<Self>| candidate.as_ref().map(|it| (it.score, it.input));
+        let best = candidates.reduce(|best, other| match (rank(other), rank(best)) {
+            (Some(new), Some(old)) if !is_better(new, old) => best,
+            (None, _) => best,
+            _ => other,
+        });
+        best?.take()
     }
 }
 

@@ -39,7 +39,11 @@ pub struct TestTable {
 
 impl TestTable {
     pub fn of_column(column: Vec<f64>) -> Self {
-        Self { columns: vec![column], categorical: Vec::new() }
+        Self::of_columns(vec![column])
+    }
+
+    pub fn of_columns(columns: Vec<Vec<f64>>) -> Self {
+        Self { columns, categorical: Vec::new() }
     }
 
     /// Whole numbers around zero, few enough for each to get a bin. Odd columns have missing

@@ -7,6 +7,7 @@ use super::testing::{
 use super::{Constraints, Criterion, GrowTask, TreeGrower, TreeParams};
 use crate::binning::BinnedData;
 use crate::numeric::simd::at_each_level;
+use crate::parallel::run_on_shared_pool;
 use crate::params::Policy;
 use crate::tree::Bag;
 
@@ -164,6 +165,50 @@ fn symmetric_trees_take_the_best_split_for_each_level() {
             naive.min_rows = 3;
             let params = tree_params(Policy::Symmetric, 3, usize::MAX, naive.min_rows);
             assert_same_tree(bins, &naive, &params, Storage::Histograms);
+        }
+    });
+}
+
+#[test]
+fn searching_ahead_changes_neither_the_tree_nor_the_leaves_of_the_rows() {
+    const N_ROWS: usize = 12_000;
+    let stats = TestStats::new(LayoutKind::Wide, true, N_ROWS);
+    // Gains rise and fall from tree to tree, so the search runs both too far ahead and not far enough.
+    let gain_units = [1.0, 100.0, 0.01, 0.012, 1.0];
+    let grow_all = |bins: &BinnedData, params: &TreeParams| {
+        let mut grower = TreeGrower::new(bins, params);
+        gain_units.map(|gain_unit| {
+            let task = GrowTask {
+                stats: stats.row_stats(),
+                total: stats.sums(&rows_in(&[true; N_ROWS])),
+                criterion: UNPENALISED,
+                gain_unit,
+                bag: Bag::All,
+                root: None,
+                key: key(0),
+            };
+            let (tree, leaf_sums) = grower.grow(&task).unwrap();
+            (tree, leaf_sums, grower.rows.leaves.clone())
+        })
+    };
+    TestTable::numbers(N_ROWS, 5).with_bins(Storage::Histograms, |bins| {
+        let values = super::testing::input_values(bins);
+        for params in [
+            tree_params(Policy::Leafwise, usize::MAX, 40, 2),
+            tree_params(Policy::Leafwise, 5, 20, 2),
+            tree_params(Policy::Depthwise, 7, 50, 2),
+            // These trees are deeper than one search can run ahead.
+            tree_params(Policy::Depthwise, usize::MAX, usize::MAX, 20),
+        ] {
+            let on_one_thread = grow_all(bins, &params);
+            let (tree, _, leaves) = &on_one_thread[0];
+            assert!(
+                (0..N_ROWS).all(|row| leaves[row] as usize == tree.leaf_of(|at| values[at][row]))
+            );
+            for n_threads in [2, 5] {
+                let on_several = run_on_shared_pool(n_threads, || grow_all(bins, &params)).unwrap();
+                assert!(on_several == on_one_thread, "{n_threads} threads");
+            }
         }
     });
 }

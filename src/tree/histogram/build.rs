@@ -4,13 +4,13 @@
 
 use super::kernel::{self, BATCH_ROWS};
 use super::packing::PackedAccumulator;
-use super::{Histogram, HistogramPool};
+use super::{BLOCKS_PER_PLANE, Histogram, HistogramPool};
 use crate::binning::FeatureGroup;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 use crate::tree::TreeGrower;
 use crate::tree::partition::{partition_rows, sides_by_row};
-use crate::tree::stats::{RowStats, StatsLayout, add_sums};
+use crate::tree::stats::{RowStats, StatsLayout};
 use std::ops::Range;
 
 /// Rows are sorted by class in batches of this many for each class, so that a class's plane gets
@@ -18,9 +18,13 @@ use std::ops::Range;
 const BATCH_ROWS_PER_CLASS: usize = 2 * BATCH_ROWS;
 /// Batches stop growing at this many classes, so that their rows' bins stay in cache too.
 const MAX_BATCH_CLASSES: usize = 16;
+/// A task merges this many bins of one block, in all the histograms.
+const BINS_PER_MERGE: usize = 64;
+/// Threads are worth waking to merge this many cells.
+const MIN_PARALLEL_CELLS: usize = 2048;
 
 impl TreeGrower<'_> {
-    /// Adds rows with classes to a histogram for each feature group. An empty list of histograms
+    /// Adds rows to a histogram for each feature group. An empty list of histograms
     /// stands for zeros.
     pub fn add_to_histograms(
         &self,
@@ -28,60 +32,15 @@ impl TreeGrower<'_> {
         stats: &RowStats,
         shard_rows: &[&[u32]],
     ) {
-        let groups = &self.groups;
-        let n_planes = stats.n_planes();
         let n_rows: usize = shard_rows.iter().map(|rows| rows.len()).sum();
-        // A group's first part of the rows goes straight into its histogram. Any other part needs
-        // a histogram of its own, which must be cleared and merged.
-        let max_parts = 2 * parallel::n_threads() / groups.len().max(1);
-        let n_parts = (n_rows / (n_planes * Histogram::MIN_ROWS_PER_TASK)).min(max_parts).max(1);
-        let mut parts: Vec<_> =
-            shard_rows.chunks(shard_rows.len().div_ceil(n_parts).max(1)).collect();
-        if parts.is_empty() {
-            parts.push(&[]);
-        }
-
-        let mut tasks = Vec::new();
+        let max_tasks = 2 * parallel::n_threads() / self.groups.len().max(1);
+        let n_tasks = (n_rows / (stats.n_planes() * Histogram::MIN_ROWS_PER_TASK)).min(max_tasks);
         let mut earlier = std::mem::take(histograms).into_iter();
-        for group in groups.iter() {
-            let mut histogram = earlier.next();
-            tasks.extend(parts.iter().map(|&part| (group, part, histogram.take())));
-        }
-        let mut built = parallel::map(tasks, |(group, part, histogram)| {
-            let mut histogram = histogram.unwrap_or_else(|| self.pool.take_zeroed(group, n_planes));
-            histogram.add_class_stats(group, stats, part);
-            histogram
+        let groups = self.groups.iter().map(|group| (group, earlier.next()));
+        *histograms = parallel::map(groups, |(group, earlier)| {
+            Histogram::build_onto(earlier, self.pool, group, stats, shard_rows, n_tasks)
         });
-
-        if parts.len() > 1 {
-            let merges = built.chunks_mut(parts.len()).zip(groups.iter());
-            let merges = merges.flat_map(|(built, group)| block_merges(built, group, n_planes));
-            parallel::map(merges, |(words, others)| {
-                vectorized!(others.iter().for_each(|other| add_sums(words, other)))
-            });
-        }
-        for (index, histogram) in built.into_iter().enumerate() {
-            if index % parts.len() == 0 {
-                histograms.push(histogram);
-            } else {
-                self.pool.release(histogram);
-            }
-        }
     }
-}
-
-/// For each block, its words in the first histogram and in each of the others.
-fn block_merges<'a>(
-    histograms: &'a mut [Histogram],
-    group: &'a FeatureGroup,
-    n_planes: usize,
-) -> impl Iterator<Item = (&'a mut [i64], Vec<&'a mut [i64]>)> {
-    let mut blocks: Vec<_> =
-        histograms.iter_mut().map(|part| part.words_mut(group, n_planes)).collect();
-    std::iter::from_fn(move || {
-        let (first, others) = blocks.split_first_mut()?;
-        Some((first.next()?, others.iter_mut().filter_map(Iterator::next).collect()))
-    })
 }
 
 impl Histogram {
@@ -93,54 +52,94 @@ impl Histogram {
         shard_rows: &[&[u32]],
         n_tasks: usize,
     ) -> Self {
-        if n_tasks <= 1 || shard_rows.len() <= 1 {
-            return Self::build_on_this_thread(pool, group, stats, shard_rows);
+        Self::build_onto(None, pool, group, stats, shard_rows, n_tasks)
+    }
+
+    /// Like [`Self::build`], but the rows are added to an `earlier` histogram if there is one.
+    fn build_onto(
+        mut earlier: Option<Self>,
+        pool: &HistogramPool,
+        group: &FeatureGroup,
+        stats: &RowStats,
+        shard_rows: &[&[u32]],
+        n_tasks: usize,
+    ) -> Self {
+        let n_planes = stats.n_planes();
+        let n_rows = shard_rows.iter().map(|rows| rows.len()).sum();
+        if let Some(bundles) = group.bundles_for(n_rows, n_planes) {
+            let mut histogram = Self::build(pool, &bundles.coded, stats, shard_rows, n_tasks);
+            histogram.unbundle(bundles, n_planes);
+            return histogram.merge(Vec::from_iter(earlier), pool, group, n_planes);
         }
-        let halves = parallel::map(shard_rows.chunks(shard_rows.len().div_ceil(2)), |shard_rows| {
-            Self::build(pool, group, stats, shard_rows, n_tasks.div_ceil(2))
+        if n_tasks <= 1 || shard_rows.len() <= 1 {
+            return Self::build_on_this_thread(earlier, pool, group, stats, shard_rows);
+        }
+        let parts = shard_rows.chunks(shard_rows.len().div_ceil(n_tasks));
+        let mut built = parallel::map(parts.map(|part| (part, earlier.take())), |(part, start)| {
+            Self::build_on_this_thread(start, pool, group, stats, part)
         });
-        let Ok([mut sum, other]) = <[Self; 2]>::try_from(halves) else {
-            unreachable!("there are two halves")
-        };
-        sum.add(&other, group, stats.n_planes());
-        pool.release(other);
-        sum
+        built.swap_remove(0).merge(built, pool, group, n_planes)
+    }
+
+    /// Adds other histograms to this one, and releases them. Threads take ranges of bins.
+    fn merge(
+        mut self,
+        others: Vec<Self>,
+        pool: &HistogramPool,
+        group: &FeatureGroup,
+        n_planes: usize,
+    ) -> Self {
+        if others.is_empty() {
+            return self;
+        }
+        let n_cells = others.len() * n_planes * group.block_bins.iter().sum::<usize>();
+        let mut ranges = Vec::new();
+        for (index, block) in self.0[..n_planes * BLOCKS_PER_PLANE].iter_mut().enumerate() {
+            let n_bins = group.block_bins.get(index % BLOCKS_PER_PLANE).copied().unwrap_or(0);
+            let chunks =
+                (0..).step_by(BINS_PER_MERGE).zip(block.0[..n_bins].chunks_mut(BINS_PER_MERGE));
+            ranges.extend(chunks.map(|(first_bin, cells)| (index, first_bin, cells)));
+        }
+        parallel::map_if(n_cells >= MIN_PARALLEL_CELLS, ranges, |(block, first_bin, cells)| {
+            vectorized!(for other in &others {
+                let terms = other.0[block].0[first_bin..].as_flattened();
+                for (sum, &term) in cells.as_flattened_mut().iter_mut().zip(terms) {
+                    *sum = sum.wrapping_add(term);
+                }
+            })
+        });
+        others.into_iter().for_each(|other| pool.release(other));
+        self
     }
 
     fn build_on_this_thread(
+        earlier: Option<Self>,
         pool: &HistogramPool,
         group: &FeatureGroup,
         stats: &RowStats,
         shard_rows: &[&[u32]],
     ) -> Self {
         let n_planes = stats.n_planes();
-        let mut histogram = match stats.layout {
-            // Packed words carry their own count, so these two layouts are done in one pass.
-            StatsLayout::Packed { words, .. } => {
-                let mut histogram = pool.take_zeroed(group, n_planes);
+        if let StatsLayout::PackedInBatches { words, packing, largest } = stats.layout {
+            let mut sums = PackedAccumulator::new(pool, group, words, packing, largest, n_planes);
+            batches(shard_rows, BATCH_ROWS).for_each(|rows| sums.add_rows(rows));
+            return sums.finish(pool).merge(Vec::from_iter(earlier), pool, group, n_planes);
+        }
+        let mut histogram = earlier.unwrap_or_else(|| pool.take_zeroed(group, n_planes));
+        match stats.layout {
+            StatsLayout::Packed { words, .. } | StatsLayout::PackedInBatches { words, .. } => {
+                // Packed words carry their own count.
                 histogram.add_to_plane(0, group, shard_rows, Some(words));
                 return histogram;
             }
-            StatsLayout::PackedInBatches { words, packing, largest } => {
-                let mut sums =
-                    PackedAccumulator::new(pool, group, words, packing, largest, n_planes);
-                for rows in batches(shard_rows, BATCH_ROWS) {
-                    sums.add_rows(rows);
-                }
-                return sums.finish(pool);
-            }
             StatsLayout::Wide { gradients, hessians } => {
-                let mut histogram = pool.take_zeroed(group, n_planes);
                 histogram.add_to_plane(0, group, shard_rows, Some(gradients));
                 histogram.add_to_plane(1, group, shard_rows, Some(hessians));
-                histogram
             }
-            StatsLayout::Classes { .. } => {
-                let mut histogram = pool.take_zeroed(group, n_planes);
-                histogram.add_class_stats(group, stats, shard_rows);
-                return histogram;
+            StatsLayout::Classes { classes, weights, n_classes } => {
+                histogram.add_by_class(group, shard_rows, classes, weights, n_classes);
             }
-        };
+        }
         if stats.counted {
             histogram.add_to_plane(n_planes - 1, group, shard_rows, None);
         }
@@ -160,15 +159,16 @@ impl Histogram {
         }
     }
 
-    /// Adds each row's weight to the plane of its class, and counts the rows if `stats` do. The
-    /// classes take turns, because the cache has room for one plane but not for all.
-    fn add_class_stats(&mut self, group: &FeatureGroup, stats: &RowStats, shard_rows: &[&[u32]]) {
-        let StatsLayout::Classes { classes, weights, n_classes } = stats.layout else {
-            unreachable!("the rows have classes")
-        };
-        if stats.counted {
-            self.add_to_plane(n_classes, group, shard_rows, None);
-        }
+    /// Adds each row's weight to the plane of its class. The classes take turns, because the cache
+    /// has room for one plane but not for all.
+    fn add_by_class(
+        &mut self,
+        group: &FeatureGroup,
+        shard_rows: &[&[u32]],
+        classes: &[u16],
+        weights: &[i64],
+        n_classes: usize,
+    ) {
         let batch_len = BATCH_ROWS_PER_CLASS * n_classes.min(MAX_BATCH_CLASSES);
         let longest = batches(shard_rows, batch_len).map(<[u32]>::len).max().unwrap_or(0);
         let mut scratch = vec![0; longest * n_classes.next_power_of_two().ilog2() as usize];

@@ -1,7 +1,7 @@
 //! The innermost loop of training: for each row and input, one addition to a bin of a histogram.
 
 use super::HistogramBlock;
-use crate::binning::{FeatureGroup, LANES, MAX_GROUP_INPUTS};
+use crate::binning::{Bundles, FeatureGroup, LANES, MAX_BUNDLE_INPUTS, MAX_GROUP_INPUTS};
 use crate::numeric::simd::{inlined, prefetch, vectorized};
 use crate::tree::partition::POSITIONS;
 use fearless_simd::{prelude::*, u8x32};
@@ -11,9 +11,11 @@ pub const BATCH_ROWS: usize = 1024;
 /// Rows are prefetched this far ahead, because those of a deep node lie far apart in memory.
 const PREFETCH_ROWS: usize = 24;
 /// The bins of a subset are packed for this many rows at a time, which leaves the cache to the sums.
-const PACKED_ROWS: usize = 256;
-/// Packing one row of a subset takes about as long as this many updates.
-pub const PACKING_COST: usize = 8;
+const PACKED_ROWS: usize = 128;
+/// A decoded row is written in whole words, the last of which may start at its last input.
+const DECODED_STRIDE: usize = MAX_GROUP_INPUTS + MAX_BUNDLE_INPUTS;
+/// Rows are decoded this many at a time. Only small nodes need it, so the buffer is quick to clear.
+const DECODED_ROWS: usize = 32;
 
 /// Arguments: one plane of a histogram, the group's bins, the rows, their values, and a mask for
 /// the index of a value.
@@ -34,29 +36,81 @@ pub fn add_rows(
         return add_packed_rows(plane, n_inputs, group.words(), rows, values, index_mask);
     };
 
-    // A subset's bins lie scattered within each row, so a shuffle packs them first.
-    let all_bins: &[u8] = bytemuck::cast_slice(group.words());
+    // The bins lie scattered within each row, so they are packed side by side first.
     let packed_stride = FeatureGroup::row_stride_for(n_inputs);
     let mut packed = [0u64; (PACKED_ROWS + 1) * MAX_GROUP_INPUTS / LANES];
     let mut packed_values = [0; PACKED_ROWS];
     for (start, chunk) in (0..).step_by(PACKED_ROWS).zip(rows.chunks(PACKED_ROWS)) {
-        let packed_bins: &mut [u8] = bytemuck::cast_slice_mut(&mut packed);
-        vectorized!(simd => {
-            let shuffle = u8x32::load_array(simd, *offsets);
-            for ((index, &row), value) in chunk.iter().enumerate().zip(&mut packed_values) {
-                if let Some(&later) = rows.get(start + index + PREFETCH_ROWS) {
-                    prefetch(all_bins, later as usize * group.row_stride);
-                    prefetch(values, later as usize);
-                }
-                // A whole vector is read and written, and the next row overwrites what is too much.
-                let bins = &all_bins[row as usize * group.row_stride..][..MAX_GROUP_INPUTS];
-                let place = &mut packed_bins[index * packed_stride..][..MAX_GROUP_INPUTS];
-                u8x32::from_slice(simd, bins).swizzle_dyn(shuffle).store_slice(place);
-                *value = values[row as usize & index_mask];
-            }
-        });
+        let output = PackedRows {
+            bins: bytemuck::cast_slice_mut(&mut packed),
+            stride: packed_stride,
+            offsets,
+        };
+        match &group.bundles {
+            None => output.pack_stored(group, &rows[start..], chunk.len()),
+            Some(bundles) => output.pack_decoded(bundles, chunk),
+        }
+        for (value, &row) in packed_values.iter_mut().zip(chunk) {
+            *value = values[row as usize & index_mask];
+        }
         let positions = &POSITIONS[..chunk.len()];
         add_packed_rows(plane, n_inputs, &packed, positions, &packed_values, usize::MAX);
+    }
+}
+
+/// A buffer for rows whose bins are in the order of their lanes.
+struct PackedRows<'a> {
+    bins: &'a mut [u8],
+    stride: usize,
+    /// Where each lane's bin lies in a row before it is packed.
+    offsets: &'a [u8; MAX_GROUP_INPUTS],
+}
+
+impl PackedRows<'_> {
+    /// A whole vector is read and written, and the next row overwrites what is too much.
+    #[inline(always)]
+    fn pack<S: Simd>(&mut self, simd: S, index: usize, row: &[u8]) {
+        let shuffle = u8x32::load_array(simd, *self.offsets);
+        let packed = u8x32::from_slice(simd, &row[..MAX_GROUP_INPUTS]).swizzle_dyn(shuffle);
+        packed.store_slice(&mut self.bins[index * self.stride..][..MAX_GROUP_INPUTS]);
+    }
+
+    /// Packs the first `n_rows` of the rows, from a group without bundles.
+    fn pack_stored(mut self, group: &FeatureGroup, rows: &[u32], n_rows: usize) {
+        let stored: &[u8] = bytemuck::cast_slice(group.words());
+        let stride = group.row_stride;
+        vectorized!(simd => for (index, &row) in rows[..n_rows].iter().enumerate() {
+            if let Some(&later) = rows.get(index + PREFETCH_ROWS) {
+                prefetch(stored, later as usize * stride);
+            }
+            self.pack(simd, index, &stored[row as usize * stride..]);
+        });
+    }
+
+    /// Packs rows whose codes must first be turned into bins.
+    fn pack_decoded(mut self, bundles: &Bundles, rows: &[u32]) {
+        let stored: &[u8] = bytemuck::cast_slice(bundles.coded.words());
+        let stride = bundles.coded.row_stride;
+        let mut copies = [[0; MAX_GROUP_INPUTS]; DECODED_ROWS];
+        let mut decoded = [[0; DECODED_STRIDE]; DECODED_ROWS];
+        vectorized!(simd => for (chunk, rows) in rows.chunks(DECODED_ROWS).enumerate() {
+            let decoded = &mut decoded[..rows.len()];
+            for ((copy, decoded), &row) in copies.iter_mut().zip(&mut *decoded).zip(rows) {
+                copy.copy_from_slice(&stored[row as usize * stride..][..MAX_GROUP_INPUTS]);
+                decoded[..MAX_GROUP_INPUTS].copy_from_slice(copy);
+            }
+            let mut offset = bundles.n_plain;
+            for (byte, bundle) in (bundles.n_plain..).zip(&bundles.list) {
+                for (decoded, copy) in decoded.iter_mut().zip(&copies) {
+                    let bins = bundle.bins_of_code[usize::from(copy[byte % MAX_GROUP_INPUTS])];
+                    decoded[offset % MAX_GROUP_INPUTS..][..bins.len()].copy_from_slice(&bins);
+                }
+                offset += bundle.lanes.len();
+            }
+            for (index, row) in decoded.iter().enumerate() {
+                self.pack(simd, chunk * DECODED_ROWS + index, row);
+            }
+        });
     }
 }
 
@@ -69,24 +123,20 @@ fn add_packed_rows(
     values: &[i64],
     index_mask: usize,
 ) {
-    // A pass serves about sixteen inputs, whose bins together fit the L1 cache. To need fewer
-    // kernels it may cover a lane or two more than there are inputs. Those lanes are never
-    // searched.
-    let passes: &[KernelPass] = match n_inputs.next_multiple_of(2) {
-        2 => &[pass::<2, 1, 0>],
-        4 => &[pass::<4, 1, 0>],
-        6 => &[pass::<6, 1, 0>],
-        8 => &[pass::<8, 1, 0>],
-        10 => &[pass::<10, 2, 0>],
-        12 => &[pass::<12, 2, 0>],
-        14 => &[pass::<14, 2, 0>],
-        16 => &[pass::<16, 2, 0>],
-        18 => &[pass::<18, 4, 0>],
-        20 => &[pass::<20, 4, 0>],
-        22 | 24 => &[pass::<16, 4, 0>, pass::<8, 4, 2>],
-        26 | 28 => &[pass::<16, 4, 0>, pass::<12, 4, 2>],
-        _ => &[pass::<16, 4, 0>, pass::<16, 4, 2>],
-    };
+    // A pass serves about sixteen inputs, whose bins together fit the L1 cache.
+    macro_rules! passes_for {
+        (one: $($n:literal)+; two: $($more:literal)+) => {
+            match n_inputs {
+                $($n => &[pass::<$n, { FeatureGroup::row_stride_for($n) / LANES }, 0>],)+
+                $($more => &[pass::<16, 4, 0>, pass::<{ $more - 16 }, 4, 2>],)+
+                _ => unreachable!("a group has 1 to 32 inputs"),
+            }
+        };
+    }
+    let passes: &[KernelPass] = passes_for!(
+        one: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20;
+        two: 21 22 23 24 25 26 27 28 29 30 31 32
+    );
     for pass in passes {
         pass(plane, bins, rows, values, index_mask);
     }

@@ -1,7 +1,7 @@
 //! Reuses the buffers of histograms, which are too large to allocate for each node.
 
 use super::budget::HistogramBudget;
-use super::{BLOCKS_PER_PLANE, Histogram};
+use super::{BLOCKS_PER_PLANE, Histogram, KeptHistograms};
 use crate::binning::FeatureGroup;
 use crate::memory;
 use crate::parallel;
@@ -57,7 +57,7 @@ impl HistogramPool {
     }
 
     /// Releases whichever histograms a node has kept.
-    pub fn release_all(&self, histograms: Vec<Option<Histogram>>) {
+    pub fn release_all(&self, histograms: KeptHistograms) {
         for histogram in histograms.into_iter().flatten() {
             self.release(histogram);
         }

@@ -8,6 +8,7 @@ use super::Histogram;
 use crate::binning::FeatureGroup;
 use crate::parallel;
 use crate::tree::node::{OpenNode, Siblings};
+use crate::tree::partition::ShardRows;
 use crate::tree::{GrowTask, TreeGrower};
 
 /// The histograms of a left and a right sibling for one feature group.
@@ -45,13 +46,13 @@ impl TreeGrower<'_> {
         &self,
         task: &GrowTask,
         group: &'g FeatureGroup,
-        nodes: &[OpenNode],
+        (nodes, rows): (&[OpenNode], &[ShardRows]),
         combined: Option<Histogram>,
         rows_per_task: usize,
     ) -> PendingSubtraction<'g> {
         let n_planes = task.stats.n_planes();
         let mut pending = PendingSubtraction { group, n_planes, built: [None, None], parent: None };
-        let build = |node: &OpenNode| self.build_node(task, group, node, rows_per_task);
+        let build = |side: usize| self.build_node(task, group, &rows[side], rows_per_task);
 
         if let Some(combined) = combined {
             let [left, right] = nodes else {
@@ -61,14 +62,14 @@ impl TreeGrower<'_> {
             let larger = usize::from(self.size_of(task, right) > self.size_of(task, left));
             if self.needs_histograms(&nodes[larger]) {
                 let smaller = 1 - larger;
-                pending.built[smaller] = Some(build(&nodes[smaller]));
+                pending.built[smaller] = Some(build(smaller));
                 pending.parent = Some(combined);
                 return pending;
             }
             self.pool.release(combined);
         }
-        for (histogram, node) in pending.built.iter_mut().zip(nodes) {
-            *histogram = self.needs_histograms(node).then(|| build(node));
+        for (side, node) in nodes.iter().enumerate() {
+            pending.built[side] = self.needs_histograms(node).then(|| build(side));
         }
         pending
     }
@@ -83,17 +84,11 @@ impl TreeGrower<'_> {
         &self,
         task: &GrowTask,
         group: &FeatureGroup,
-        node: &OpenNode,
+        rows: &ShardRows,
         rows_per_task: usize,
     ) -> Histogram {
-        let shard_rows = self.rows.shard_rows(&node.rows);
-        Histogram::build(
-            self.pool,
-            group,
-            &task.stats,
-            &shard_rows,
-            node.rows.len() / rows_per_task,
-        )
+        let n_rows: usize = rows.iter().map(|rows| rows.len()).sum();
+        Histogram::build(self.pool, group, &task.stats, rows, n_rows / rows_per_task)
     }
 
     /// A measure of a node's size that all workers agree on before the all-reduce.
@@ -107,14 +102,14 @@ impl TreeGrower<'_> {
         }
     }
 
-    /// The histograms of all workers' rows, for each pair of siblings and then each feature group.
+    /// Gives each pair of siblings the histograms of all workers' rows.
     /// They are summed in a single all-reduce, which also gives each node its number of rows.
     pub(in crate::tree) fn allreduce_histograms(
         &self,
         task: &GrowTask,
         pairs: &mut [Siblings],
         rows_per_task: usize,
-    ) -> Vec<SiblingHistograms> {
+    ) {
         let mut units = Vec::new();
         for pair in pairs.iter_mut() {
             let groups = self.groups.iter().zip(pair.take_combined());
@@ -122,7 +117,7 @@ impl TreeGrower<'_> {
             units.extend(groups.map(|(group, combined)| (group, nodes, combined)));
         }
         let mut pending = parallel::map(units, |(group, nodes, combined)| {
-            self.build_siblings(task, group, nodes, combined, rows_per_task)
+            self.build_siblings(task, group, (nodes, &self.rows_of(nodes)), combined, rows_per_task)
         });
 
         let nodes = pairs.iter().flat_map(|pair| &pair.nodes);
@@ -140,6 +135,9 @@ impl TreeGrower<'_> {
             node.n_rows = n_rows as usize;
             node.can_split = self.can_split(task, node);
         }
-        parallel::map(pending, PendingSubtraction::subtract)
+        let mut histograms = parallel::map(pending, PendingSubtraction::subtract).into_iter();
+        for pair in pairs {
+            pair.all_reduced.extend(histograms.by_ref().take(self.groups.len()));
+        }
     }
 }

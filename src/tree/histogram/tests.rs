@@ -1,11 +1,11 @@
 //! Histograms against sums taken row by row.
 
 use super::{Histogram, HistogramPool, Packing};
-use crate::binning::{BinnedData, FeatureGroup, LANES, MAX_GROUP_INPUTS};
+use crate::binning::{BinMapper, BinnedData, FeatureGroup, LANES, MAX_GROUP_INPUTS};
 use crate::numeric::simd::at_each_level;
 use crate::tree::StatsLayout;
 use crate::tree::testing::{
-    LayoutKind, Storage, TestStats, TestTable, input_values, random_bag, rows_in,
+    LayoutKind, Storage, TestStats, TestTable, input_values, key, random_bag, rows_in,
 };
 
 /// Several batches of the kernel, and more than the packed fields of the batched layouts hold.
@@ -26,7 +26,12 @@ fn assert_sums(
         let block = position / LANES;
         let mut rows_by_bin = vec![Vec::new(); group.block_bins[block]];
         for &row in rows {
-            rows_by_bin[bins.mappers()[input].bin(values[input][row as usize])].push(row);
+            let value = values[input][row as usize];
+            let bin = match &bins.mappers()[input] {
+                BinMapper::Categories(_) => value as usize,
+                mapper => mapper.bin(value),
+            };
+            rows_by_bin[bin].push(row);
         }
         for (bin, rows) in rows_by_bin.iter().enumerate() {
             let found = histogram.block(block).bin_sums(&row_stats, position % LANES, bin);
@@ -169,6 +174,69 @@ fn a_subset_has_the_sums_that_the_whole_group_has() {
                     }
                 });
             }
+        });
+    }
+}
+
+/// Columns with many values, with few, that follow from another, and that exclude each other.
+fn table_with_bundles() -> TestTable {
+    let draw = |column: usize, row: usize, end: usize| key(7).at(column).at(row).below(end) as f64;
+    let value = |column: usize, row: usize| match column {
+        0 | 1 => draw(column, row, 250),
+        2 => draw(2, row, 90),
+        3 => (draw(2, row, 90) / 2.0).floor(),
+        4..14 => f64::from(draw(4, row, 10) as usize == column - 4),
+        _ if row % 11 == column % 11 => f64::NAN,
+        _ => draw(column, row, column - 12),
+    };
+    let column = |column| (0..N_ROWS).map(|row| value(column, row)).collect();
+    TestTable::of_columns((0..24).map(column).collect()).with_categories(N_ROWS, 2)
+}
+
+#[test]
+fn bundles_give_the_sums_of_the_rows_in_large_nodes_and_small() {
+    table_with_bundles().with_bins(Storage::Histograms, |bins| {
+        let group = &bins.groups[0];
+        assert!(group.cost_per_row() <= group.inputs.len() / 2);
+        let subset = group.subset(bins.mappers(), |input| input % 3 != 0).unwrap();
+        let pool = HistogramPool::default();
+        for stats in TestStats::all(N_ROWS) {
+            let row_stats = stats.row_stats();
+            let sums_codes =
+                |&n_rows: &usize| group.bundles_for(n_rows, row_stats.n_planes()).is_some();
+            let threshold = (1..N_ROWS).find(sums_codes).unwrap();
+            for n_rows in [1, threshold - 1, threshold] {
+                let rows: Vec<u32> = (0..n_rows).map(|at| (at * N_ROWS / n_rows) as u32).collect();
+                let (first, second) = rows.split_at(n_rows / 3);
+                at_each_level(|level| {
+                    for group in [group, &subset] {
+                        let histogram =
+                            Histogram::build(&pool, group, &row_stats, &[first, second], 2);
+                        assert_sums(&histogram, bins, group, &stats, &rows, level);
+                        pool.release(histogram);
+                    }
+                });
+            }
+        }
+    });
+}
+
+#[test]
+fn one_rare_row_can_keep_two_inputs_apart() {
+    // The columns are equal and fill every code, apart from rows that a trial sample would miss.
+    let max_codes = N_ROWS / 64;
+    for n_exceptions in [2, 3] {
+        let first: Vec<f64> = (0..N_ROWS).map(|row| (row % (max_codes - 2)) as f64).collect();
+        let mut second = first.clone();
+        second[1..=n_exceptions].fill(0.0);
+        TestTable::of_columns(vec![first, second]).with_bins(Storage::Histograms, |bins| {
+            let group = &bins.groups[0];
+            assert_eq!(group.bundles.is_some(), n_exceptions == 2);
+            let stats = TestStats::new(LayoutKind::Packed, true, N_ROWS);
+            let rows: Vec<u32> = (0..N_ROWS as u32).collect();
+            let histogram =
+                Histogram::build(&HistogramPool::default(), group, &stats.row_stats(), &[&rows], 1);
+            assert_sums(&histogram, bins, group, &stats, &rows, "any level");
         });
     }
 }

@@ -4,6 +4,7 @@
 //! threads never write side by side and nothing needs to be merged.
 
 use super::kernel::{SIDES_PER_BATCH, partition_rows, sides_by_row};
+use super::node_rows::{MIN_PARALLEL_ROWS, NodeRows, ShardRows};
 use super::rule::{BinnedRule, as_range};
 use super::sweep::Sweep;
 use super::{Bag, NodeSpan, children_of_all};
@@ -14,11 +15,8 @@ use crate::model::{Node, Split, Tree};
 use crate::numeric::group_sums::sum_by_group;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
-use smallvec::SmallVec;
 use std::ops::Range;
 
-/// Partitioning fewer rows than this is not worth waking a thread for.
-const MIN_PARALLEL_ROWS: usize = 2048;
 /// With at most this many rows, a shard's buffers stay in cache while all its nodes are
 /// partitioned.
 const MAX_SHARD_ROWS: usize = 1 << 16;
@@ -32,6 +30,7 @@ pub struct LeafRows<'a> {
 }
 
 /// The rows of a sample on their way down one tree.
+#[derive(Default)]
 pub struct RowPartition {
     shards: Vec<RowShard>,
     rows_per_shard: usize,
@@ -74,8 +73,32 @@ impl RowPartition {
     }
 
     /// A node's rows, shard by shard.
-    pub(in crate::tree) fn shard_rows(&self, span: &NodeSpan) -> SmallVec<[&[u32]; 2]> {
+    pub(in crate::tree) fn shard_rows(&self, span: &NodeSpan) -> ShardRows<'_> {
         self.shards.iter().enumerate().map(|(index, shard)| shard.rows(span, index)).collect()
+    }
+
+    /// Lends out the rows of nodes, none of which lies below another.
+    pub(in crate::tree) fn lend<'s>(
+        &mut self,
+        spans: impl Iterator<Item = &'s NodeSpan>,
+    ) -> Vec<NodeRows<'_>> {
+        let mut spans: Vec<_> = spans.enumerate().collect();
+        let mut lent: Vec<_> = spans.iter().map(|_| NodeRows::default()).collect();
+        for (index, shard) in self.shards.iter_mut().enumerate() {
+            // The ranges are cut off from the end of the buffers, the last one first.
+            spans.sort_by_key(|(_, span)| (span.ranges[index].start, span.ranges[index].end));
+            let mut buffers = shard.buffers.each_mut().map(|buffer| &mut buffer[..]);
+            for &(node, span) in spans.iter().rev() {
+                let range = &span.ranges[index];
+                let mut pair = buffers.each_mut().map(|buffer| {
+                    let tail = buffer.split_off_mut(range.start..).expect("ranges do not overlap");
+                    &mut tail[..range.len()]
+                });
+                pair.rotate_left(span.buffer);
+                lent[node].0.push(pair);
+            }
+        }
+        lent
     }
 
     /// Partitions the rows of each node by its rule, and returns the spans of the children.
@@ -251,13 +274,7 @@ impl RowShard {
     fn partition(&mut self, buffer: usize, range: Range<usize>, rule: &BinnedRule) -> usize {
         let [from, to] =
             self.buffers.get_disjoint_mut([buffer, 1 - buffer]).expect("two different buffers");
-        let n_left = partition_rows(
-            &from[range.clone()],
-            &mut to[range.clone()],
-            #[inline(always)]
-            |rows, sides| rule.find_sides(rows, sides),
-        );
-        range.start + n_left
+        range.start + rule.partition(&from[range.clone()], &mut to[range])
     }
 
     /// Records the `right` leaf for the rows that a rule sends right, and the `left` leaf for the

@@ -1,6 +1,6 @@
 //! Applies a split's rule to the rows of a sample, through their byte bins where that is possible.
 
-use super::kernel::SIDES_PER_BATCH;
+use super::kernel::{SIDES_PER_BATCH, partition_rows};
 use crate::binning::{BinMapper, BinnedMatrix, ByteColumn, InputReader};
 use crate::model::Rule;
 use std::ops::Range;
@@ -42,6 +42,16 @@ impl<'a> BinnedRule<'a> {
                 Some(Self::Threshold { bins, shift, last_left: n_cuts_below as u8 + 1 - shift })
             }
         }
+    }
+
+    /// Copies the rows that go left, and then the others. Returns the number on the left.
+    pub fn partition(&self, from: &[u32], to: &mut [u32]) -> usize {
+        partition_rows(
+            from,
+            to,
+            #[inline(always)]
+            |rows, sides| self.find_sides(rows, sides),
+        )
     }
 
     /// Writes 1 for each row that goes right and 0 for the others, for up to [`SIDES_PER_BATCH`]

@@ -46,7 +46,7 @@ fn search(
     for group in bins.groups.iter() {
         let histogram = Histogram::build(&pool, group, &stats, &[&rows], 1);
         let split = best_split_in_group(&pool, group, mappers, allowed, context, &histogram);
-        best = SplitCandidate::better(best, split);
+        best = SplitCandidate::take_best([best, split].iter_mut());
     }
     let reached = &Default::default();
     let mut partition = PresortedPartition::new(&bins.presorted);
@@ -61,7 +61,7 @@ fn search(
             reached,
             context,
         });
-        best = SplitCandidate::better(best, split);
+        best = SplitCandidate::take_best([best, split].iter_mut());
     }
     let best = best?;
     let gain = best.score - context.unsplit_score();
@@ -203,4 +203,47 @@ fn random_thresholds_have_the_gain_that_they_claim() {
             }
         },
     );
+}
+
+#[test]
+fn skipping_segments_never_loses_the_best_cut() {
+    let all_stats = TestStats::all(N_ROWS);
+    // Bins start to be cut into segments at 25, and 33 leave none over.
+    let column = |n_values: usize, has_missing: bool| {
+        let value = |row: usize| match key(n_values).at(row).below(n_values + 9) {
+            value if value < n_values => value as f64,
+            _ if has_missing => f64::NAN,
+            _ => 0.0,
+        };
+        (0..N_ROWS).map(value).collect()
+    };
+    for (seed, n_values) in [23, 24, 25, 32, 33, 200].into_iter().enumerate() {
+        let table =
+            TestTable::of_columns(vec![column(n_values, true), column(n_values - 1, false)]);
+        table.with_bins(Storage::Histograms, |bins| {
+            for (stats, share) in
+                all_stats.iter().zip([0.02, 0.1, 0.9].into_iter().cycle().skip(seed))
+            {
+                let l2 = [0.0, 1e4][seed % 2];
+                let newton = Criterion::Newton { l1: 0.0, l2 };
+                let criterion = if stats.has_classes() { Criterion::Gini } else { newton };
+                let mut naive = NaiveSearch::new(bins, stats, criterion);
+                naive.min_rows = if stats.counted { 3 } else { 1 };
+                // Dropping rows by their value and their first sum gives the scores a peak.
+                let keeps = |row: usize| {
+                    let is_high = naive.values[seed % 2][row] > (n_values / 3) as f64;
+                    let is_dropped = is_high && stats.sums(&[row as u32])[0] > 0;
+                    !is_dropped && key(seed).at(row).uniform() < share
+                };
+                let bag: Vec<bool> = (0..N_ROWS).map(keeps).collect();
+                let best =
+                    naive.best_split(&rows_in(&bag)).map_or(0.0, |split| split.gain.max(0.0));
+                at_each_level(|level| {
+                    let found = search(bins, &naive, &bag, false);
+                    let case = &format!("{level}, {n_values} values, {}", stats.name());
+                    assert_close(found.map_or(0.0, |(_, gain)| gain.max(0.0)), best, case);
+                });
+            }
+        });
+    }
 }
