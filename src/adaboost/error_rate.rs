@@ -83,8 +83,8 @@ fn write_predicted_classes(outputs: &[&mut [f64]], start: usize, classes: &mut [
     for (class, scores) in outputs.iter().enumerate() {
         for ((best, highest), &score) in classes.iter_mut().zip(&mut highest).zip(&scores[start..])
         {
-            // The classes ascend, so a maximum does the job of a conditional store, and vectorises.
-            *best = at_least(*best, if score > *highest { class as f64 } else { 0.0 });
+            // Assigning would compile to a masked store, which is slow on some CPUs.
+            *best += if score > *highest { class as f64 - *best } else { 0.0 };
             *highest = at_least(*highest, score);
         }
     }

@@ -65,7 +65,8 @@ impl<'a> ClassificationTrees<'a> {
             self.grower.add_to_histograms(&mut self.root_histograms, &stats, &changes.rows);
         } else {
             let stats = class_stats(weights, weights.values(), self.counts_rows());
-            let rows: Vec<u32> = memory::collect(0..self.sample.n_local_rows() as u32);
+            let rows: Vec<u32> =
+                parallel::collect_rows(self.sample.n_local_rows(), |row| row as u32);
             let blocks: Vec<&[u32]> = rows.chunks(parallel::row_block_len(rows.len())).collect();
             self.root_histograms.clear();
             self.grower.add_to_histograms(&mut self.root_histograms, &stats, &blocks);

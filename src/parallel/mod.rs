@@ -23,6 +23,8 @@ pub use pool::{
 };
 #[cfg(feature = "python")]
 pub use recorder::{Event, fork_join_seconds, record};
-pub use row_blocks::{listed_within, map_row_blocks, row_block_len, row_chunks};
+pub use row_blocks::{
+    collect_rows, fill_rows, listed_within, map_row_blocks, row_block_len, row_chunks,
+};
 pub use sort::{sort_unstable_by_key, sorted_runs};
 pub use tasks::{map, map_if, try_map, try_map_if};

@@ -1,6 +1,8 @@
 //! Passes over rows, with one block of neighbouring rows for each thread.
 
 use super::{map, n_threads};
+use crate::memory;
+use bytemuck::Zeroable;
 use std::ops::Range;
 
 /// A thread is not worth waking for fewer rows than this.
@@ -38,6 +40,25 @@ pub fn map_row_blocks<O: RowOutputs, R: Send>(
     let blocks = row_chunks(0..n_rows, row_block_len(n_rows));
     let tasks = blocks.map(|rows| (rows.clone(), outputs.take_rows(rows.len())));
     map(tasks, |(rows, outputs)| work(rows, outputs))
+}
+
+/// Sets each item to the value for its position, in parallel.
+#[track_caller]
+pub fn fill_rows<T: Send>(items: &mut [T], value_of: impl Fn(usize) -> T + Sync + Send) {
+    map_row_blocks(items.len(), items, |rows, items| {
+        items.iter_mut().zip(rows).for_each(|(item, row)| *item = value_of(row));
+    });
+}
+
+/// The value for each of `n_rows` rows, computed in parallel.
+#[track_caller]
+pub fn collect_rows<T: Send + Zeroable>(
+    n_rows: usize,
+    value_of: impl Fn(usize) -> T + Sync + Send,
+) -> Vec<T> {
+    let mut items = memory::zeroed(n_rows);
+    fill_rows(&mut items, value_of);
+    items
 }
 
 /// What a pass over rows writes to: nothing, a slice with an item for each row, or several such.

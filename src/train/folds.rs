@@ -13,6 +13,7 @@ use crate::data::{Copies, Sample, Schema, first_ranks};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::numeric::rng::{Purpose, RngKey};
+use crate::parallel;
 use crate::params::Auto;
 use draw::Draw;
 use order::Layout;
@@ -124,7 +125,7 @@ impl Trainer<'_> {
 
     /// About `share` of the rows, with every class in it that has two units or more.
     pub(super) fn subsample<'b>(&self, all: &Sample<'b>, share: f64) -> Result<Option<Sample<'b>>> {
-        let own_ranks = || memory::collect((0..all.n_local_rows()).map(|row| all.ranks.rank(row)));
+        let own_ranks = || parallel::collect_rows(all.n_local_rows(), |row| all.ranks.rank(row));
         let first_ranks = self.declared_units(all)?.unwrap_or_else(own_ranks);
         let is_drawn =
             self.draw(all, &first_ranks, &Layout::Scattered, share, Use::Subsample).held_out(0);

@@ -54,7 +54,7 @@ impl<'a> FixedPointWeights<'a> {
         let n_rows = sample.n_local_rows();
         let mut weights = Self {
             sample,
-            classes: memory::collect(sample.targets.iter().map(|&class| class as u16)),
+            classes: parallel::collect_rows(n_rows, |row| sample.targets[row] as u16),
             values: memory::zeroed(n_rows),
             class_totals: vec![0; n_classes],
             differences: memory::zeroed(n_rows),
@@ -98,11 +98,19 @@ impl<'a> FixedPointWeights<'a> {
 
     /// For each leaf, the weight of each class among all workers' rows.
     pub fn sum_by_leaf(&self, leaves: &[u32], n_leaves: usize) -> Vec<NodeSums> {
+        self.sum_by_leaf_of(|row| leaves[row] as usize, n_leaves)
+    }
+
+    fn sum_by_leaf_of(
+        &self,
+        leaf_of: impl Fn(usize) -> usize + Sync,
+        n_leaves: usize,
+    ) -> Vec<NodeSums> {
         let n_classes = self.n_classes();
         let n_groups = n_leaves * n_classes;
-        let by_block = parallel::map_row_blocks(leaves.len(), (), |rows, ()| {
-            let groups = (leaves[rows.clone()].iter().zip(&self.classes[rows.clone()]))
-                .map(|(&leaf, &class)| leaf as usize * n_classes + usize::from(class));
+        let by_block = parallel::map_row_blocks(self.values.len(), (), |rows, ()| {
+            let groups = (rows.clone().zip(&self.classes[rows.clone()]))
+                .map(|(row, &class)| leaf_of(row) * n_classes + usize::from(class));
             sum_by_group(n_groups, groups.zip(self.values[rows].iter().copied()))
         });
         let of_group = |group: usize| by_block.iter().map(|sums| sums[group]).sum::<i64>();
@@ -215,19 +223,18 @@ impl RowWeights for FixedPointWeights<'_> {
         let n_rows = self.values.len();
         let counts: Vec<f64> = match bootstrap {
             Some(key) => {
-                memory::collect((0..n_rows).map(|row| key.at(sample.ranks.rank(row)).poisson(1.0)))
+                parallel::collect_rows(n_rows, |row| key.at(sample.ranks.rank(row)).poisson(1.0))
             }
             None => Vec::new(),
         };
         let largest_count = sample.allreduce().max(counts.iter().copied().fold(1.0, f64::max));
         let scale = NORMAL_TOTAL / sample.weights.total / largest_count;
-        for (row, weight) in self.values.iter_mut().enumerate() {
+        parallel::fill_rows(&mut self.values, |row| {
             let (before_rounding, after_rounding) = sample.weights.factors(row);
             let count = counts.get(row).unwrap_or(&1.0);
-            *weight =
-                to_int(at_least(round(before_rounding * scale * count), 1.0) * after_rounding);
-        }
-        self.class_totals = self.sum_by_leaf(&memory::zeroed(n_rows), 1)[0].to_vec();
+            to_int(at_least(round(before_rounding * scale * count), 1.0) * after_rounding)
+        });
+        self.class_totals = self.sum_by_leaf_of(|_| 0, 1)[0].to_vec();
         self.changed_spans = None;
     }
 

@@ -65,13 +65,16 @@ impl<'a> Draw<'a> {
         check_interrupt();
         let mut is_held = memory::zeroed(self.sample.n_local_rows());
         let mut n_held = vec![0; self.class_sizes.len()];
-        for unit in &self.units {
-            is_held[unit.row] = self.takes(unit, fold);
-            n_held[unit.class] += usize::from(is_held[unit.row]);
+        let is_taken =
+            parallel::collect_rows(self.units.len(), |at| self.takes(&self.units[at], fold));
+        for (unit, _) in self.units.iter().zip(is_taken).filter(|&(_, is_taken)| is_taken) {
+            is_held[unit.row] = true;
+            n_held[unit.class] += 1;
         }
         let n_held = self.sample.allreduce().sums(n_held);
-        for unit in &self.units {
-            if !self.is_fair(n_held[unit.class], self.class_sizes[unit.class]) {
+        let is_fair = |class: usize| self.is_fair(n_held[class], self.class_sizes[class]);
+        if !(0..n_held.len()).all(is_fair) {
+            for unit in self.units.iter().filter(|unit| !is_fair(unit.class)) {
                 is_held[unit.row] = self.takes_in_one_run(unit, fold);
             }
         }

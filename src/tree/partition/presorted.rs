@@ -41,10 +41,11 @@ impl<'a> PresortedPartition<'a> {
         if let StatsLayout::Classes { classes, weights, .. } = stats.layout
             && !self.groups.is_empty()
         {
-            let pack = |(weight, &class): (&i64, &u16)| (weight << CLASS_BITS) | i64::from(class);
-            self.weights_and_classes.clear();
-            memory::reserve(&mut self.weights_and_classes, weights.len());
-            self.weights_and_classes.extend(weights.iter().zip(classes).map(pack));
+            let pack = |row: usize| (weights[row] << CLASS_BITS) | i64::from(classes[row]);
+            if self.weights_and_classes.is_empty() {
+                self.weights_and_classes = memory::zeroed(weights.len());
+            }
+            parallel::fill_rows(&mut self.weights_and_classes, pack);
         }
         let ranges = self.groups.iter().map(|group| 0..group.entries.len()).collect();
         let all_entries = NodeSpan { buffer: ORIGINAL_BUFFER, ranges };
@@ -110,6 +111,7 @@ impl EntryStats<'_> {
         // Where the length of `sums` is a constant, the tests of it remove code at compile time.
         let is_counted = self.stats.counted && sums.len() > 2;
         let weights_and_classes = self.weights_and_classes;
+        let class_of = |word: i64| word as usize % (1 << CLASS_BITS);
         // Each layout gets a loop of its own, so that no branch delays the next row's loads.
         macro_rules! for_each_row {
             ($($value:ident in $values:ident),+ => $add:block) => {
@@ -150,17 +152,16 @@ impl EntryStats<'_> {
                     sums[1] += weight_of_second;
                 })
             }
-            StatsLayout::Classes { .. } if sums.len() > 2 => {
+            StatsLayout::Classes { .. } if sums.len() == 3 => {
                 for_each_row!(word in weights_and_classes => {
-                    let weight = word >> CLASS_BITS;
-                    let class = word as usize % (1 << CLASS_BITS);
-                    if sums.len() == 3 {
-                        for (index, sum) in sums.iter_mut().enumerate() {
-                            *sum += weight * i64::from(index == class);
-                        }
-                    } else {
-                        sums[class] += weight;
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        *sum += (word >> CLASS_BITS) * i64::from(index == class_of(word));
                     }
+                })
+            }
+            StatsLayout::Classes { .. } if sums.len() > 3 => {
+                for_each_row!(word in weights_and_classes => {
+                    sums[class_of(word)] += word >> CLASS_BITS;
                 })
             }
             StatsLayout::Classes { .. } => unreachable!("trees need at least two classes"),
