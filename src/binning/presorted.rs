@@ -15,7 +15,7 @@ use std::ops::Range;
 /// and keeps their keys within 32 bits.
 const MAX_JOINED_ENTRIES: usize = 1 << 16;
 
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(8))]
 pub struct Entry {
     /// The row's bin, counted from the input's first key.

@@ -4,12 +4,14 @@
 //! belongs to moves on. The sides of a batch are found before its items are moved, so that the
 //! cache misses of finding them overlap.
 
+use crate::binning::Entry;
 use crate::numeric::simd::vectorized;
 use fearless_simd::{prelude::*, u8x32, u32x8};
 
 /// The most items whose sides are found at once.
 pub const SIDES_PER_BATCH: usize = 256;
 const ROWS_PER_VECTOR: usize = 8;
+const WORDS_PER_ENTRY: usize = size_of::<Entry>() / size_of::<u32>();
 /// Multiplying eight bytes of 0 or 1 by this gathers them as the bits of the product's top byte.
 const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
 
@@ -24,29 +26,26 @@ pub static POSITIONS: [u32; 512] = {
     positions
 };
 
-/// Copies the left items and then the right ones, each in their order. Returns the number on the
-/// left.
-pub fn partition_stably<T: Copy>(
-    from: &[T],
-    to: &mut [T],
-    goes_right: impl Fn(&T) -> bool,
-) -> usize {
-    let mut front = 0;
-    let mut back = from.len();
-    let mut sides = [false; SIDES_PER_BATCH];
-    for items in from.chunks(SIDES_PER_BATCH) {
-        for (side, item) in sides.iter_mut().zip(items) {
-            *side = goes_right(item);
-        }
-        for (&item, &side) in items.iter().zip(&sides) {
-            to[front] = item;
-            to[back - 1] = item;
-            front += 1 - usize::from(side);
-            back -= usize::from(side);
-        }
-    }
-    to[front..].reverse();
-    front
+/// Copies the left entries and then the right ones, each in their order. Returns the number on the
+/// left. `goes_right` has the side of each row.
+///
+/// An entry is two words that take the same side. [`partition_rows`] reverses the words on the right,
+/// and reversing them again restores both the entries and their order.
+pub fn partition_entries(from: &[Entry], to: &mut [Entry], goes_right: &[bool]) -> usize {
+    let to: &mut [u32] = bytemuck::cast_slice_mut(to);
+    let n_left_words = partition_rows(
+        bytemuck::cast_slice(from),
+        to,
+        #[inline(always)]
+        move |words, sides| {
+            let entries: &[Entry] = bytemuck::cast_slice(words);
+            for (sides, entry) in sides.as_chunks_mut().0.iter_mut().zip(entries) {
+                *sides = [u8::from(goes_right[entry.row as usize]); WORDS_PER_ENTRY];
+            }
+        },
+    );
+    vectorized!(to[n_left_words..].reverse());
+    n_left_words / WORDS_PER_ENTRY
 }
 
 /// Copies the left rows to the front in their order, and the right rows to the back in reverse

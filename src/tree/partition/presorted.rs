@@ -2,7 +2,7 @@
 //!
 //! The partition is stable, so the entries of every node stay sorted and are never sorted again.
 
-use super::kernel::partition_stably;
+use super::kernel::partition_entries;
 use super::{NodeSpan, children_of_all};
 use crate::binning::{Entry, PresortedGroup};
 use crate::memory;
@@ -82,7 +82,7 @@ impl<'a> PresortedPartition<'a> {
                 let range = &span.ranges[index];
                 let from = &from[range.clone()];
                 let to = &mut to[range.clone()];
-                range.start + partition_stably(from, to, |entry| goes_right[entry.row as usize])
+                range.start + partition_entries(from, to, goes_right)
             };
             spans.iter().map(partition).collect()
         });

@@ -1,6 +1,6 @@
 //! Partitioning against the standard library's, and routing against the walk of a single row.
 
-use super::kernel::partition_stably;
+use super::kernel::partition_entries;
 use super::{BinnedRule, PresortedPartition, RowPartition, partition_rows, sides_by_row};
 use crate::binning::{BinMapper, BinnedData, Entry};
 use crate::model::{Node, Rule, Split, Tree};
@@ -20,11 +20,16 @@ fn both_kernels_partition_as_the_standard_library_does() {
                 rows.iter().partition(|&&row| goes_right[row as usize]);
 
             let mut found = vec![u32::MAX; n_rows];
-            let n_left = partition_stably(&rows, &mut found, |&row| goes_right[row as usize]);
-            assert_eq!(found.split_at(n_left), (&left[..], &right[..]));
-
+            let entries_of = |rows: &[u32]| -> Vec<Entry> {
+                rows.iter().map(|&row| Entry { key: !row, row }).collect()
+            };
+            let expected = entries_of(&[&left[..], &right[..]].concat());
             let reversed: Vec<u32> = right.into_iter().rev().collect();
             at_each_level(|level| {
+                let mut entries = entries_of(&vec![u32::MAX; n_rows]);
+                let n_left = partition_entries(&entries_of(&rows), &mut entries, &goes_right);
+                assert_eq!((n_left, &entries), (left.len(), &expected), "{level}");
+
                 found.fill(u32::MAX);
                 let n_left = partition_rows(&rows, &mut found, sides_by_row(|row| goes_right[row]));
                 assert_eq!(found.split_at(n_left), (&left[..], &reversed[..]), "{level}");

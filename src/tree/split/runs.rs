@@ -22,7 +22,7 @@ use super::evaluator::{NodeContext, ScoreBound, SplitEvaluator, SumsShape};
 use crate::binning::Entry;
 use crate::memory;
 use crate::numeric::math::at_least;
-use crate::numeric::simd::not_inlined;
+use crate::numeric::simd::{not_inlined, prefetch};
 use crate::tree::partition::EntryStats;
 use fearless_simd::{f64x4, prelude::*};
 
@@ -35,6 +35,9 @@ const MIN_ENTRIES_PER_SUM: usize = 8;
 const RUNS_PER_DEVIATION: usize = 3;
 /// With fewer runs than this, too few can be skipped to repay their sums.
 const MIN_RUNS: usize = 6;
+/// Entries are prefetched this far ahead, since those of all inputs seldom fit the cache.
+const PREFETCH_ENTRIES: usize = 512;
+const ENTRIES_PER_CACHE_LINE: usize = 8;
 /// Far more than the rounding error of an impurity, as a share of the node's weight.
 const ROUNDING: f64 = 1e-12;
 
@@ -92,6 +95,9 @@ impl Runs {
                 let mut running = start.clone();
                 for (run, (after, range)) in runs.enumerate() {
                     let rest = &entries[run * run_len..];
+                    for ahead in (0..run_len).step_by(ENTRIES_PER_CACHE_LINE) {
+                        prefetch(rest, PREFETCH_ENTRIES + ahead);
+                    }
                     let [mut lowest, mut highest] = [running.as_ref()[0]; 2];
                     stats.accumulate(
                         rest,
