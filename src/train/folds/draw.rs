@@ -8,7 +8,8 @@ use super::order::{Layout, N_STRETCHES};
 use crate::data::Sample;
 use crate::memory;
 use crate::numeric::rng::RngKey;
-use crate::parallel::{self, check_interrupt};
+use crate::parallel::{self, check_interrupt, row_block_len, row_chunks};
+use std::ops::Range;
 
 /// A class is drawn again by itself if a fold has this many times too few or too many of its units.
 const MAX_IMBALANCE: f64 = 2.0;
@@ -25,7 +26,8 @@ pub struct Draw<'a> {
     sample: &'a Sample<'a>,
     /// For each row, the rank of the first row of its unit.
     first_ranks: &'a [usize],
-    units: Vec<Unit>,
+    /// A list for each block of rows.
+    units: Vec<Vec<Unit>>,
     /// The number of units in each class. A regressor's are all of one class.
     class_sizes: Vec<usize>,
     layout: &'a Layout,
@@ -44,18 +46,36 @@ impl<'a> Draw<'a> {
     ) -> Self {
         let class_of = |row: usize| if n_classes > 0 { sample.targets[row] as usize } else { 0 };
         let is_first = |&row: &usize| first_ranks[row] == sample.ranks.rank(row);
+        let count = |rows: Range<usize>| {
+            let mut counts = vec![0; n_classes.max(1)];
+            rows.filter(is_first).for_each(|row| counts[class_of(row)] += 1);
+            counts
+        };
+        let blocks_of = |rows: Range<usize>| row_chunks(rows.clone(), row_block_len(rows.len()));
+        let add = |sums: &mut [usize], counts: &[usize]| {
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        };
         let counts =
-            sample.ranks.prefix_counts(sample.allreduce(), n_classes.max(1), |rows, counts| {
-                rows.filter(is_first).for_each(|row| counts[class_of(row)] += 1);
+            sample.ranks.prefix_counts(sample.allreduce(), n_classes.max(1), |rows, sums| {
+                parallel::map(blocks_of(rows), count).iter().for_each(|counts| add(sums, counts));
             });
-        let mut units = Vec::new();
+        let mut blocks = Vec::new();
         for (rows, mut positions) in counts.partitions {
-            for row in rows.filter(is_first) {
-                let class = class_of(row);
-                memory::push(&mut units, Unit { row, class, position: positions[class] });
-                positions[class] += 1;
+            for (rows, counts) in blocks_of(rows.clone()).zip(parallel::map(blocks_of(rows), count))
+            {
+                blocks.push((rows, positions.clone(), counts.iter().sum()));
+                add(&mut positions, &counts);
             }
         }
+        let units = parallel::map(blocks, |(rows, mut positions, n_units)| {
+            let mut units = memory::with_capacity(n_units);
+            for row in rows.filter(is_first) {
+                let class = class_of(row);
+                units.push(Unit { row, class, position: positions[class] });
+                positions[class] += 1;
+            }
+            units
+        });
         Self { sample, first_ranks, units, class_sizes: counts.totals, layout, share, key }
     }
 
@@ -65,16 +85,17 @@ impl<'a> Draw<'a> {
         check_interrupt();
         let mut is_held = memory::zeroed(self.sample.n_local_rows());
         let mut n_held = vec![0; self.class_sizes.len()];
-        let is_taken =
-            parallel::collect_rows(self.units.len(), |at| self.takes(&self.units[at], fold));
-        for (unit, _) in self.units.iter().zip(is_taken).filter(|&(_, is_taken)| is_taken) {
+        let taken = parallel::map(&self.units, |units| {
+            memory::collect(units.iter().filter(|unit| self.takes(unit, fold)))
+        });
+        for unit in taken.iter().flatten() {
             is_held[unit.row] = true;
             n_held[unit.class] += 1;
         }
         let n_held = self.sample.allreduce().sums(n_held);
         let is_fair = |class: usize| self.is_fair(n_held[class], self.class_sizes[class]);
         if !(0..n_held.len()).all(is_fair) {
-            for unit in self.units.iter().filter(|unit| !is_fair(unit.class)) {
+            for unit in self.units.iter().flatten().filter(|unit| !is_fair(unit.class)) {
                 is_held[unit.row] = self.takes_in_one_run(unit, fold);
             }
         }
@@ -144,7 +165,7 @@ impl<'a> Draw<'a> {
         if self.class_sizes.iter().sum::<usize>() == sample.n_global_rows() {
             return;
         }
-        let held_units = self.units.iter().filter(|unit| is_held[unit.row]);
+        let held_units = self.units.iter().flatten().filter(|unit| is_held[unit.row]);
         let local: Vec<usize> = memory::collect(held_units.map(|unit| self.first_ranks[unit.row]));
         let mut held_ranks = sample.allreduce().reduce(local, |all, more| all.extend(more));
         parallel::sort_unstable_by_key(&mut held_ranks, |&rank| rank);
