@@ -8,6 +8,7 @@ import pytest
 import rboost
 from helpers import CLASSIFIERS, PLAIN, fit, fitted_output, mixed_frame, output, separates, table
 from numpy.testing import assert_allclose, assert_array_equal
+from rboost._targets import factorize
 from sklearn.base import is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -40,6 +41,35 @@ def test_labels_keep_their_type(make_classifier, labels, tmp_path):
     expected = labels[make_classifier().fit(X, y).predict(X)]
     for model in (rboost.load(tmp_path / "model"), rboost.Model.load(tmp_path / "model")):
         assert_array_equal(model.predict(X), expected, strict=True)
+
+
+@pytest.mark.parametrize("n_rows", [999, 1000])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([False, True]),
+        np.array([-1, 0], np.int8),
+        np.array([-128, 127], np.int8),
+        np.array([0, 1, 2], ">i4"),
+        np.array([1, 3, 255], np.uint8),
+        np.array([0, 5, 2**64 - 1], np.uint64),
+        np.array([-1.0, 1.0], np.float32),
+        np.array([0.0, 1.0, 2.0]),
+        np.array([7]),
+    ],
+)
+def test_numbers_are_factorized_as_numpy_does(labels, n_rows):
+    y = np.random.default_rng(0).choice(labels, n_rows)
+    distinct, codes = factorize(y, "y", n_rows)
+    assert distinct.dtype == np.unique(y).dtype
+    assert_array_equal(distinct, labels)
+    assert_array_equal(distinct[codes], y)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_many_labels_are_checked_for_nan(bad):
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        factorize(np.resize([0.0, bad], 2000), "y", 2000)
 
 
 def test_labels_as_series_categories_and_columns(make_classifier):

@@ -28,12 +28,20 @@ def for_rust(params: dict[str, Any], table: Table) -> str:
         "interaction_cst": columns.interactions,
     }
     translated = {name: translators.get(name, _plain)(value) for name, value in params.items()}
-    for name, value in translated.items():
-        try:
-            json.dumps(value, allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} cannot be {value!r}") from error
-    return json.dumps(translated)
+    try:
+        return json.dumps(translated, allow_nan=False)
+    except (TypeError, ValueError):
+        # Only now is it worth encoding each value alone, to find the one at fault.
+        for name, value in translated.items():
+            _check_fits_json(name, value)
+        raise
+
+
+def _check_fits_json(name: str, value: Any) -> None:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be {value!r}") from error
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,9 @@ from rboost._columns import from_array, is_missing, read_column
 from rboost._features import Table
 from rboost._typing import Array, Vector
 
+#: Fewer labels than this are sorted faster than they are checked for a short cut.
+_MIN_ROWS_TO_AVOID_SORT = 1000
+
 
 class Dataset(NamedTuple):
     """Rows as Rust takes them. A classifier's targets are positions among `classes`."""
@@ -84,6 +87,10 @@ def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
         raise ValueError(f"Complex data not supported in {name}")
     if array.dtype.kind in "OT":
         return _factorize_objects(array, name)
+    if array.dtype.kind in "biuf" and len(array) >= _MIN_ROWS_TO_AVOID_SORT:
+        found = _factorize_without_sort(array)
+        if found is not None:
+            return found
     distinct = np.unique(array)
     if distinct.dtype.kind in "fMm" and not np.isfinite(distinct).all():
         raise ValueError(f"{name} contains NaN or infinity")
@@ -91,6 +98,24 @@ def factorize(values: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
         # One comparison is much quicker than a binary search.
         return distinct, (array == distinct[1]).view(np.uint8)
     return distinct, np.searchsorted(distinct, array)
+
+
+def _factorize_without_sort(array: Array) -> tuple[Array, Array] | None:
+    """Handles the usual labels, which are two numbers or a short run of integers."""
+    ends = np.array([array.min(), array.max()], array.dtype)
+    if not np.isfinite(ends).all() or ends[0] == ends[1]:
+        return None
+    lowest, highest = ends
+    if array.dtype.kind == "f" or int(highest) - int(lowest) == 1:
+        is_highest = array == highest
+        has_two = array.dtype.kind != "f" or (is_highest | (array == lowest)).all()
+        return (ends, is_highest.view(np.uint8)) if has_two else None
+    if int(lowest) < 0 or int(highest) >= len(array):
+        return None
+    numbers = array.astype(np.intp, copy=False)
+    is_present = np.bincount(numbers) > 0
+    distinct = np.flatnonzero(is_present).astype(array.dtype)
+    return distinct, numbers if is_present.all() else (is_present.cumsum() - 1)[numbers]
 
 
 def _factorize_objects(array: Array, name: str) -> tuple[Array, Array]:
