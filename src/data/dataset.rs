@@ -1,6 +1,6 @@
 //! Rows with their targets and weights, as the caller gives them.
 
-use super::{Label, RowRanks, Sample, Table, Weights};
+use super::{Label, RowRanks, Sample, Table, Weights, all_pass};
 use crate::error::{Result, ensure};
 use crate::parallel::AllReduce;
 use std::borrow::Cow;
@@ -82,7 +82,7 @@ impl<'a> Dataset<'a> {
             groups: self.groups.map(Cow::from),
             ranks: RowRanks::new(partitions.iter().copied(), allreduce),
         };
-        if allreduce.any(self.weights.unwrap_or_default().contains(&0.0)) {
+        if allreduce.any(!all_pass(self.weights.unwrap_or_default(), |weight| weight != 0.0)) {
             sample = sample.subset(|row| sample.weights.get(row) > 0.0);
         }
         sample.weights = sample.weights.rescaled(MAX_MAGNITUDE.sqrt());
@@ -91,7 +91,7 @@ impl<'a> Dataset<'a> {
         let offset = sample.offset.as_deref().unwrap_or_default();
         for (name, values) in [("y", &*sample.targets), ("offset", offset)] {
             ensure!(
-                values.iter().all(|value| value.abs() <= MAX_MAGNITUDE),
+                all_pass(values, |value| value.abs() <= MAX_MAGNITUDE),
                 "{name}{suffix} contains a value beyond the limit of ±{MAX_MAGNITUDE:e}"
             );
         }
@@ -121,13 +121,10 @@ impl<'a> Dataset<'a> {
         let weights = self.weights.unwrap_or(&[1.0]);
         for (name, values) in [("y", self.targets), ("offset", offset), ("sample_weight", weights)]
         {
-            ensure!(
-                values.iter().all(|value| value.is_finite()),
-                "{name}{suffix} contains NaN or infinity"
-            );
+            ensure!(all_pass(values, f64::is_finite), "{name}{suffix} contains NaN or infinity");
         }
         ensure!(
-            weights.iter().all(|&weight| weight >= 0.0),
+            all_pass(weights, |weight| weight >= 0.0),
             "sample_weight{suffix} contains a negative weight"
         );
         ensure!(

@@ -92,20 +92,27 @@ impl<'a> Sample<'a> {
 
     /// Each class's share of the weight, kept above zero.
     pub fn class_shares(&self, n_classes: usize) -> Vec<f64> {
-        let mut by_class = vec![Vec::new(); n_classes];
-        for (row, &class) in self.targets.iter().enumerate() {
-            memory::push(&mut by_class[class as usize], self.weights.get(row));
-        }
-        let sums = by_class.iter().map(|weights| ExactSum::of(weights)).collect();
+        let of_blocks = map_row_blocks(self.n_local_rows(), (), |rows, ()| -> Vec<ExactSum> {
+            let classes = &self.targets[rows.clone()];
+            let Some(weights) = &self.weights.values else {
+                let counts = class_counts(classes, n_classes).into_iter();
+                return counts.map(|count| ExactSum::of(&[count as f64])).collect();
+            };
+            let mut by_class = vec![Vec::new(); n_classes];
+            for (&class, &weight) in classes.iter().zip(&weights[rows]) {
+                memory::push(&mut by_class[class as usize], weight);
+            }
+            by_class.iter().map(|weights| ExactSum::of(weights)).collect()
+        });
+        let sum_of = |class: usize| of_blocks.iter().map(|sums| sums[class]).sum();
+        let sums = (0..n_classes).map(sum_of).collect();
         let share = |sum: ExactSum| (sum.value() / self.weights.total).max(MIN_CLASS_SHARE);
         self.allreduce().sums(sums).into_iter().map(share).collect()
     }
 
     /// The same rows, with each one's weight divided by its class's share of the rows.
     pub fn with_balanced_classes(self, n_classes: usize) -> Self {
-        let mut counts = vec![0; n_classes];
-        self.targets.iter().for_each(|&class| counts[class as usize] += 1);
-        let counts: Vec<usize> = self.allreduce().sums(counts);
+        let counts = self.allreduce().sums(class_counts(&self.targets, n_classes));
         let mean_count = self.n_global_rows() as f64 / n_classes as f64;
         let balanced = |(row, &class): (usize, &f64)| {
             self.weights.get(row) * (mean_count / counts[class as usize] as f64)
@@ -156,6 +163,13 @@ impl<'a> Sample<'a> {
             ..*self
         }
     }
+}
+
+/// The number of rows of each class.
+fn class_counts(classes: &[f64], n_classes: usize) -> Vec<usize> {
+    let mut counts = vec![0; n_classes];
+    classes.iter().for_each(|&class| counts[class as u32 as usize] += 1);
+    counts
 }
 
 /// The kept rows of columns that lie one after another.

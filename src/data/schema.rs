@@ -2,13 +2,15 @@
 
 use super::category_match::LazyAliases;
 use super::text_columns::{self, TextRules, TextSummary};
-use super::{Label, Meaning, Sample, Table, Values};
+use super::{Label, Meaning, RowSelection, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory;
 use crate::parallel;
 use serde::{Deserialize, Serialize};
 
 const MAX_CATEGORIES: usize = 1 << 24;
+/// A search for one row reads this many at a time. It most often ends at the first.
+const SEARCH_ROWS: usize = 64;
 
 /// What a column held when the model was trained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,20 +218,27 @@ pub(super) fn item_at<T>(items: &[T], position: f64) -> Option<&T> {
 
 /// Whether a column holds nothing but missing values.
 pub(super) fn is_all_missing(table: &Table, column: usize) -> bool {
-    missing_flags(table, column).all(|is_missing| is_missing)
+    !has_row(table, column, false)
 }
 
 pub(super) fn has_missing(table: &Table, column: usize) -> bool {
-    missing_flags(table, column).any(|is_missing| is_missing)
+    has_row(table, column, true)
 }
 
-/// For each row, whether the column's value is missing there.
-fn missing_flags<'a>(table: &'a Table, column: usize) -> impl Iterator<Item = bool> + 'a {
+/// Whether the column has a row whose value is missing, or else one whose value is present.
+fn has_row(table: &Table, column: usize, missing: bool) -> bool {
     let (values, meaning) = table.column(column);
-    (0..table.n_rows()).map(move |row| match meaning.labels() {
-        Some(labels) => item_at(labels, values.get(row))
-            .is_none_or(|label| label.number().is_some_and(f64::is_nan)),
-        None => values.get(row).is_nan(),
+    let is_missing = |value: f64| match meaning.labels() {
+        Some(labels) => {
+            item_at(labels, value).is_none_or(|label| label.number().is_some_and(f64::is_nan))
+        }
+        None => value.is_nan(),
+    };
+    let mut buffer = [0.0; SEARCH_ROWS];
+    parallel::row_chunks(0..table.n_rows(), SEARCH_ROWS).any(|rows| {
+        let buffer = &mut buffer[..rows.len()];
+        values.read(RowSelection::Range(rows), buffer);
+        buffer.iter().any(|&value| is_missing(value) == missing)
     })
 }
 

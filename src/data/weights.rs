@@ -1,10 +1,12 @@
 //! The weights of rows, and means under them.
 
+use super::scans::{all_pass, map_parts};
 use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::math::{at_least, exponent, power_of_two, round};
-use crate::parallel::{AllReduce, check_interrupt};
+use crate::parallel::AllReduce;
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// Whole weights count as repeats of their rows up to this mean. Repeats multiply values that are
 /// already in fixed point, so larger ones would leave too few bits for the values.
@@ -40,8 +42,11 @@ impl<'a> Weights<'a> {
     ) -> Self {
         let values = values.filter(|values| values.iter().any(|&weight| weight != 1.0));
         let listed = values.as_deref();
-        let local_total = ExactSum::of(listed.unwrap_or(&[n_local_rows as f64]));
-        let has_fractions = listed.unwrap_or_default().iter().any(|&w| round(w) != w);
+        let local_total = match listed {
+            Some(weights) => sum_of_parts(n_local_rows, |rows| ExactSum::of(&weights[rows])),
+            None => ExactSum::of(&[n_local_rows as f64]),
+        };
+        let has_fractions = !all_pass(listed.unwrap_or_default(), |weight| round(weight) == weight);
 
         let n_global_rows = allreduce.sum(n_local_rows);
         let total = allreduce.sum(local_total).value();
@@ -60,14 +65,18 @@ impl<'a> Weights<'a> {
         }
         let Self { values, allreduce, n_local_rows, n_global_rows, .. } = self;
         let mut values = values.unwrap_or_else(|| memory::filled(1.0, n_local_rows).into());
-        let largest = allreduce.max(values.iter().copied().fold(0.0, f64::max));
+        let largest =
+            allreduce.max(largest_of_parts(n_local_rows, |rows| values[rows].iter().copied()));
         // Dividing by the largest first makes equal weights exactly 1.
-        let relative: Vec<f64> = memory::collect(values.iter().map(|weight| weight / largest));
-        let largest_at_mean_one =
-            n_global_rows as f64 / allreduce.sum(ExactSum::of(&relative)).value();
+        let relative = |weight: &f64| weight / largest;
+        let relative_total = sum_of_parts(n_local_rows, |rows| {
+            ExactSum::of(&values[rows].iter().map(relative).collect::<Vec<_>>())
+        });
+        let largest_at_mean_one = n_global_rows as f64 / allreduce.sum(relative_total).value();
         let new_largest = largest.max(largest_at_mean_one).min(limit);
         if new_largest != largest {
-            values = memory::collect(relative.iter().map(|weight| weight * new_largest)).into();
+            values =
+                memory::collect(values.iter().map(|weight| relative(weight) * new_largest)).into();
         }
         Self::new(Some(values), n_local_rows, allreduce)
     }
@@ -116,17 +125,20 @@ impl<'a> Weights<'a> {
     /// The weighted mean. It is summed in fixed point, so it has the same bits for any order of
     /// the rows, and for whole weights as for repeated rows.
     pub fn mean(&self, values: &[f64]) -> f64 {
-        check_interrupt();
-        let terms = values.iter().enumerate().map(|(row, value)| {
-            let (weight, repeats) = self.factors(row);
-            (value * weight, repeats)
-        });
+        let terms = |rows: Range<usize>| {
+            values[rows.clone()].iter().zip(rows).map(|(value, row)| {
+                let (weight, repeats) = self.factors(row);
+                (value * weight, repeats)
+            })
+        };
         let largest =
-            terms.clone().fold(SMALLEST_SCALE, |largest, (term, _)| at_least(term.abs(), largest));
-        let scale = power_of_two(TERM_BITS - exponent(self.allreduce.max(largest)));
-        let sum: i128 = terms
-            .map(|(term, repeats)| i128::from((term * scale) as i64) * i128::from(repeats as i64))
-            .sum();
+            largest_of_parts(values.len(), |rows| terms(rows).map(|(term, _)| term.abs()));
+        let largest = self.allreduce.max(largest.max(SMALLEST_SCALE));
+        let scale = power_of_two(TERM_BITS - exponent(largest));
+        let in_fixed_point = |(term, repeats): (f64, f64)| {
+            i128::from((term * scale) as i64) * i128::from(repeats as i64)
+        };
+        let sum: i128 = sum_of_parts(values.len(), |rows| terms(rows).map(in_fixed_point).sum());
         self.allreduce.sum(sum) as f64 / self.total / scale
     }
 
@@ -137,4 +149,20 @@ impl<'a> Weights<'a> {
             terms.iter_mut().zip(&values[first_row..]).for_each(|(term, weight)| *term *= weight);
         }
     }
+}
+
+fn sum_of_parts<T: Send + std::iter::Sum>(
+    len: usize,
+    sum_of: impl Fn(Range<usize>) -> T + Sync + Send,
+) -> T {
+    map_parts(len, sum_of).into_iter().sum()
+}
+
+/// The largest of the numbers that the parts of `0..len` give, or 0. NaN is passed over.
+fn largest_of_parts<I: Iterator<Item = f64>>(
+    len: usize,
+    numbers: impl Fn(Range<usize>) -> I + Sync + Send,
+) -> f64 {
+    let larger = |largest, number| at_least(number, largest);
+    map_parts(len, |part| numbers(part).fold(0.0, larger)).into_iter().fold(0.0, larger)
 }

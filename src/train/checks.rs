@@ -2,10 +2,11 @@
 
 use super::{Cluster, FitOptions, RowSplit};
 use crate::boost::InitialModel;
-use crate::data::{Dataset, Label, Sample};
+use crate::data::{Dataset, Label, Sample, all_pass};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::model::Ensemble;
+use crate::numeric::math::round;
 use crate::parallel::AllReduce;
 use crate::params::{Auto, Booster, MAX_FOLDS, Params, Subsample, TreeClassWeight};
 
@@ -51,10 +52,10 @@ pub fn sample<'a>(
         "y{suffix} has {} values for each row of X{suffix}; the limit is {max_targets}",
         sample.n_targets
     );
-    let is_class =
-        |&target: &f64| (target as usize) < n_classes && target == f64::from(target as u32);
+    let positions = 0.0..n_classes as f64;
+    let is_class = |target: f64| positions.contains(&target) & (round(target) == target);
     ensure!(
-        n_classes == 0 || sample.targets.iter().all(is_class),
+        n_classes == 0 || all_pass(&sample.targets, is_class),
         "y{suffix} holds a value that is not the position of a class"
     );
     ensure!(
