@@ -2,6 +2,7 @@
 
 use super::bin_mapper::write_bins;
 use super::column_major::ColumnMajorBins;
+use super::reader::TileShape;
 use super::{BinMapper, InputReader};
 use crate::error::{Result, ensure};
 use crate::memory;
@@ -86,18 +87,26 @@ pub fn byte_columns(
         }
     }
     memory::require(jobs.len() * n_rows);
-    reader.in_batches(&mut jobs, |jobs| {
-        // A bucketizer takes several kilobytes, so only the inputs of one batch have one at a time.
-        let mut started = Vec::new();
-        for (input, (mapper, column)) in jobs {
-            **column = memory::zeroed(n_rows);
-            started.push((*input, (mapper.bucketizer(), column)));
-        }
-        reader.for_each_tile(&mut started, |(bucketizer, column), first_row, values| {
-            write_bins(bucketizer.as_ref(), values, &mut column[first_row..]);
+    parallel::map(&mut jobs, |(_, (_, column))| **column = memory::zeroed(n_rows));
+    write_columns(reader, jobs);
+    Ok(columns)
+}
+
+/// Reads some inputs, each of which comes with its mapper, and writes their bins into their columns.
+pub fn write_columns(reader: &InputReader, jobs: Vec<(usize, (&BinMapper, &mut Vec<u8>))>) {
+    let inputs = jobs.into_iter().map(|(input, (mapper, column))| {
+        (input, column.chunks_mut(reader.block_len()).map(move |bins| (mapper, bins)))
+    });
+    reader.in_blocks(TileShape::SHORT, inputs, |block, jobs| {
+        // A bucketizer takes several kilobytes, so only the inputs of one task have one at a time.
+        let mut states: Vec<_> = (jobs.into_iter())
+            .map(|(input, (mapper, bins))| (input, (mapper.bucketizer(), bins)))
+            .collect();
+        reader.for_each_tile(TileShape::SHORT, block.clone(), &mut states, |state, rows, values| {
+            let (bucketizer, bins) = state;
+            write_bins(bucketizer.as_ref(), values, &mut bins[rows.start - block.start..]);
         })
     });
-    Ok(columns)
 }
 
 /// The bins that `whole` has already for the reader's rows. Other inputs get empty columns.

@@ -38,17 +38,20 @@ pub fn choose(ranges: &[ValueRange], max_bins: usize) -> Vec<f64> {
     let mut n_free_cuts = max_bins - 1 - is_forced.iter().filter(|&&forced| forced).count();
     let mut weight_left: f64 = (0..ranges.len()).map(weight).sum();
     let mut weight_in_bin = 0.0;
-    let mut cuts = Vec::new();
+    let mut cuts = memory::with_capacity(max_bins - 1);
+    // The bin beyond a wide gap may hold next to nothing, so it is given no share.
+    let n_sharing = |first: usize, n_cuts: usize| {
+        (max_bins - n_cuts - gaps.iter().filter(|&&gap| gap >= first).count()) as f64
+    };
+    let mut fair_share = weight_left / n_sharing(0, 0);
     for (at, &forced) in is_forced.iter().enumerate() {
         weight_in_bin += weight(at);
-        // The bin beyond a wide gap may hold next to nothing, so it is given no share.
-        let n_gaps_ahead = gaps.iter().filter(|&&gap| gap >= at).count();
-        let fair_share = weight_left / (max_bins - cuts.len() - n_gaps_ahead) as f64;
         let is_full = weight_in_bin + weight(at + 1) / 2.0 >= fair_share;
         if forced || (n_free_cuts > 0 && is_full) {
-            memory::push(&mut cuts, midpoint(ranges[at].max, ranges[at + 1].min));
+            cuts.push(midpoint(ranges[at].max, ranges[at + 1].min));
             n_free_cuts -= usize::from(!forced);
             weight_left -= std::mem::take(&mut weight_in_bin);
+            fair_share = weight_left / n_sharing(at + 1, cuts.len());
         }
     }
     cuts
@@ -67,7 +70,7 @@ fn forced_cuts(
         is_forced[at] = true;
     }
     let weights_of_single_values =
-        ranges.iter().map(|range| if range.is_single_value() { range.weight } else { 0.0 });
+        ranges.iter().map(|range| range.weight * f64::from(range.is_single_value()));
     let heavy = largest_first(weights_of_single_values, even_weight);
     for at in heavy.take(max_bins / BINS_PER_HEAVY_VALUE) {
         is_forced[at.saturating_sub(1)..=at].fill(true);
@@ -109,15 +112,17 @@ fn largest_first(scores: impl Iterator<Item = f64>, least: f64) -> impl Iterator
 
 #[cfg(test)]
 mod tests {
-    use super::super::sketch::QuantileSketch;
+    use super::super::sketch::{Counter, QuantileSketch};
     use super::*;
     use crate::numeric::rng::{Purpose, RngKey};
 
     fn cuts(values: &[f64], max_bins: usize) -> Vec<f64> {
-        let mut sketch = QuantileSketch::new();
+        let mut sketch = QuantileSketch::default();
         loop {
-            sketch.add(values, std::iter::repeat(1));
-            if let Some(ranges) = sketch.finish_pass(max_bins, 1.0) {
+            let mut counter = Counter::new(&sketch);
+            counter.add(values, &vec![1; values.len()]);
+            let counts = counter.finish();
+            if let Some(ranges) = sketch.finish_pass(&counts, max_bins, 1.0) {
                 return choose(&ranges, max_bins);
             }
         }
@@ -147,6 +152,21 @@ mod tests {
             values.reverse();
             assert_eq!(cuts(&values, max_bins), found);
         }
+    }
+
+    #[test]
+    fn values_that_change_after_the_first_pass_still_give_ascending_cuts() {
+        let mut values: Vec<f64> = uniform(5000).collect();
+        let changed = values.iter().map(|&u| if u < 0.5 { (u - 0.3) * 1e3 } else { 1.6 - u });
+        let changed: Vec<f64> = changed.chain([f64::NAN, f64::INFINITY]).collect();
+        let mut sketch = QuantileSketch::default();
+        let ranges = (0..20).find_map(|_| {
+            let mut counter = Counter::new(&sketch);
+            counter.add(&values, &vec![1; values.len()]);
+            values.clone_from(&changed);
+            sketch.finish_pass(&counter.finish(), 255, 1.0)
+        });
+        assert!(choose(&ranges.unwrap(), 255).is_sorted());
     }
 
     #[test]

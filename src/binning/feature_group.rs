@@ -3,8 +3,9 @@
 //! An input's position in its group is its *lane*. Each [`LANES`] lanes form a *block*, whose
 //! histograms are interleaved so that one SIMD scan serves them all.
 
+use super::aligned_bytes::{AlignedBytes, CACHE_LINE};
 use super::bundles::{Bundle, LaneBins, find_bundles};
-use super::{BinMapper, ByteColumn};
+use super::{BinMapper, ByteColumn, transpose};
 use crate::memory;
 use crate::parallel;
 use std::cmp::Reverse;
@@ -31,7 +32,7 @@ pub struct FeatureGroup {
     pub block_bins: Vec<usize>,
     /// For each row a byte for each input or bundle of the whole group, padded with zeros to a power
     /// of two.
-    lines: Arc<Vec<CacheLine>>,
+    lines: Arc<AlignedBytes>,
     /// The bytes from one row to the next.
     pub row_stride: usize,
     /// Where each input's bin lies in a row, once its bundles are decoded. `None` if the rows can be
@@ -52,10 +53,6 @@ pub struct Bundles {
     /// From this many rows for each plane on, it is faster to sum codes than to decode the rows.
     min_rows_per_plane: usize,
 }
-
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
 
 /// For each block of these inputs, the most bins that any of them has.
 fn block_bins(inputs: &[usize], mappers: &[BinMapper]) -> Vec<usize> {
@@ -121,13 +118,12 @@ impl FeatureGroup {
         let n_rows = columns[0].len();
         let stride = Self::row_stride_for(inputs.len());
         // With a spare line, a whole vector can be read from the start of any row.
-        let mut lines: Vec<CacheLine> =
-            memory::zeroed((n_rows * stride).div_ceil(size_of::<CacheLine>()) + 1);
-        let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut lines)[..n_rows * stride];
+        let mut lines = AlignedBytes::zeroed(n_rows * stride + CACHE_LINE);
+        let bytes = &mut lines[..n_rows * stride];
         parallel::map(bytes.chunks_mut(TRANSPOSE_ROWS * stride).enumerate(), |(chunk, rows)| {
-            for (lane, column) in columns.iter().enumerate() {
-                let bins = &column[chunk * TRANSPOSE_ROWS..];
-                rows.chunks_exact_mut(stride).zip(bins).for_each(|(row, &bin)| row[lane] = bin);
+            for (block, columns) in columns.chunks(LANES).enumerate() {
+                let bins = columns.iter().map(|column| &column[chunk * TRANSPOSE_ROWS..]);
+                transpose::write_block(bins, rows, stride, block);
             }
         });
         Self {
@@ -191,7 +187,7 @@ impl FeatureGroup {
         if self.bundles.as_ref().is_some_and(|bundles| self.offset(lane) >= bundles.n_plain) {
             return None;
         }
-        let bytes = &bytemuck::cast_slice(&self.lines)[self.offset(lane)..];
+        let bytes = &self.lines[self.offset(lane)..];
         Some(ByteColumn { bytes, stride: self.row_stride })
     }
 

@@ -1,7 +1,8 @@
 //! Which inputs each of the caller's columns gives the trees.
 
-use super::bin_mapper::{cuts_of_values, write_bins};
+use super::bin_mapper::write_bins;
 use super::categories::{self, FEW_CATEGORIES, Observations};
+use super::sketching::cuts_of_values;
 use super::{BinMapper, InputReader};
 use crate::data::{Kind, Schema, Weights};
 use crate::memory;

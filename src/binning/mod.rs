@@ -3,6 +3,7 @@
 //! Trees split on *inputs*. A column of numbers is one input, and a column of categories gives one
 //! or more (see [`categories`]). Each input has a [`BinMapper`], which says what its bins mean.
 
+mod aligned_bytes;
 mod bin_mapper;
 mod binned_matrix;
 mod bundles;
@@ -14,7 +15,13 @@ mod inputs;
 mod presorted;
 mod reader;
 mod sketch;
+mod sketching;
+mod tally;
 mod target_encoding;
+#[cfg(test)]
+mod tests;
+mod transpose;
+mod weight_sums;
 
 pub use bin_mapper::BinMapper;
 pub use binned_matrix::BinnedMatrix;
@@ -123,7 +130,7 @@ impl<'a> BinnedData<'a> {
     ) -> Result<Self> {
         memory::require(least_bytes(&reader, &mappers, options));
         if let Some(max_bins) = options.max_bins {
-            bin_mapper::learn_cuts(&reader, max_bins, &mut mappers);
+            sketching::learn_cuts(&mut reader, max_bins, &mut mappers);
         }
         let columns = byte_columns(&mut reader, &mappers, options.allow_presorted, whole)?;
 

@@ -5,7 +5,7 @@
 
 use super::category_match::{FIRST_CATEGORY, MISSING, Reason, UNSEEN};
 use super::schema::{is_all_missing, item_at};
-use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Table, Values, text};
+use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Strided, Table, Values, text};
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{self, catch_out_of_memory};
 use crate::parallel::{check_interrupt, row_chunks};
@@ -38,7 +38,15 @@ enum Decoder<'a> {
     Codes(Vec<f64>),
 }
 
-impl BoundColumn<'_> {
+impl<'a> BoundColumn<'a> {
+    /// The column's items, if it is dense and they need no decoding.
+    pub fn as_stored(&self) -> Option<Strided<'a>> {
+        match (self.values, &self.decoder) {
+            (Values::Dense(items), Decoder::Identity) => Some(items),
+            _ => None,
+        }
+    }
+
     /// Reads some rows as numbers or category codes.
     pub fn read(&self, rows: RowSelection, out: &mut [f64]) {
         self.values.read(rows.clone(), out);

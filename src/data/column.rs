@@ -33,7 +33,14 @@ macro_rules! elements {
                 // Every item but the last has a whole stride after it, so these need no checks of their own.
                 let items = bytes[first + rows.start * stride as usize..].chunks_exact(stride as usize);
                 match self.element {$(
-                    Element::$name if stride as usize >= size_of::<$type>() => for (item, value) in items.zip(out.iter_mut()) {
+                    // A stride that the compiler knows lets it convert many items at once.
+                    Element::$name if stride as usize == size_of::<$type>() => {
+                        let (items, _) = bytes[first + rows.start * size_of::<$type>()..].as_chunks();
+                        for (item, value) in items.iter().zip(out.iter_mut()) {
+                            *value = <$type>::from_ne_bytes(*item) as f64;
+                        }
+                    }
+                    Element::$name if stride as usize > size_of::<$type>() => for (item, value) in items.zip(out.iter_mut()) {
                         *value = bytemuck::pod_read_unaligned::<$type>(&item[..size_of::<$type>()]) as f64;
                     },)+
                     _ => self.gather(rows.clone(), out),

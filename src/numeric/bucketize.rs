@@ -60,7 +60,7 @@ impl EvenBuckets {
     #[inline(always)]
     fn index_of(self, value: f64) -> usize {
         let position = at_least((value - self.origin) * self.scale, 0.0);
-        let clamped = -at_least(-position, -self.last);
+        let clamped = if position < self.last { position } else { self.last };
         to_int(clamped) as usize
     }
 }
@@ -70,21 +70,18 @@ impl Bucketizer {
     pub fn new(thresholds: &[f64]) -> Self {
         assert!(thresholds.len() <= MAX_THRESHOLDS);
         let buckets = EvenBuckets::new(thresholds);
-        let mut keys = Vec::new();
+        let bounds = [f64::NAN].iter().chain(thresholds).copied();
+        let mut keys: Vec<u64> = bounds.clone().map(order_key).collect();
         let mut counts = vec![0u8; buckets.last as usize + 1];
-        for &value in [f64::NAN].iter().chain(thresholds) {
-            keys.push(order_key(value));
-            counts[buckets.index_of(value)] += 1;
-        }
-        let n_steps = counts.iter().max().map_or(0, |fullest| fullest.ilog2() + 1);
+        bounds.for_each(|value| counts[buckets.index_of(value)] += 1);
+        let n_steps = counts.iter().fold(1, |fullest, &count| count.max(fullest)).ilog2() + 1;
         // A search that starts in the last bucket can look this far past the last threshold.
         keys.resize(keys.len() + (1 << n_steps), u64::MAX);
 
-        let mut bucket_starts = Vec::with_capacity(counts.len());
+        let mut bucket_starts = counts;
         let mut n_earlier = 0;
-        for count in counts {
-            bucket_starts.push(n_earlier);
-            n_earlier += count;
+        for count in &mut bucket_starts {
+            n_earlier += std::mem::replace(count, n_earlier);
         }
 
         let search_cost = COMPARISONS_PER_STEP * (1 + n_steps as usize);
@@ -117,11 +114,23 @@ impl Bucketizer {
                 *bucket = buckets.index_of(value);
             });
             let bins = &mut bins[..values.len()];
-            for (bin, &bucket) in bins.iter_mut().zip(&value_buckets) {
-                *bin = bucket_starts[bucket];
-            }
             // A branch-free binary search: skip `step` keys if the last of them is below the value.
-            for step in (0..self.n_steps).rev().map(|power| 1u8 << power) {
+            let mut steps = (0..self.n_steps).rev().map(|power| 1u8 << power);
+            let first_step = steps.next().unwrap_or(1);
+            let last_skipped = &keys[usize::from(first_step) - 1..];
+            let search = |bins: &mut [u8], step: u8| {
+                for ((bin, &bucket), &key) in bins.iter_mut().zip(&value_buckets).zip(&value_keys) {
+                    let start = bucket_starts[bucket];
+                    *bin = start + step * u8::from(last_skipped[usize::from(start)] < key);
+                }
+            };
+            // One step is the most common case, and its loop needs no multiplication.
+            if first_step == 1 {
+                search(bins, 1)
+            } else {
+                search(bins, first_step)
+            }
+            for step in steps {
                 let last_skipped = &keys[usize::from(step) - 1..];
                 for (bin, &key) in bins.iter_mut().zip(&value_keys) {
                     *bin += step * u8::from(last_skipped[usize::from(*bin)] < key);
