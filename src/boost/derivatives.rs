@@ -5,7 +5,6 @@
 use super::quantize::QuantizedRows;
 use crate::data::Weights;
 use crate::error::{Result, ensure};
-use crate::memory;
 use crate::numeric::exact_sum::ExactSum;
 use crate::numeric::group_sums::GroupSums;
 use crate::numeric::math::{power_of_two, round, to_int};
@@ -115,8 +114,8 @@ impl Derivatives {
     ) -> Result<()> {
         let n_rows = weights.n_local_rows();
         self.has_hessians = has_hessians;
-        memory::resize(&mut self.gradients, n_rows, 0.0);
-        memory::resize(&mut self.hessians, if has_hessians { n_rows } else { 0 }, 0.0);
+        parallel::resize(&mut self.gradients, n_rows);
+        parallel::resize(&mut self.hessians, if has_hessians { n_rows } else { 0 });
 
         let outputs = (&mut self.gradients[..], &mut self.hessians[..]);
         let by_block = parallel::map_row_blocks(n_rows, outputs, |block, (gradients, hessians)| {

@@ -26,7 +26,6 @@ use super::derivatives::{
     CHUNK_ROWS, DerivativeChunk, Derivatives, RowDerivatives, fixed_point_scale,
 };
 use crate::data::Weights;
-use crate::memory;
 use crate::numeric::math::{at_least, power_of_two, round, to_int};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
@@ -231,9 +230,9 @@ impl Derivatives {
         };
         // The buffers are taken out while the threads read the rest of `self`.
         let mut quantized = std::mem::take(&mut self.quantized);
-        memory::resize(&mut quantized.words, n_rows, 0);
+        parallel::resize(&mut quantized.words, n_rows);
         if packing.is_none() {
-            memory::resize(&mut quantized.hessians, n_rows, 0);
+            parallel::resize(&mut quantized.hessians, n_rows);
         }
 
         let outputs = (&mut quantized.words[..], &mut quantized.hessians[..]);

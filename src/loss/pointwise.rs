@@ -4,10 +4,10 @@ use super::baseline::solve_baseline;
 use super::{Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
-use crate::memory;
 use crate::model::{Link, Scores};
 use crate::numeric::math::ln;
 use crate::numeric::simd::vectorized;
+use crate::parallel;
 use std::ops::Range;
 
 /// Probabilities are kept above this, so that their logarithms are moderate.
@@ -139,7 +139,7 @@ impl<F: PointwiseFormula> Loss for Pointwise<'_, F> {
 
     fn evaluate_outputs(&mut self, scores: &Scores) -> Result<Vec<f64>> {
         if F::HAS_HESSIANS {
-            memory::resize(&mut self.common_terms, scores.values.len(), 0.0);
+            parallel::resize(&mut self.common_terms, scores.values.len());
         }
         let of_output = |output| F::REPORTED_SCALE * self.mean_value(output, scores.output(output));
         Ok((0..scores.n_outputs()).map(of_output).collect())

@@ -20,7 +20,8 @@ pub struct Scores {
 impl Scores {
     /// The scores before any tree. An offset has one column, or one for each output.
     pub fn new(base: &[f64], combine: Combine, n_rows: usize, offset: Option<&[f64]>) -> Self {
-        let mut values = memory::with_capacity(base.len() * n_rows);
+        let mut values = Vec::new();
+        parallel::reserve(&mut values, base.len() * n_rows);
         let mut offset_columns = offset.unwrap_or_default().chunks(n_rows.max(1)).cycle();
         for &base in base {
             parallel::check_interrupt();

@@ -1,6 +1,7 @@
 //! Parallelism: threads within one process, and all-reduce across the workers of a distributed fit.
 
 mod allreduce;
+mod buffers;
 mod fork_join;
 mod idle;
 mod interrupt;
@@ -13,6 +14,7 @@ mod tasks;
 mod tests;
 
 pub use allreduce::{AllReduce, Transport, catch_worker_loss};
+pub use buffers::{reserve, resize};
 #[cfg(feature = "python")]
 pub use fork_join::Schedule;
 pub use interrupt::{Poll, check_interrupt, interruptible, uninterrupted};
