@@ -110,13 +110,21 @@ impl<'a> TreeGrower<'a> {
 
         // Subtraction overwrites a histogram, so the root gets copies of the caller's.
         let n_planes = task.stats.n_planes();
-        let known = task.root.unwrap_or_default().iter().zip(&*self.groups);
+        let to_copy = task.root.filter(|_| self.borrowed_root(task).is_none());
+        let known = to_copy.unwrap_or_default().iter().zip(&*self.groups);
         let combined = parallel::map(known, |(histogram, group)| {
             let mut copy = self.pool.take_zeroed(group, n_planes);
             copy.add(histogram, group, n_planes);
             Some(copy)
         });
         Siblings::new(vec![root], combined.into())
+    }
+
+    /// The caller's histograms of the root, if they can be searched in place. That holds for a stump
+    /// on a single worker, where neither subtraction nor an all-reduce overwrites them.
+    pub(super) fn borrowed_root<'t>(&self, task: &GrowTask<'t>) -> Option<&'t [Histogram]> {
+        let is_stump = self.params.max_depth == 1 && !self.is_symmetric();
+        task.root.filter(|_| is_stump && self.bins.sample().allreduce().is_single_worker())
     }
 
     /// The rule of a node's split, for this worker's rows.

@@ -118,6 +118,10 @@ impl PairSearch<'_, '_> {
                 self.find_splits_in_drawn_inputs(group)
             }
             SearchUnit::Binned { group, combined } => {
+                if let Some(root) = self.grower.borrowed_root(self.task) {
+                    let split = self.best_split(0, &self.grower.groups[group], &root[group]);
+                    return [SearchResult { split, histogram: None }, SearchResult::default()];
+                }
                 let pending = self.grower.build_siblings(
                     self.task,
                     &self.grower.groups[group],
@@ -141,15 +145,8 @@ impl PairSearch<'_, '_> {
         for (side, histogram) in histograms.into_iter().enumerate() {
             let Some(histogram) = histogram else { continue };
             let node = &self.nodes[side];
-            if node.can_split && !grower.is_symmetric() {
-                results[side].split = best_split_in_group(
-                    grower.pool,
-                    group,
-                    grower.bins.mappers(),
-                    &self.allowed[side],
-                    &grower.context(self.task, node),
-                    &histogram,
-                );
+            if !grower.is_symmetric() {
+                results[side].split = self.best_split(side, group, &histogram);
             }
             if node.can_split && (grower.is_symmetric() || self.is_worth_keeping(node, group)) {
                 results[side].histogram = Some(histogram);
@@ -158,6 +155,20 @@ impl PairSearch<'_, '_> {
             }
         }
         results
+    }
+
+    /// One sibling's best split in its histogram of a feature group.
+    fn best_split(
+        &self,
+        side: usize,
+        group: &FeatureGroup,
+        histogram: &Histogram,
+    ) -> Option<SplitCandidate> {
+        let grower = self.grower;
+        let node = Some(&self.nodes[side]).filter(|node| node.can_split)?;
+        let context = grower.context(self.task, node);
+        let allowed = &self.allowed[side];
+        best_split_in_group(grower.pool, group, grower.bins.mappers(), allowed, &context, histogram)
     }
 
     /// Each sibling's best split on those inputs of one feature group that it has drawn.
@@ -171,9 +182,7 @@ impl PairSearch<'_, '_> {
             let Some(drawn) = drawn.filter(|_| node.can_split) else { continue };
             let histogram =
                 grower.build_node(self.task, &drawn, &self.rows[side], self.budget.rows_per_task);
-            let context = grower.context(self.task, node);
-            results[side].split =
-                best_split_in_group(grower.pool, &drawn, mappers, allowed, &context, &histogram);
+            results[side].split = self.best_split(side, &drawn, &histogram);
             grower.pool.release(histogram);
         }
         results

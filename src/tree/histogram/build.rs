@@ -37,9 +37,12 @@ impl TreeGrower<'_> {
         let n_tasks = (n_rows / (stats.n_planes() * Histogram::MIN_ROWS_PER_TASK)).min(max_tasks);
         let mut earlier = std::mem::take(histograms).into_iter();
         let groups = self.groups.iter().map(|group| (group, earlier.next()));
-        *histograms = parallel::map(groups, |(group, earlier)| {
-            Histogram::build_onto(earlier, self.pool, group, stats, shard_rows, n_tasks)
-        });
+        // If each group can occupy all threads, the groups take turns. Their widths then need not be
+        // alike, and each thread adds the rows that it has in its cache.
+        *histograms =
+            parallel::map_if(n_tasks < parallel::n_threads(), groups, |(group, earlier)| {
+                Histogram::build_onto(earlier, self.pool, group, stats, shard_rows, n_tasks)
+            });
     }
 }
 
