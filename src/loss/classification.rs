@@ -8,7 +8,7 @@ use crate::data::Sample;
 use crate::error::Result;
 use crate::memory;
 use crate::model::{Combine, Link, Scores};
-use crate::numeric::math::{at_least, exp, ln, sigmoid};
+use crate::numeric::math::{at_least, exp, ln, write_exps};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 use std::ops::Range;
@@ -33,11 +33,16 @@ impl PointwiseFormula for Logistic {
     const LINK: Link = Link::Logistic(1.0);
     const REPORTED_SCALE: f64 = 1.0;
 
+    #[inline(always)]
+    fn exponent(self, target: f64, score: f64) -> f64 {
+        -(score * minus_y(target))
+    }
+
     /// The probability of the wrong class. Unlike that of the right one, it stays precise when
     /// the model is confident.
     #[inline(always)]
-    fn common_term(self, target: f64, score: f64) -> f64 {
-        sigmoid(score * minus_y(target))
+    fn common_term(self, _: f64, odds_of_right: f64) -> f64 {
+        1.0 / (1.0 + odds_of_right)
     }
 
     /// This is `-ln(1 - p_wrong)`, in a form that takes the logarithm of the larger probability.
@@ -61,8 +66,8 @@ impl PointwiseFormula for Exponential {
     const REPORTED_SCALE: f64 = 1.0;
 
     #[inline(always)]
-    fn common_term(self, target: f64, score: f64) -> f64 {
-        exp(score * minus_y(target))
+    fn exponent(self, target: f64, score: f64) -> f64 {
+        score * minus_y(target)
     }
 
     #[inline(always)]
@@ -93,7 +98,8 @@ impl<'a> Softmax<'a> {
         let n_classes = self.n_classes;
         parallel::map(self.log_sum_exps.chunks_mut(CHUNK_ROWS).enumerate(), |(chunk, results)| {
             let scores_of = |class: usize| &scores.output(class)[chunk * CHUNK_ROWS..];
-            let mut sums = [0.0; CHUNK_ROWS];
+            let [mut sums, mut exps, mut scratch] = [[0.0; CHUNK_ROWS]; 3];
+            let exps = &mut exps[..results.len()];
             // Each result starts as the row's highest score, which is subtracted from the others
             // so that `exp` cannot overflow.
             results.fill(f64::MIN);
@@ -104,10 +110,9 @@ impl<'a> Softmax<'a> {
                     }
                 }
                 for class in 0..n_classes {
-                    let rows = sums.iter_mut().zip(&*results).zip(scores_of(class));
-                    for ((sum, highest), score) in rows {
-                        *sum += exp(score - highest);
-                    }
+                    let rows = results.iter().zip(scores_of(class));
+                    write_exps(rows.map(|(highest, score)| score - highest), exps, &mut scratch);
+                    sums.iter_mut().zip(&*exps).for_each(|(sum, exp)| *sum += exp);
                 }
                 for (result, sum) in results.iter_mut().zip(&sums) {
                     *result += ln(*sum);
@@ -170,12 +175,14 @@ impl Loss for Softmax<'_> {
         hessians: &mut [f64],
     ) {
         let targets = &self.sample.targets[rows.clone()];
-        let inputs = targets.iter().zip(&self.log_sum_exps[rows]).zip(scores);
-        let rows = inputs.zip(gradients.iter_mut().zip(hessians));
-        vectorized!(for (((&target, log_sum), score), (gradient, hessian)) in rows {
-            let probability = exp(score - log_sum);
-            *gradient = probability - if target == class as f64 { 1.0 } else { 0.0 };
-            *hessian = probability * (1.0 - probability);
+        let arguments = scores.iter().zip(&self.log_sum_exps[rows]);
+        vectorized!({
+            write_exps(arguments.map(|(score, log_sum)| score - log_sum), gradients, hessians);
+            for ((gradient, hessian), &target) in gradients.iter_mut().zip(hessians).zip(targets) {
+                let probability = *gradient;
+                *gradient = probability - if target == class as f64 { 1.0 } else { 0.0 };
+                *hessian = probability * (1.0 - probability);
+            }
         })
     }
 }

@@ -5,7 +5,7 @@ use super::{Loss, mean_of_outputs};
 use crate::data::Sample;
 use crate::error::{Result, ensure, invalid};
 use crate::model::{Link, Scores};
-use crate::numeric::math::ln;
+use crate::numeric::math::{ln, write_exps};
 use crate::numeric::simd::vectorized;
 use crate::parallel;
 use std::ops::Range;
@@ -29,11 +29,17 @@ pub trait PointwiseFormula: Copy + Send + Sync {
         true
     }
 
-    /// The costly term that the value and the derivatives have in common. It is computed once for
-    /// each row and round, and passed to both. A formula without hessians cannot have one.
+    /// The value and the derivatives have one costly term in common, which is made from the `exp` of
+    /// this. It is computed once for each row and round. A formula without hessians cannot have one.
     #[inline(always)]
-    fn common_term(self, _target: f64, score: f64) -> f64 {
+    fn exponent(self, _target: f64, score: f64) -> f64 {
         score
+    }
+
+    /// That common term, given the `exp` of the exponent.
+    #[inline(always)]
+    fn common_term(self, _target: f64, exp: f64) -> f64 {
+        exp
     }
 
     fn value(self, target: f64, score: f64, common_term: f64) -> f64;
@@ -83,10 +89,12 @@ impl<'a, F: PointwiseFormula> Pointwise<'a, F> {
         self.sample.average_and_write(common_terms, |rows, values, common_terms| {
             let scores = &scores[rows.clone()];
             let arguments = targets[rows].iter().zip(scores);
-            // Two short loops overlap more of their rows' work than one long loop does.
             vectorized!({
-                for (term, (&target, &score)) in common_terms.iter_mut().zip(arguments.clone()) {
-                    *term = formula.common_term(target, score);
+                let exponents =
+                    arguments.clone().map(|(&target, &score)| formula.exponent(target, score));
+                write_exps(exponents, common_terms, values);
+                for (term, (&target, _)) in common_terms.iter_mut().zip(arguments.clone()) {
+                    *term = formula.common_term(target, *term);
                 }
                 let common_terms = if F::HAS_HESSIANS { &*common_terms } else { scores };
                 let rows = values.iter_mut().zip(arguments).zip(common_terms);

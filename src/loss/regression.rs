@@ -53,11 +53,6 @@ impl PointwiseFormula for Poisson {
     }
 
     #[inline(always)]
-    fn common_term(self, _: f64, score: f64) -> f64 {
-        exp(score)
-    }
-
-    #[inline(always)]
     fn value(self, target: f64, score: f64, mean: f64) -> f64 {
         mean + target * (ln(target) - score - 1.0)
     }
@@ -80,10 +75,15 @@ impl PointwiseFormula for Gamma {
         target > 0.0
     }
 
+    #[inline(always)]
+    fn exponent(self, _: f64, score: f64) -> f64 {
+        -score
+    }
+
     /// The ratio of the target to the mean.
     #[inline(always)]
-    fn common_term(self, target: f64, score: f64) -> f64 {
-        target * exp(-score)
+    fn common_term(self, target: f64, inverse_of_mean: f64) -> f64 {
+        target * inverse_of_mean
     }
 
     #[inline(always)]
@@ -116,8 +116,8 @@ impl PointwiseFormula for Tweedie {
     }
 
     #[inline(always)]
-    fn common_term(self, _: f64, score: f64) -> f64 {
-        exp((2.0 - self.power) * score)
+    fn exponent(self, _: f64, score: f64) -> f64 {
+        (2.0 - self.power) * score
     }
 
     #[inline(always)]

@@ -78,11 +78,38 @@ fn polynomial<const N: usize>(x: f64, pairs: [[f64; 2]; N]) -> f64 {
 /// `e^x`, with `x` clamped to ±700 so that the result is always finite and positive.
 #[inline(always)]
 pub fn exp(x: f64) -> f64 {
+    let (remainder, power) = reduce_for_exp(x);
+    exp_near_zero(remainder) * power
+}
+
+/// Writes the [`exp`] of each argument. It overwrites `scratch`, which must be as long as `exps`.
+///
+/// Two short loops overlap more of their rows' work than one long loop does.
+#[inline(always)]
+pub fn write_exps(arguments: impl Iterator<Item = f64>, exps: &mut [f64], scratch: &mut [f64]) {
+    for ((remainder, power), argument) in scratch.iter_mut().zip(&mut *exps).zip(arguments) {
+        (*remainder, *power) = reduce_for_exp(argument);
+    }
+    for (power, &remainder) in exps.iter_mut().zip(&*scratch) {
+        *power *= exp_near_zero(remainder);
+    }
+}
+
+/// Writes `x` as `n ln 2 + remainder`, so that `e^x` is `2^n e^remainder`. Gives the remainder and `2^n`.
+#[inline(always)]
+fn reduce_for_exp(x: f64) -> (f64, f64) {
     /// Beyond about ±708, `e^x` is not a normal number.
     const MAX_ARGUMENT: f64 = 700.0;
     /// `ln 2` in two parts. The first ends in zero bits, so its multiples are exact.
     const LN_2_HIGH: f64 = 6.931_471_803_691_238e-1;
     const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
+    let x = x.clamp(-MAX_ARGUMENT, MAX_ARGUMENT);
+    let n = round(x * LOG2_E);
+    ((x - n * LN_2_HIGH) - n * LN_2_LOW, power_of_two(to_int(x * LOG2_E)))
+}
+
+#[inline(always)]
+fn exp_near_zero(x: f64) -> f64 {
     /// The Taylor series of `e^x`, whose coefficients are `1 / n!`.
     const SERIES: [[f64; 2]; 7] = [
         [1.0, 1.0],
@@ -93,11 +120,7 @@ pub fn exp(x: f64) -> f64 {
         [1.0 / 3628800.0, 1.0 / 39916800.0],
         [1.0 / 479001600.0, 1.0 / 6227020800.0],
     ];
-    // Write x as power * ln 2 + remainder, so that e^x is 2^power * e^remainder.
-    let x = x.clamp(-MAX_ARGUMENT, MAX_ARGUMENT);
-    let power = round(x * LOG2_E);
-    let remainder = (x - power * LN_2_HIGH) - power * LN_2_LOW;
-    polynomial(remainder, SERIES) * power_of_two(to_int(x * LOG2_E))
+    polynomial(x, SERIES)
 }
 
 /// The natural logarithm of a positive number. Zero gives about -709, so `0 * ln(0)` is 0.
