@@ -259,7 +259,7 @@ impl<'a> TreeGrower<'a> {
         }
         parallel::check_interrupt();
         let n_waiting = frontier.len();
-        if self.suits_levels(&parents) {
+        if self.suits_levels(task, &parents) {
             let pairs = self.partition_level(task, &mut parents);
             let searched = self.search_level(task, pairs, n_waiting, reservation)?;
             parents.into_iter().zip(searched).for_each(|(parent, nodes)| parent.children = nodes);

@@ -166,6 +166,11 @@ impl FeatureGroup {
         (n_rows >= n_planes * bundles.min_rows_per_plane).then_some(bundles)
     }
 
+    /// The group whose bytes are added to a histogram of this size: this one, or its bundles' codes.
+    pub fn to_build(&self, n_rows: usize, n_planes: usize) -> &Self {
+        self.bundles_for(n_rows, n_planes).map_or(self, |bundles| &bundles.coded)
+    }
+
     /// About how many updates of a histogram a row of a large node costs.
     pub fn cost_per_row(&self) -> usize {
         match &self.bundles {

@@ -91,7 +91,7 @@ impl TreeGrower<'_> {
             rows_per_task: if parallel::n_threads() == 1 {
                 usize::MAX
             } else {
-                even_share.max(Histogram::MIN_ROWS_PER_TASK)
+                even_share.max(self.min_rows_for_all_threads(task) / parallel::n_threads())
             },
             may_keep_histograms: !builds_drawn_inputs_only
                 && reservation.try_resize(n_bytes, limit),
@@ -132,7 +132,7 @@ impl TreeGrower<'_> {
 #[derive(Clone, Copy)]
 pub struct GroupCosts {
     per_row: usize,
-    n_cells: usize,
+    pub n_cells: usize,
 }
 
 impl GroupCosts {

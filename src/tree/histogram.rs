@@ -9,10 +9,11 @@
 //! | shard | some consecutive rows, which are partitioned among the nodes on their own |
 //!
 //! A histogram is one plane of packed words, or one plane for each of a node's sums. It is built
-//! from the node's rows in each shard, and threads take whole shards.
+//! from the node's rows in each shard.
 
 mod budget;
 mod build;
+mod by_rows;
 mod kernel;
 mod packing;
 mod pool;
@@ -22,9 +23,10 @@ mod tests;
 mod unbundle;
 
 pub use budget::{MAX_HISTOGRAM_BYTES, Reservation};
+pub use by_rows::SiblingParts;
 pub use packing::Packing;
 pub use pool::HistogramPool;
-pub use subtraction::SiblingHistograms;
+pub use subtraction::{KnownHistograms, SiblingHistograms};
 
 use super::stats::{NodeSums, RowStats, StatsLayout};
 use crate::binning::{FeatureGroup, LANES, MAX_GROUP_INPUTS};

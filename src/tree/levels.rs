@@ -16,16 +16,12 @@ use arrayvec::ArrayVec;
 /// An all-reduce holds all its histograms at once, and messages of the same size beside them.
 const MAX_ALLREDUCE_BYTES: usize = MAX_HISTOGRAM_BYTES / 4;
 
-/// Nodes of this many rows spend their time on rows and not on histograms. Those are partitioned faster
-/// shard by shard, which keeps a shard's rows in the cache of one core.
-const MIN_ROWS_OF_LARGE_NODE: usize = 4096;
-
 impl TreeGrower<'_> {
     /// Whether the children of these nodes are to be searched as a level.
-    pub(super) fn suits_levels(&self, parents: &[&mut OpenNode]) -> bool {
+    pub(super) fn suits_levels(&self, task: &GrowTask, parents: &[&mut OpenNode]) -> bool {
         let n_rows: usize = parents.iter().map(|parent| parent.n_rows).sum();
-        let are_large = n_rows >= MIN_ROWS_OF_LARGE_NODE * parents.len();
-        (are_large && !self.is_best_first())
+        let are_large = n_rows >= parents.len() * 2 * self.min_rows_for_all_threads(task);
+        are_large
             || self.is_symmetric()
             || !self.bins.presorted.is_empty()
             || !self.bins.sample().allreduce().is_single_worker()
@@ -73,6 +69,9 @@ impl TreeGrower<'_> {
         let mut searched = Vec::new();
         while !pairs.is_empty() {
             let mut batch: Vec<_> = pairs.drain(..batch_len.min(pairs.len())).collect();
+            if !budget.builds_drawn_inputs_only {
+                self.build_parts(task, &mut batch);
+            }
             if is_cluster {
                 self.allreduce_histograms(task, &mut batch, budget.rows_per_task);
             }

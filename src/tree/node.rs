@@ -2,7 +2,7 @@
 
 use super::builder::ParentLink;
 use super::constraints::{AllowedInputs, UNBOUNDED, child_bounds};
-use super::histogram::{Histogram, KeptHistograms, SiblingHistograms};
+use super::histogram::{KeptHistograms, KnownHistograms, SiblingHistograms, SiblingParts};
 use super::partition::{BinnedRule, NodeSpan};
 use super::split::{Criterion, NodeContext, SplitCandidate};
 use super::stats::{NodeSums, subtract_sums};
@@ -82,18 +82,29 @@ pub struct Siblings {
     pub nodes: Vec<OpenNode>,
     /// The histograms of all these nodes' rows.
     combined: KeptHistograms,
+    /// For each feature group, if threads have built them. Otherwise it is empty.
+    pub parts: Vec<SiblingParts>,
     /// For each feature group, the nodes' own histograms, if the workers have built them together.
     pub all_reduced: Vec<SiblingHistograms>,
 }
 
 impl Siblings {
     fn new(nodes: Vec<OpenNode>, combined: KeptHistograms) -> Self {
-        Self { nodes, combined, all_reduced: Vec::new() }
+        Self { nodes, combined, parts: Vec::new(), all_reduced: Vec::new() }
     }
 
-    /// Takes the histograms of all the nodes' rows, group by group. The iterator never ends.
-    pub fn take_combined(&mut self) -> impl Iterator<Item = Option<Histogram>> + use<> {
-        std::mem::take(&mut self.combined).into_iter().chain(std::iter::repeat_with(|| None))
+    pub fn has_combined(&self, group: usize) -> bool {
+        self.combined.get(group).is_some_and(Option::is_some)
+    }
+
+    /// Takes what there is of the nodes' histograms, group by group. The iterator never ends.
+    pub fn take_known(&mut self) -> impl Iterator<Item = KnownHistograms> + use<> {
+        let mut combined = std::mem::take(&mut self.combined).into_iter();
+        let mut parts = std::mem::take(&mut self.parts).into_iter();
+        std::iter::repeat_with(move || KnownHistograms {
+            combined: combined.next().flatten(),
+            parts: parts.next().unwrap_or_default(),
+        })
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::budget::SearchBudget;
 use super::constraints::AllowedInputs;
-use super::histogram::{Histogram, SiblingHistograms};
+use super::histogram::{Histogram, KnownHistograms, SiblingHistograms};
 use super::node::{OpenNode, Siblings};
 use super::partition::ShardRows;
 use super::split::{PresortedSearch, ReachedScore, SplitCandidate, best_split_in_group};
@@ -21,10 +21,10 @@ const SUMS_FETCHED_PER_ROW_ADDED: usize = 2;
 
 /// One parallel task. `group` is a position among the feature groups or the presorted groups.
 enum SearchUnit {
-    /// It builds histograms from the rows, and from the siblings' combined one if that is known.
+    /// It builds histograms from the rows, and from what is known of them.
     Binned {
         group: usize,
-        combined: Option<Histogram>,
+        known: KnownHistograms,
     },
     /// The workers have built the histograms together.
     AllReduced {
@@ -54,12 +54,11 @@ impl TreeGrower<'_> {
     ) -> Vec<OpenNode> {
         let n_groups = self.groups.len();
         let mut all_reduced = std::mem::take(&mut pair.all_reduced).into_iter();
-        let binned = (0..n_groups).zip(pair.take_combined()).map(|(group, combined)| {
-            match all_reduced.next() {
+        let binned =
+            (0..n_groups).zip(pair.take_known()).map(|(group, known)| match all_reduced.next() {
                 Some(histograms) => SearchUnit::AllReduced { group, histograms },
-                None => SearchUnit::Binned { group, combined },
-            }
-        });
+                None => SearchUnit::Binned { group, known },
+            });
         let presorted = (0..self.bins.presorted.len()).map(|group| SearchUnit::Presorted { group });
 
         let mut nodes = pair.nodes;
@@ -117,7 +116,7 @@ impl PairSearch<'_, '_> {
             SearchUnit::Binned { group, .. } if self.budget.builds_drawn_inputs_only => {
                 self.find_splits_in_drawn_inputs(group)
             }
-            SearchUnit::Binned { group, combined } => {
+            SearchUnit::Binned { group, known } => {
                 if let Some(root) = self.grower.borrowed_root(self.task) {
                     let split = self.best_split(0, &self.grower.groups[group], &root[group]);
                     return [SearchResult { split, histogram: None }, SearchResult::default()];
@@ -126,7 +125,7 @@ impl PairSearch<'_, '_> {
                     self.task,
                     &self.grower.groups[group],
                     (self.nodes, self.rows),
-                    combined,
+                    known,
                     self.budget.rows_per_task,
                 );
                 self.find_splits(group, pending.subtract())

@@ -1,7 +1,8 @@
 //! Builds a histogram from rows, for every layout of their statistics.
 //!
-//! Rows come in one list for each shard. Threads share the lists out whole.
+//! Rows come in one list for each shard. Threads take equal parts of them.
 
+use super::by_rows::part_of;
 use super::kernel::{self, BATCH_ROWS};
 use super::packing::PackedAccumulator;
 use super::{BLOCKS_PER_PLANE, Histogram, HistogramPool};
@@ -69,19 +70,40 @@ impl Histogram {
     ) -> Self {
         let n_planes = stats.n_planes();
         let n_rows = shard_rows.iter().map(|rows| rows.len()).sum();
-        if let Some(bundles) = group.bundles_for(n_rows, n_planes) {
-            let mut histogram = Self::build(pool, &bundles.coded, stats, shard_rows, n_tasks);
-            histogram.unbundle(bundles, n_planes);
+        if group.bundles_for(n_rows, n_planes).is_some() {
+            let coded =
+                Self::build(pool, group.to_build(n_rows, n_planes), stats, shard_rows, n_tasks);
+            let histogram = coded.unbundled(group, n_rows, n_planes);
             return histogram.merge(Vec::from_iter(earlier), pool, group, n_planes);
         }
-        if n_tasks <= 1 || shard_rows.len() <= 1 {
+        if n_tasks <= 1 {
             return Self::build_on_this_thread(earlier, pool, group, stats, shard_rows);
         }
-        let parts = shard_rows.chunks(shard_rows.len().div_ceil(n_tasks));
-        let mut built = parallel::map(parts.map(|part| (part, earlier.take())), |(part, start)| {
-            Self::build_on_this_thread(start, pool, group, stats, part)
+        let parts = (0..n_tasks).map(|part| (part, earlier.take()));
+        let mut built = parallel::map(parts, |(part, start)| {
+            Self::build_on_this_thread(
+                start,
+                pool,
+                group,
+                stats,
+                &part_of(shard_rows, part, n_tasks),
+            )
         });
         built.swap_remove(0).merge(built, pool, group, n_planes)
+    }
+
+    /// The histogram of `n_rows` rows, from those of their parts for [`FeatureGroup::to_build`].
+    pub(super) fn of_parts(
+        mut parts: Vec<Self>,
+        pool: &HistogramPool,
+        group: &FeatureGroup,
+        n_rows: usize,
+        n_planes: usize,
+    ) -> Self {
+        let first = parts.swap_remove(0);
+        first
+            .merge(parts, pool, group.to_build(n_rows, n_planes), n_planes)
+            .unbundled(group, n_rows, n_planes)
     }
 
     /// Adds other histograms to this one, and releases them. Threads take ranges of bins.

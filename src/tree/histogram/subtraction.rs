@@ -4,7 +4,7 @@
 //! that one. With several workers, an all-reduce of the built histograms comes between the two
 //! steps.
 
-use super::Histogram;
+use super::{Histogram, SiblingParts};
 use crate::binning::FeatureGroup;
 use crate::parallel;
 use crate::tree::node::{OpenNode, Siblings};
@@ -14,6 +14,13 @@ use crate::tree::{GrowTask, TreeGrower};
 /// The histograms of a left and a right sibling for one feature group.
 /// A node that cannot be split may have none, and a root has no sibling.
 pub type SiblingHistograms = [Option<Histogram>; 2];
+
+/// What there is of two siblings' histograms for one feature group, before they are searched.
+pub struct KnownHistograms {
+    /// Their parent's histogram. For a root, it is that of this worker's rows.
+    pub combined: Option<Histogram>,
+    pub parts: SiblingParts,
+}
 
 /// The histograms of two siblings before the subtraction.
 pub struct PendingSubtraction<'a> {
@@ -40,36 +47,51 @@ impl PendingSubtraction<'_> {
 }
 
 impl TreeGrower<'_> {
-    /// Builds those histograms of the siblings in `nodes` that subtraction cannot give.
-    /// `combined` is their parent's histogram. For a root, it is that of this worker's rows.
+    /// Which of the siblings' histograms must be built from rows, because subtraction cannot give them.
+    pub(super) fn sides_to_build(
+        &self,
+        task: &GrowTask,
+        nodes: &[OpenNode],
+        has_combined: bool,
+    ) -> [bool; 2] {
+        match nodes {
+            [left, right] if has_combined => {
+                let larger = usize::from(self.size_of(task, right) > self.size_of(task, left));
+                let smaller = 1 - larger;
+                let needs_smaller = self.needs_histograms(left) || self.needs_histograms(right);
+                [0, 1].map(|side| side == smaller && needs_smaller)
+            }
+            _ if has_combined => [false; 2],
+            _ => [0, 1].map(|side| nodes.get(side).is_some_and(|node| self.needs_histograms(node))),
+        }
+    }
+
+    /// Builds those histograms, for the siblings in `nodes`.
     pub(in crate::tree) fn build_siblings<'g>(
         &self,
         task: &GrowTask,
         group: &'g FeatureGroup,
         (nodes, rows): (&[OpenNode], &[ShardRows]),
-        combined: Option<Histogram>,
+        KnownHistograms { combined, parts }: KnownHistograms,
         rows_per_task: usize,
     ) -> PendingSubtraction<'g> {
         let n_planes = task.stats.n_planes();
+        let sides = self.sides_to_build(task, nodes, combined.is_some());
         let mut pending = PendingSubtraction { group, n_planes, built: [None, None], parent: None };
-        let build = |side: usize| self.build_node(task, group, &rows[side], rows_per_task);
-
-        if let Some(combined) = combined {
-            let [left, right] = nodes else {
-                pending.built[0] = Some(combined);
-                return pending;
-            };
-            let larger = usize::from(self.size_of(task, right) > self.size_of(task, left));
-            if self.needs_histograms(&nodes[larger]) {
-                let smaller = 1 - larger;
-                pending.built[smaller] = Some(build(smaller));
-                pending.parent = Some(combined);
-                return pending;
-            }
-            self.pool.release(combined);
+        for (side, parts) in parts.into_iter().enumerate().filter(|&(side, _)| sides[side]) {
+            pending.built[side] = Some(if parts.is_empty() {
+                self.build_node(task, group, &rows[side], rows_per_task)
+            } else {
+                Histogram::of_parts(parts, self.pool, group, nodes[side].rows.len(), n_planes)
+            });
         }
-        for (side, node) in nodes.iter().enumerate() {
-            pending.built[side] = self.needs_histograms(node).then(|| build(side));
+        let lacks_one =
+            (0..nodes.len()).any(|side| !sides[side] && self.needs_histograms(&nodes[side]));
+        match combined {
+            Some(combined) if nodes.len() == 1 => pending.built[0] = Some(combined),
+            Some(combined) if lacks_one => pending.parent = Some(combined),
+            Some(combined) => self.pool.release(combined),
+            None => {}
         }
         pending
     }
@@ -112,12 +134,12 @@ impl TreeGrower<'_> {
     ) {
         let mut units = Vec::new();
         for pair in pairs.iter_mut() {
-            let groups = self.groups.iter().zip(pair.take_combined());
+            let groups = self.groups.iter().zip(pair.take_known());
             let nodes = &pair.nodes[..];
-            units.extend(groups.map(|(group, combined)| (group, nodes, combined)));
+            units.extend(groups.map(|(group, known)| (group, nodes, known)));
         }
-        let mut pending = parallel::map(units, |(group, nodes, combined)| {
-            self.build_siblings(task, group, (nodes, &self.rows_of(nodes)), combined, rows_per_task)
+        let mut pending = parallel::map(units, |(group, nodes, known)| {
+            self.build_siblings(task, group, (nodes, &self.rows_of(nodes)), known, rows_per_task)
         });
 
         let nodes = pairs.iter().flat_map(|pair| &pair.nodes);

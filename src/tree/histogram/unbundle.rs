@@ -1,11 +1,23 @@
 //! Turns the sums by code of a group's bundles into the sums by bin of their inputs.
 
 use super::{CELLS_PER_BLOCK, Histogram};
-use crate::binning::{Bundles, LANES, MAX_BUNDLE_INPUTS};
+use crate::binning::{Bundles, FeatureGroup, LANES, MAX_BUNDLE_INPUTS};
 
 impl Histogram {
-    /// Changes a histogram of the [`Bundles::coded`] group into one of the group itself.
-    pub(super) fn unbundle(&mut self, bundles: &Bundles, n_planes: usize) {
+    /// Changes a histogram for [`FeatureGroup::to_build`] into one of the group itself.
+    pub(super) fn unbundled(
+        mut self,
+        group: &FeatureGroup,
+        n_rows: usize,
+        n_planes: usize,
+    ) -> Self {
+        if let Some(bundles) = group.bundles_for(n_rows, n_planes) {
+            self.unbundle(bundles, n_planes);
+        }
+        self
+    }
+
+    fn unbundle(&mut self, bundles: &Bundles, n_planes: usize) {
         let mut code_sums = [0; 256];
         for plane in 0..n_planes {
             let plane = self.plane_mut(plane);
