@@ -50,9 +50,12 @@ pub struct Derivatives {
 pub struct DerivativeChunk<'a> {
     gradients: &'a [f64],
     hessians: &'a [f64],
-    /// The two factors of each weight, as in [`Weights::factors`], or `None` if all are 1. The second
-    /// is 0 for a row that is not in the bag.
-    factors: Option<[&'a [f64]; 2]>,
+    /// The two factors of each weight, as in [`Weights::factors`].
+    before_rounding: &'a [f64],
+    /// This one is 0 for a row that is not in the bag.
+    after_rounding: &'a [f64],
+    /// If not, all those factors are 1.
+    has_factors: bool,
 }
 
 /// One row of a [`DerivativeChunk`].
@@ -61,38 +64,45 @@ pub struct RowDerivatives {
     pub hessian: f64,
     /// The factor of its weight that applies before rounding.
     pub weight: f64,
-    /// The factor that applies after rounding.
-    pub repeats: f64,
+    /// The factor that applies after rounding, unless it is 1 for all rows.
+    repeats: Option<f64>,
+}
+
+impl RowDerivatives {
+    /// The nearest integer, times the row's repeats.
+    #[inline(always)]
+    pub fn round_and_repeat(&self, value: f64) -> i64 {
+        match self.repeats {
+            Some(repeats) => to_int(round(value) * repeats),
+            None => to_int(value),
+        }
+    }
 }
 
 impl DerivativeChunk<'_> {
-    #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.gradients.len()
-    }
-
     /// Calls `work` with this chunk. It is compiled once more for rows without weights, and the
     /// compiler then drops the multiplications by 1.
     #[inline(always)]
     pub fn specialized<R>(self, mut work: impl FnMut(Self) -> R) -> R {
-        let len = self.len();
-        let chunk = Self { hessians: &self.hessians[..len], ..self };
-        match self.factors {
-            None => work(Self { factors: None, ..chunk }),
-            Some([before, after]) => {
-                work(Self { factors: Some([&before[..len], &after[..len]]), ..chunk })
-            }
+        if self.has_factors {
+            work(Self { has_factors: true, ..self })
+        } else {
+            work(Self { has_factors: false, ..self })
         }
     }
 
     #[inline(always)]
-    pub fn row(&self, at: usize) -> RowDerivatives {
-        RowDerivatives {
-            gradient: self.gradients[at],
-            hessian: self.hessians[at],
-            weight: self.factors.map_or(1.0, |[before, _]| before[at]),
-            repeats: self.factors.map_or(1.0, |[_, after]| after[at]),
-        }
+    pub fn rows(self) -> impl Iterator<Item = RowDerivatives> {
+        let derivatives = self.gradients.iter().zip(self.hessians);
+        let factors = self.before_rounding.iter().zip(self.after_rounding);
+        derivatives.zip(factors).map(
+            #[inline(always)]
+            move |((&gradient, &hessian), (&weight, &repeats))| {
+                let (weight, repeats) =
+                    if self.has_factors { (weight, Some(repeats)) } else { (1.0, None) };
+                RowDerivatives { gradient, hessian, weight, repeats }
+            },
+        )
     }
 }
 
@@ -195,9 +205,8 @@ impl Derivatives {
             after_rounding = &buffer[..rows.len()];
         }
         let has_factors = bag.is_some() || weights.values.is_some();
-        let factors = has_factors.then_some([before_rounding, after_rounding]);
         let [gradients, hessians] = self.of_rows(rows);
-        DerivativeChunk { gradients, hessians, factors }
+        DerivativeChunk { gradients, hessians, before_rounding, after_rounding, has_factors }
     }
 
     /// Each leaf's weighted sums of gradients and of hessians, over all workers' rows in the bag.
@@ -213,11 +222,12 @@ impl Derivatives {
         let by_block = parallel::map_row_blocks(leaves.len(), (), |block, ()| {
             let mut sums = GroupSums::new(n_leaves);
             let mut buffer = [0.0; CHUNK_ROWS];
+            let mut has_large_rows = false;
             let mut terms = [[0; 2]; CHUNK_ROWS];
             for rows in parallel::row_chunks(block, CHUNK_ROWS) {
                 vectorized!(self.chunk(weights, bag, rows.clone(), &mut buffer).specialized(
                     #[inline(always)]
-                    |chunk| write_fixed_point(chunk, scales, &mut terms)
+                    |chunk| write_fixed_point(chunk, scales, &mut terms, &mut has_large_rows)
                 ));
                 sums.add_slices(&leaves[rows], &terms);
             }
@@ -255,27 +265,31 @@ fn absolute_sum(
 
 /// Writes `round(derivative * weight * scale) * repeats` for each row's gradient and hessian.
 #[inline(always)]
-fn write_fixed_point(chunk: DerivativeChunk, scales: [f64; 2], terms: &mut [[i64; 2]]) {
-    let terms = &mut terms[..chunk.len()];
+fn write_fixed_point(
+    chunk: DerivativeChunk,
+    scales: [f64; 2],
+    terms: &mut [[i64; 2]],
+    has_large_rows: &mut bool,
+) {
     let scaled = |row: &RowDerivatives| {
         [row.gradient * row.weight * scales[0], row.hessian * row.weight * scales[1]]
     };
-    // Among many rows, hardly any is too large for the quick conversion.
-    if chunk.factors.is_none() {
+    // Among many rows, hardly any is too large for the quick conversion. After one, it is not tried again.
+    if !chunk.has_factors && !*has_large_rows {
         let mut is_too_large = false;
-        for (at, term) in terms.iter_mut().enumerate() {
-            let [gradient, hessian] = scaled(&chunk.row(at));
+        for (term, row) in terms.iter_mut().zip(chunk.rows()) {
+            let [gradient, hessian] = scaled(&row);
             is_too_large |= gradient.abs() + hessian.abs() >= power_of_two(51);
             *term = [to_int(gradient), to_int(hessian)];
         }
         if !is_too_large {
             return;
         }
+        *has_large_rows = true;
     }
-    for (at, term) in terms.iter_mut().enumerate() {
-        let row = chunk.row(at);
+    for (term, row) in terms.iter_mut().zip(chunk.rows()) {
         let [gradient, hessian] = scaled(&row);
-        let repeats = to_int(row.repeats);
+        let repeats = row.round_and_repeat(1.0);
         *term = [
             to_wide_int(gradient).wrapping_mul(repeats),
             to_wide_int(hessian).wrapping_mul(repeats),

@@ -26,7 +26,7 @@ use super::derivatives::{
     CHUNK_ROWS, DerivativeChunk, Derivatives, RowDerivatives, fixed_point_scale,
 };
 use crate::data::Weights;
-use crate::numeric::math::{at_least, power_of_two, round, to_int};
+use crate::numeric::math::{at_least, power_of_two};
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
@@ -270,16 +270,15 @@ impl Quantization {
         hessians: &mut [i64],
     ) -> QuantizedTotals {
         let mut totals = QuantizedTotals::default();
-        let words = &mut words[..chunk.len()];
         if let Some(packing) = self.packing {
-            for (at, word) in words.iter_mut().enumerate() {
-                let row = self.round(chunk.row(at), min_weight);
+            for (word, row) in words.iter_mut().zip(chunk.rows()) {
+                let row = self.round(row, min_weight);
                 *word = packing.pack(row.gradient, row.hessian);
                 totals = totals.merge(row);
             }
         } else {
-            for (at, (gradient, hessian)) in words.iter_mut().zip(hessians).enumerate() {
-                let row = self.round(chunk.row(at), min_weight);
+            for ((gradient, hessian), row) in words.iter_mut().zip(hessians).zip(chunk.rows()) {
+                let row = self.round(row, min_weight);
                 (*gradient, *hessian) = (row.gradient, row.hessian);
                 totals = totals.merge(row);
             }
@@ -292,22 +291,22 @@ impl Quantization {
     fn round(self, row: RowDerivatives, min_weight: f64) -> QuantizedTotals {
         let exact_gradient = row.gradient * row.weight * self.gradient_scale;
         let exact_hessian = row.hessian * row.weight * self.hessian_scale;
-        let gradient = round(exact_gradient) * row.repeats;
-        // A hessian of at least 1 is how a histogram tells that a bin has rows.
-        let hessian = to_int(at_least(round(exact_hessian), 1.0) * row.repeats);
         // A row that is fitted with confidence has a tiny hessian too, and nothing is lost with it.
         // The operators do not short-circuit, so that the loop vectorises.
         let vanishes = (exact_gradient != 0.0)
             & (exact_gradient.abs() < LOST_GRADIENT_LEVELS)
             & (exact_hessian >= 1.0);
-        let is_lost = vanishes | (row.weight < min_weight);
+        let n_repeats = row.round_and_repeat(1.0);
+        let n_if = |holds: bool| n_repeats & -i64::from(holds);
+        // A hessian of at least 1 is how a histogram tells that a bin has rows.
+        let hessian = row.round_and_repeat(at_least(exact_hessian, 1.0));
         QuantizedTotals {
-            gradient: to_int(gradient),
+            gradient: row.round_and_repeat(exact_gradient),
             hessian,
-            n_rows: i64::from(row.repeats > 0.0),
-            gradient_bound: to_int(gradient.abs()),
+            n_rows: i64::from(hessian > 0),
+            gradient_bound: row.round_and_repeat(exact_gradient.abs()),
             hessian_bound: hessian,
-            n_lost: to_int(row.repeats) & -i64::from(is_lost),
+            n_lost: n_if(vanishes) | n_if(row.weight < min_weight),
         }
     }
 }

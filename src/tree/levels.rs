@@ -69,7 +69,7 @@ impl TreeGrower<'_> {
         let mut searched = Vec::new();
         while !pairs.is_empty() {
             let mut batch: Vec<_> = pairs.drain(..batch_len.min(pairs.len())).collect();
-            if !budget.builds_drawn_inputs_only {
+            if !budget.builds_drawn_inputs_only && self.borrowed_root(task).is_none() {
                 self.build_parts(task, &mut batch);
             }
             if is_cluster {

@@ -2,7 +2,9 @@
 
 use super::builder::ParentLink;
 use super::constraints::{AllowedInputs, UNBOUNDED, child_bounds};
-use super::histogram::{KeptHistograms, KnownHistograms, SiblingHistograms, SiblingParts};
+use super::histogram::{
+    Histogram, KeptHistograms, KnownHistograms, SiblingHistograms, SiblingParts,
+};
 use super::partition::{BinnedRule, NodeSpan};
 use super::split::{Criterion, NodeContext, SplitCandidate};
 use super::stats::{NodeSums, subtract_sums};
