@@ -218,8 +218,7 @@ impl<'a> RegressionTrees<'a> {
     fn grow(&mut self, round: usize, counts: Option<Vec<f64>>) -> Result<Tree> {
         let sample = self.sample;
         let mean_target = self.mean_target;
-        let bag: Option<Vec<bool>> =
-            counts.as_ref().map(|counts| memory::collect(counts.iter().map(|&count| count > 0.0)));
+        let bag = counts.as_deref().map(are_drawn);
         let bag = bag.as_deref();
         let drawn = counts.map(|counts| {
             Weights::new(Some(counts.into()), sample.n_local_rows(), sample.allreduce())
@@ -243,6 +242,15 @@ impl<'a> RegressionTrees<'a> {
         tree.values = leaf_sums.into_iter().map(leaf_mean).collect();
         Ok(tree)
     }
+}
+
+/// Whether each row was drawn at all.
+fn are_drawn(counts: &[f64]) -> Vec<bool> {
+    let mut bag = memory::zeroed(counts.len());
+    parallel::map_row_blocks(counts.len(), &mut bag[..], |rows, bag| {
+        bag.iter_mut().zip(&counts[rows]).for_each(|(is_drawn, &count)| *is_drawn = count > 0.0);
+    });
+    bag
 }
 
 impl WeakLearner<FloatWeights<'_>> for RegressionTrees<'_> {
