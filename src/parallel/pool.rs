@@ -18,7 +18,7 @@ use std::thread;
 const MAX_THREADS: usize = 512;
 /// Work is divided for at most this many times the threads that run it. Dividing it further than
 /// for those gains nothing, but lets a machine with few cores test how one with more divides it.
-const MAX_OVERDIVISION: usize = 4;
+const MAX_OVERDIVISION: usize = 3;
 
 thread_local! {
     /// The size of the pool that this thread belongs to, or 1 outside the pools.
