@@ -259,15 +259,19 @@ impl<'a> TreeGrower<'a> {
         }
         parallel::check_interrupt();
         let n_waiting = frontier.len();
+        // Workers may differ in their threads, but must all search the same nodes.
+        if self.is_best_first()
+            && self.bins.sample().allreduce().is_single_worker()
+            && self.bins.presorted.is_empty()
+        {
+            parents
+                .extend(self.best_first.runners_up(frontier, n_later).into_iter().filter(is_due));
+        }
         if self.suits_levels(task, &parents) {
             let pairs = self.partition_level(task, &mut parents);
             let searched = self.search_level(task, pairs, n_waiting, reservation)?;
             parents.into_iter().zip(searched).for_each(|(parent, nodes)| parent.children = nodes);
             return Ok(());
-        }
-        if self.is_best_first() {
-            parents
-                .extend(self.best_first.runners_up(frontier, n_later).into_iter().filter(is_due));
         }
         self.search_subtrees(task, parents, n_waiting, n_later, reservation);
         Ok(())

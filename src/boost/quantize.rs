@@ -16,7 +16,7 @@
 //!
 //! The count needs 17 bits, and the other two share the rest. Their scales make the sum of all rows
 //! just fit, so the mean row gets about `2^23 / 100,000 = 84` quantization levels. A million rows
-//! would get 2 levels, and so are packed in batches, with fields of 24, 24 and 15 bits.
+//! would get 2 levels, and so are packed in batches, with fields of 24, 23 and 16 bits.
 
 #[cfg(test)]
 mod tests;
@@ -42,7 +42,7 @@ const MAX_GRADIENT_BITS: u32 = SUM_BITS - 2;
 const MIN_HESSIAN_BITS: u32 = WORD_BITS - MAX_GRADIENT_BITS;
 /// When packing in batches, sums are flushed into wider ones after about this many rows. The scales
 /// let that many typical rows fill half of a word.
-const ROWS_PER_FLUSH: usize = 1 << 14;
+const ROWS_PER_FLUSH: usize = 1 << 15;
 /// A packed word must give the mean gradient and the mean hessian at least this many levels.
 const MIN_LEVELS: f64 = 64.0;
 /// Exact splits are compared with other libraries' sums of f64, and so get far more levels.

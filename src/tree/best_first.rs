@@ -61,8 +61,9 @@ impl BestFirst {
         }
     }
 
-    /// The next best nodes, to keep other threads busy meanwhile. They take at most half of the
-    /// `n_splits` that are left, since children of better nodes compete for those too.
+    /// The next best nodes, one for each other thread, to be searched along with the one that was taken
+    /// last. They take at most half of the `n_splits` that are left, since children of better nodes
+    /// compete for those too. A large one is worth it only if it is very likely to be split.
     pub fn runners_up<'a>(
         &self,
         mut frontier: &'a mut [OpenNode],
@@ -72,10 +73,11 @@ impl BestFirst {
         let best = self.ranking.iter().rev().take((n_threads - 1).min(n_splits / 2));
         let mut positions: Vec<usize> = best.map(|&(_, Reverse(position))| position).collect();
         positions.sort_unstable();
-        let nodes = positions
-            .into_iter()
-            .rev()
-            .filter_map(|position| frontier.split_off_mut(position..)?.first_mut());
-        nodes.filter(|node| node.n_rows <= MAX_ROWS_PER_THREAD * n_threads).collect()
+        let cut_off = |position| frontier.split_off_mut(position..)?.first_mut();
+        let likely_gain = self.look_ahead(n_splits).min_gain;
+        let is_worth_it = |node: &&mut OpenNode| {
+            node.gain >= likely_gain || node.n_rows <= MAX_ROWS_PER_THREAD * n_threads
+        };
+        positions.into_iter().rev().filter_map(cut_off).filter(is_worth_it).collect()
     }
 }

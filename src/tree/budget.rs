@@ -40,6 +40,11 @@ impl SearchBudget {
         Self { n_branches: self.n_branches.saturating_mul(n_branches), ..self }
     }
 
+    /// Whether there are threads for this many tasks in each branch.
+    pub fn has_idle_threads(self, n_tasks: usize) -> bool {
+        self.n_branches.saturating_mul(n_tasks) <= parallel::n_threads()
+    }
+
     /// The least work that is worth sharing with other threads, given the least if they are idle.
     pub fn threshold(self, if_idle: usize) -> usize {
         let are_busy = self.n_branches >= parallel::n_threads();
@@ -91,7 +96,7 @@ impl TreeGrower<'_> {
             rows_per_task: if parallel::n_threads() == 1 {
                 usize::MAX
             } else {
-                even_share.max(self.min_rows_for_all_threads(task) / parallel::n_threads())
+                even_share.max(2 * Histogram::MIN_ROWS_PER_TASK)
             },
             may_keep_histograms: !builds_drawn_inputs_only
                 && reservation.try_resize(n_bytes, limit),

@@ -20,7 +20,7 @@ impl TreeGrower<'_> {
     /// Whether the children of these nodes are to be searched as a level.
     pub(super) fn suits_levels(&self, task: &GrowTask, parents: &[&mut OpenNode]) -> bool {
         let n_rows: usize = parents.iter().map(|parent| parent.n_rows).sum();
-        let are_large = n_rows >= parents.len() * 2 * self.min_rows_for_all_threads(task);
+        let are_large = n_rows >= parents.len() * self.min_rows_for_all_threads(task);
         are_large
             || self.is_symmetric()
             || !self.bins.presorted.is_empty()

@@ -16,6 +16,8 @@ use arrayvec::ArrayVec;
 
 /// Threads are worth waking for this many updates of a histogram.
 pub const MIN_PARALLEL_WORK: usize = 1 << 14;
+/// Two siblings are scanned on a thread each if their histograms have this many cells.
+const MIN_PARALLEL_CELLS: usize = 2048;
 /// Adding a row to an input's histogram takes about as long as fetching this many sums from memory.
 const SUMS_FETCHED_PER_ROW_ADDED: usize = 2;
 
@@ -140,20 +142,25 @@ impl PairSearch<'_, '_> {
     fn find_splits(&self, group: usize, histograms: SiblingHistograms) -> [SearchResult; 2] {
         let grower = self.grower;
         let group = &grower.groups[group];
-        let mut results = <[SearchResult; 2]>::default();
-        for (side, histogram) in histograms.into_iter().enumerate() {
-            let Some(histogram) = histogram else { continue };
+        let search = |side: usize, histogram: Option<Histogram>| {
+            let Some(histogram) = histogram else { return SearchResult::default() };
             let node = &self.nodes[side];
-            if !grower.is_symmetric() {
-                results[side].split = self.best_split(side, group, &histogram);
-            }
+            let split =
+                if grower.is_symmetric() { None } else { self.best_split(side, group, &histogram) };
             if node.can_split && (grower.is_symmetric() || self.is_worth_keeping(node, group)) {
-                results[side].histogram = Some(histogram);
-            } else {
-                grower.pool.release(histogram);
+                return SearchResult { split, histogram: Some(histogram) };
             }
+            grower.pool.release(histogram);
+            SearchResult { split, histogram: None }
+        };
+        let n_cells = self.task.stats.n_planes() * grower.group_costs.n_cells;
+        if n_cells >= MIN_PARALLEL_CELLS && self.budget.has_idle_threads(2 * grower.groups.len()) {
+            let sides = histograms.into_iter().enumerate();
+            let mut results = parallel::map(sides, |(side, histogram)| search(side, histogram));
+            return [0, 1].map(|side| std::mem::take(&mut results[side]));
         }
-        results
+        let [left, right] = histograms;
+        [search(0, left), search(1, right)]
     }
 
     /// One sibling's best split in its histogram of a feature group.

@@ -5,7 +5,7 @@ use super::evaluator::NodeContext;
 use super::numeric::{AddGains, BestCuts, CutPosition, GainTable, ScoredCut, random_cuts};
 use super::optimism::Optimism;
 use super::scan::BlockScan;
-use super::{SplitCandidate, is_better};
+use super::{SplitCandidate, VECTOR_LANES, is_better};
 use crate::binning::{BinMapper, FeatureGroup, LANES};
 use crate::numeric::rng::RngKey;
 use crate::tree::constraints::AllowedInputs;
@@ -139,7 +139,10 @@ impl<'a> BlockSearch<'a> {
         let scan = BlockScan {
             context,
             view: histogram.block(self.block),
-            n_bins: self.n_bins,
+            n_bins: std::array::from_fn(|half| {
+                let inputs = self.inputs.iter().skip(half * VECTOR_LANES).take(VECTOR_LANES);
+                inputs.map(|&input| self.mappers[input].n_bins()).max().unwrap_or(0)
+            }),
             enabled: std::array::from_fn(|lane| {
                 self.inputs.get(lane).is_some_and(|&input| self.allowed.allows(input))
             }),
@@ -153,7 +156,11 @@ impl<'a> BlockSearch<'a> {
         let n_planes = context.stats.n_planes();
         let mut sorted = pool.take(n_planes);
         categorical::copy_sorted(scan.view, &self.orders, self.n_bins, n_planes, &mut sorted);
-        let result = work(BlockScan { view: sorted.block(0), n_bins: self.n_bins + 1, ..scan });
+        let result = work(BlockScan {
+            view: sorted.block(0),
+            n_bins: scan.n_bins.map(|n_bins| n_bins + 1),
+            ..scan
+        });
         pool.release(sorted);
         result
     }

@@ -83,7 +83,7 @@ impl BestCuts<'_> {
         let mut segments = Segments::new(evaluator.shape, block.context);
         for half in block.enabled_halves() {
             let scan = block.half(evaluator.simd, decoder, half);
-            segments.measure::<F, D>(&scan, block.n_bins);
+            segments.measure::<F, D>(&scan);
             let n_passes = if scan.has_missing() { 2 } else { 1 };
             for missing_left in [false, true].into_iter().take(n_passes) {
                 let (scores, bins) = self.pass(evaluator, &scan, &mut segments, missing_left);
@@ -128,7 +128,7 @@ impl BestCuts<'_> {
         let mut best_bins = i64x4::splat(simd, 0);
         for segment in set_bits(promising | 1 << segments.len()) {
             let bins = if segment == segments.len() {
-                segments.rest(self.scan.n_bins)
+                segments.rest(scan.n_bins)
             } else if segments.is_promising(segment, bound) {
                 segment_bins(segment)
             } else {
@@ -186,7 +186,9 @@ pub fn random_cuts(scan: BlockScan, key_of_lane: impl Fn(usize) -> RngKey) -> [S
 /// Missing values take the side that scores better.
 fn random_cut(scan: &BlockScan, lane: usize, key: RngKey) -> ScoredCut {
     let stats = &scan.context.stats;
-    let Some([lowest, highest]) = scan.view.occupied_range(stats, lane, scan.n_bins) else {
+    let Some([lowest, highest]) =
+        scan.view.occupied_range(stats, lane, scan.n_bins[lane / VECTOR_LANES])
+    else {
         return ScoredCut::NONE;
     };
     let last_left = lowest + key.below(highest - lowest);
@@ -270,7 +272,7 @@ impl AddGains<'_> {
                 scan.for_each_cut(
                     evaluator.shape,
                     start,
-                    1..self.scan.n_bins,
+                    1..scan.n_bins,
                     #[inline(always)]
                     |bin, left| {
                         let totals = &mut gains[bin].as_chunks_mut::<VECTOR_LANES>().0[half];

@@ -19,7 +19,8 @@ const N_HALVES: usize = LANES / VECTOR_LANES;
 pub struct BlockScan<'a> {
     pub context: &'a NodeContext<'a>,
     pub view: BlockView<'a>,
-    pub n_bins: usize,
+    /// For each half, the most bins that any of its inputs has.
+    pub n_bins: [usize; N_HALVES],
     /// Whether each lane has an input that the node may split on.
     pub enabled: [bool; LANES],
     /// The monotone constraint on each lane.
@@ -49,6 +50,7 @@ impl<'a> BlockScan<'a> {
             context: self.context,
             view: self.view,
             half,
+            n_bins: self.n_bins[half],
             enabled: i64x4::load_array(simd, enabled).simd_gt(0),
             directions: f64x4::load_array(simd, self.directions.as_chunks().0[half]),
         }
@@ -63,6 +65,7 @@ pub struct HalfScan<'a, S: Simd, D> {
     pub context: &'a NodeContext<'a>,
     view: BlockView<'a>,
     half: usize,
+    pub n_bins: usize,
     pub enabled: mask64x4<S>,
     directions: f64x4<S>,
 }

@@ -129,13 +129,9 @@ impl<S: Simd, H: SumsShape> Segments<S, H> {
 
     /// Sums up the segments of a half. There are none if the criterion has no bound.
     #[inline(always)]
-    pub fn measure<F: ScoreFormula, D: Decoder<S>>(
-        &mut self,
-        scan: &HalfScan<S, D>,
-        n_bins: usize,
-    ) {
+    pub fn measure<F: ScoreFormula, D: Decoder<S>>(&mut self, scan: &HalfScan<S, D>) {
         self.list.clear();
-        let n_segments = ((n_bins - 1) / SEGMENT_BINS).min(MAX_SEGMENTS);
+        let n_segments = ((scan.n_bins - 1) / SEGMENT_BINS).min(MAX_SEGMENTS);
         if !H::HAS_SCORE_BOUND || n_segments < MIN_SEGMENTS {
             return;
         }
