@@ -4,7 +4,7 @@
 //!
 //! 1. Build the histograms of the new nodes ([`histogram`]).
 //! 2. Find each new node's best split, in its histograms and its presorted inputs ([`split`]).
-//! 3. Select the nodes to split next, and add their splits to the tree ([`builder`]).
+//! 3. Select the nodes to split next, and add their splits to the tree ([`frontier`]).
 //! 4. Partition those nodes' rows between their children, which are the new nodes ([`partition`]).
 //!
 //! Steps 4, 1 and 2 run either for one of the [`levels`] at a time, or ahead for whole [`subtrees`].
@@ -16,6 +16,7 @@ mod best_first;
 mod budget;
 mod builder;
 mod constraints;
+mod frontier;
 mod histogram;
 mod levels;
 mod node;
@@ -38,17 +39,16 @@ pub use stats::{NodeSums, RowStats, SUM_BITS, StatsLayout};
 
 use crate::binning::{BinnedData, FeatureGroup};
 use crate::error::Result;
-use crate::memory;
 use crate::model::Tree;
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 use crate::params::Policy;
 use best_first::BestFirst;
 use budget::GroupCosts;
-use builder::{ParentLink, TreeBuilder};
-use histogram::Reservation;
+use builder::TreeBuilder;
+use frontier::GrowingTree;
 use node::OpenNode;
-use partition::{LeafRows, NodeSpan, PresortedPartition};
+use partition::{NodeSpan, PresortedPartition};
 use split::RowNoise;
 use std::sync::Arc;
 use symmetric::SymmetricLevels;
@@ -98,6 +98,7 @@ pub struct TreeGrower<'a> {
     tree_columns: Vec<usize>,
     /// The feature groups, without the other columns' inputs where that saves time.
     groups: Arc<[FeatureGroup]>,
+    /// What a search costs with those groups.
     group_costs: GroupCosts,
     best_first: BestFirst,
     /// The number of this worker's rows that the current tree grows on.
@@ -137,46 +138,62 @@ impl<'a> TreeGrower<'a> {
         let [in_bag, out_of_bag] = self.rows.start_tree(task.bag);
         self.n_root_rows = in_bag.len();
         self.noise = split::row_noise(self.bins, task.stats, &task.total);
-        let mut builder = TreeBuilder::default();
+        let mut tree = GrowingTree::new(self.pool);
         let mut levels = SymmetricLevels::default();
-        let mut reservation = self.pool.budget.empty_reservation();
-        // The nodes that have been searched and wait to be split.
-        let mut frontier = Vec::new();
         self.best_first.start_tree();
 
         let root = self.root(task, in_bag);
-        for node in self.search_level(task, vec![root], 0, &mut reservation)?.into_iter().flatten()
-        {
-            self.add_searched(&mut builder, &mut frontier, node);
-        }
+        let searched = self.search_level(task, vec![root], 0, &mut tree.reservation)?;
+        self.add_searched(&mut tree, searched);
         loop {
             if self.is_symmetric() {
-                self.find_level_split(task, &mut levels, &mut frontier);
+                self.find_level_split(task, &mut levels, &mut tree.frontier);
             }
-            let max_splits = self.params.max_leaves - builder.n_leaves();
-            let mut selected = self.select_nodes(&mut frontier, max_splits);
+            let mut selected = self.select_nodes(&mut tree);
             if selected.is_empty() {
                 break;
             }
             // The children of the last splits become leaves at once, which saves partitioning their rows.
-            let n_later = max_splits - selected.len();
+            let n_later = self.params.max_leaves - tree.builder.n_leaves() - selected.len();
             if n_later > 0 {
-                self.search_children(
-                    task,
-                    &mut selected,
-                    &mut frontier,
-                    n_later,
-                    &mut reservation,
-                )?;
+                self.search_children(task, &mut tree, &mut selected, n_later)?;
             }
-            for child in self.apply_splits(&mut builder, selected, n_later > 0) {
-                self.add_searched(&mut builder, &mut frontier, child);
-            }
+            let children = self.add_splits(&mut tree, selected);
+            self.add_searched(&mut tree, children);
         }
-        for node in frontier {
-            self.make_leaf(&mut builder, node);
+        Ok(self.finish(tree.close(), task.bag, &out_of_bag))
+    }
+
+    /// Gives the selected nodes their searched children, unless an earlier search has run ahead to
+    /// them. After these nodes, the tree has room for `n_later` more splits.
+    fn search_children(
+        &mut self,
+        task: &GrowTask,
+        tree: &mut GrowingTree,
+        selected: &mut [OpenNode],
+        n_later: usize,
+    ) -> Result<()> {
+        let is_due =
+            |node: &&mut OpenNode| node.children.is_empty() && self.has_children_to_search(node);
+        let mut parents: Vec<_> = selected.iter_mut().filter(is_due).collect();
+        if parents.is_empty() {
+            return Ok(());
         }
-        Ok(self.finish(builder, task.bag, &out_of_bag))
+        parallel::check_interrupt();
+        let GrowingTree { frontier, reservation, .. } = tree;
+        let n_waiting = frontier.len();
+        if self.is_best_first() && !self.needs_levels() {
+            let runners_up = self.best_first.runners_up(frontier, n_later);
+            parents.extend(runners_up.into_iter().filter(is_due));
+        }
+        if self.needs_levels() || self.are_large(task, &parents) {
+            let pairs = self.partition_level(task, &mut parents);
+            let searched = self.search_level(task, pairs, n_waiting, reservation)?;
+            parents.into_iter().zip(searched).for_each(|(parent, nodes)| parent.children = nodes);
+        } else {
+            self.search_subtrees(task, parents, n_waiting, n_later, reservation);
+        }
+        Ok(())
     }
 
     /// Draws the columns of a new tree, if it is not to have all.
@@ -219,128 +236,6 @@ impl<'a> TreeGrower<'a> {
         self.rows.route(&self.bins.matrix, &tree);
         tree.covers = self.rows.covers(n_leaves, weights);
         (tree, leaf_sums)
-    }
-
-    /// Takes the nodes to split next from the frontier.
-    ///
-    /// Leaf-wise growth takes the one node that gains most. Without a limit on the leaves the order
-    /// cannot change the tree, so it then takes a whole level, as the other policies do.
-    fn select_nodes(&mut self, frontier: &mut Vec<OpenNode>, max_splits: usize) -> Vec<OpenNode> {
-        if max_splits == 0 {
-            return Vec::new();
-        }
-        if self.is_best_first() {
-            return Vec::from_iter(self.best_first.take(frontier));
-        }
-        if frontier.len() <= max_splits && frontier.iter().all(|node| node.split.is_some()) {
-            return std::mem::take(frontier);
-        }
-        if frontier.len() > max_splits {
-            frontier.sort_by(|a, b| b.gain.total_cmp(&a.gain));
-        }
-        frontier.extract_if(.., |node| node.split.is_some()).take(max_splits).collect()
-    }
-
-    /// Gives the selected nodes their searched children, unless an earlier search has run ahead to
-    /// them. After these nodes, the tree has room for `n_later` more splits.
-    fn search_children(
-        &mut self,
-        task: &GrowTask,
-        selected: &mut [OpenNode],
-        frontier: &mut [OpenNode],
-        n_later: usize,
-        reservation: &mut Reservation,
-    ) -> Result<()> {
-        let is_due =
-            |node: &&mut OpenNode| node.children.is_empty() && self.has_children_to_search(node);
-        let mut parents: Vec<_> = selected.iter_mut().filter(is_due).collect();
-        if parents.is_empty() {
-            return Ok(());
-        }
-        parallel::check_interrupt();
-        let n_waiting = frontier.len();
-        // Workers may differ in their threads, but must all search the same nodes.
-        if self.is_best_first()
-            && self.bins.sample().allreduce().is_single_worker()
-            && self.bins.presorted.is_empty()
-        {
-            parents
-                .extend(self.best_first.runners_up(frontier, n_later).into_iter().filter(is_due));
-        }
-        if self.suits_levels(task, &parents) {
-            let pairs = self.partition_level(task, &mut parents);
-            let searched = self.search_level(task, pairs, n_waiting, reservation)?;
-            parents.into_iter().zip(searched).for_each(|(parent, nodes)| parent.children = nodes);
-            return Ok(());
-        }
-        self.search_subtrees(task, parents, n_waiting, n_later, reservation);
-        Ok(())
-    }
-
-    /// Adds the nodes' splits to the tree. Returns their searched children, unless the tree `goes_on`
-    /// no further. All other children become leaves.
-    fn apply_splits(
-        &self,
-        builder: &mut TreeBuilder<'a>,
-        nodes: Vec<OpenNode>,
-        goes_on: bool,
-    ) -> impl Iterator<Item = OpenNode> + use<> {
-        // The splits of a symmetric level share one rule, which goes by the number of the first.
-        let shared_rule = self.is_symmetric().then_some(builder.n_splits());
-        let mut searched = memory::with_capacity(nodes.len());
-        for mut node in nodes {
-            let split = builder.add_split(node.parent, node.chosen_split(), node.gain, shared_rule);
-            let link = |side| Some(ParentLink { split, side });
-            if node.children.is_empty() {
-                let [left, right] = node.child_sums();
-                let leaf = builder.add_leaf(link(0), left);
-                builder.add_leaf(link(1), right);
-                let rule = Some(self.rule_of(&node));
-                builder.add_leaf_rows(LeafRows { rows: node.rows, leaf, rule });
-                self.pool.release_all(node.histograms);
-                continue;
-            }
-            node.children
-                .iter_mut()
-                .enumerate()
-                .for_each(|(side, child)| child.parent = link(side));
-            if goes_on {
-                searched.push(node.children);
-            } else {
-                node.children.into_iter().for_each(|child| self.make_leaf(builder, child));
-            }
-        }
-        searched.into_iter().flatten()
-    }
-
-    /// Puts a node on the frontier, or makes it a leaf if it can never be split.
-    #[inline]
-    fn add_searched(
-        &self,
-        builder: &mut TreeBuilder,
-        frontier: &mut Vec<OpenNode>,
-        node: OpenNode,
-    ) {
-        if node.split.is_some() || (node.can_split && self.is_symmetric()) {
-            memory::push(frontier, node);
-        } else {
-            self.make_leaf(builder, node);
-        }
-    }
-
-    fn make_leaf(&self, builder: &mut TreeBuilder, mut node: OpenNode) {
-        let leaf = builder.add_leaf(node.parent, std::mem::take(&mut node.sums));
-        self.move_rows_to_leaf(builder, &mut node, leaf);
-    }
-
-    /// If a search has run ahead below the node, its rows lie with its descendants.
-    fn move_rows_to_leaf(&self, builder: &mut TreeBuilder, node: &mut OpenNode, leaf: u32) {
-        self.pool.release_all(std::mem::take(&mut node.histograms));
-        if node.children.is_empty() {
-            let rows = std::mem::replace(&mut node.rows, NodeSpan::EMPTY);
-            builder.add_leaf_rows(LeafRows { rows, leaf, rule: None });
-        }
-        node.children.iter_mut().for_each(|child| self.move_rows_to_leaf(builder, child, leaf));
     }
 
     fn is_best_first(&self) -> bool {

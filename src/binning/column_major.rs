@@ -9,8 +9,9 @@
 use super::FeatureGroup;
 use crate::memory;
 use crate::parallel;
+use once_cell::race::OnceBox;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 /// Up to this many bytes, every input keeps its column.
 const MAX_DUPLICATED_BYTES: usize = 1 << 27;
@@ -32,7 +33,10 @@ impl<'a> ByteColumn<'a> {
 
 pub struct ColumnMajorBins {
     /// Unset for a column that was dropped, and empty for an input that will never have one.
-    columns: Vec<OnceLock<Vec<u8>>>,
+    ///
+    /// A lock would not do. While a thread waits for the others' help with a copy, it may take up a task
+    /// that asks for the same column.
+    columns: Vec<OnceBox<Vec<u8>>>,
     groups: Arc<[FeatureGroup]>,
     /// The feature group and the lane of each input whose column was dropped.
     dropped: Vec<Option<(usize, usize)>>,
@@ -54,7 +58,10 @@ impl ColumnMajorBins {
             }
         }
         let columns = (columns.into_iter().zip(&dropped))
-            .map(|(column, place)| if place.is_some() { OnceLock::new() } else { column.into() })
+            .map(|(column, place)| match place {
+                Some(_) => OnceBox::new(),
+                None => OnceBox::with_value(Box::new(column)),
+            })
             .collect();
         let n_copies_left = AtomicUsize::new(dropped.iter().flatten().count() / 2);
         Self { columns, groups, dropped, n_rows, n_copies_left }
@@ -63,8 +70,8 @@ impl ColumnMajorBins {
     /// The bins of an input that a tree splits on. `None` if it must be read from the caller's data.
     pub fn get(&self, input: usize) -> Option<ByteColumn<'_>> {
         self.columns[input].get_or_init(|| match self.in_group(input) {
-            Some(lane) if self.reserve_copy() => self.copy(lane),
-            _ => Vec::new(),
+            Some(lane) if self.reserve_copy() => Box::new(self.copy(lane)),
+            _ => Box::default(),
         });
         self.peek(input)
     }

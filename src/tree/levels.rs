@@ -1,7 +1,8 @@
 //! Searches all the nodes of a level together.
 //!
 //! Workers then need one all-reduce for a level, and a symmetric tree can compare all its nodes.
-//! Presorted inputs are partitioned a level at a time too. Other trees use [`subtrees`](super::subtrees).
+//! Presorted inputs are partitioned a level at a time too. Other trees search only their large nodes in
+//! levels, and the rest in [`subtrees`](super::subtrees).
 
 use super::histogram::{MAX_HISTOGRAM_BYTES, Reservation};
 use super::node::{OpenNode, Siblings};
@@ -17,14 +18,18 @@ use arrayvec::ArrayVec;
 const MAX_ALLREDUCE_BYTES: usize = MAX_HISTOGRAM_BYTES / 4;
 
 impl TreeGrower<'_> {
-    /// Whether the children of these nodes are to be searched as a level.
-    pub(super) fn suits_levels(&self, task: &GrowTask, parents: &[&mut OpenNode]) -> bool {
-        let n_rows: usize = parents.iter().map(|parent| parent.n_rows).sum();
-        let are_large = n_rows >= parents.len() * self.min_rows_for_all_threads(task);
-        are_large
-            || self.is_symmetric()
+    /// Whether every node must be searched as part of a level.
+    pub(super) fn needs_levels(&self) -> bool {
+        self.is_symmetric()
             || !self.bins.presorted.is_empty()
             || !self.bins.sample().allreduce().is_single_worker()
+    }
+
+    /// Whether these nodes spend their time on rows and not on histograms. As a level they are worked on
+    /// shard by shard, which keeps a shard's rows in the cache of one core.
+    pub(super) fn are_large(&self, task: &GrowTask, nodes: &[&mut OpenNode]) -> bool {
+        let n_rows: usize = nodes.iter().map(|node| node.n_rows).sum();
+        n_rows >= nodes.len() * self.min_rows_for_all_threads(task)
     }
 
     /// Partitions the parents' rows and presorted entries, and returns their children.

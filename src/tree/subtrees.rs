@@ -17,6 +17,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const MAX_LEVELS_AHEAD: usize = 16;
 /// It runs ahead by at most this many nodes that may never be split.
 const MAX_NODES_AHEAD: usize = 256;
+/// About one in this many of a node's rows goes to its smaller child, and so is added to a histogram.
+const ROWS_PER_ROW_ADDED: usize = 3;
+/// Splits are uneven, so a subtree has about one for this many times the rows of the smallest leaf.
+const LEAF_SIZES_PER_SPLIT: usize = 4;
 /// A branch goes to another thread only if it takes at least about this many updates of a histogram.
 const MIN_BRANCH_WORK: usize = 1 << 14;
 
@@ -63,21 +67,17 @@ impl TreeGrower<'_> {
         n_later: usize,
         reservation: &mut Reservation,
     ) {
-        let TreeParams { max_depth, max_leaves, .. } = *self.params;
-        let n_levels = MAX_LEVELS_AHEAD.min(max_depth);
-        let max_leaves_at_depth = 2usize.saturating_pow(max_depth.min(u32::MAX as usize) as u32);
-        let (look_ahead, n_holding) = if max_leaves >= max_leaves_at_depth {
-            // Each thread leaves one node behind at each level.
-            (LookAhead::ALL, (parallel::n_threads() * (n_levels + 1)).min(max_leaves_at_depth / 2))
-        } else if self.is_best_first() {
-            let n_ahead = n_later.min(MAX_NODES_AHEAD);
-            (self.best_first.look_ahead(n_ahead), nodes.len() + n_ahead)
-        } else {
-            (LookAhead::NONE, nodes.len())
-        };
         let n_rows: usize = nodes.iter().map(|node| node.n_rows).sum();
-        let budget =
-            self.search_budget(task, n_rows / 3, n_waiting + nodes.len() + n_holding, reservation);
+        let mut budget_for = |n_ahead: usize| {
+            let n_nodes = n_waiting + 2 * nodes.len() + n_ahead;
+            self.search_budget(task, n_rows / ROWS_PER_ROW_ADDED, n_nodes, reservation)
+        };
+        let (mut look_ahead, n_ahead) = self.look_ahead(n_later);
+        let mut budget = budget_for(n_ahead);
+        // Subtraction saves more than looking ahead does, if the memory does not allow both.
+        if !budget.may_keep_histograms && budget_for(0).may_keep_histograms {
+            (look_ahead, budget) = (LookAhead::NONE, budget_for(0));
+        }
         let bytes_per_pair = self.bookkeeping_bytes_per_pair(task);
         // The rows are taken out while the threads read the rest of the grower.
         let mut all_rows = std::mem::take(&mut self.rows);
@@ -85,6 +85,22 @@ impl TreeGrower<'_> {
         let search = SubtreeSearch { grower: self, task, look_ahead, bytes_per_pair };
         search.branch(nodes.into_iter().zip(rows).collect(), budget, MAX_LEVELS_AHEAD);
         self.rows = all_rows;
+    }
+
+    /// Which nodes to search ahead, and how many of those may hold histograms at once.
+    fn look_ahead(&self, n_later: usize) -> (LookAhead, usize) {
+        let TreeParams { max_depth, max_leaves, .. } = *self.params;
+        let n_leaves_of_full_tree = 2usize.saturating_pow(max_depth.try_into().unwrap_or(u32::MAX));
+        if max_leaves >= n_leaves_of_full_tree {
+            // Each thread leaves one node behind at each level.
+            let n_behind = parallel::n_threads() * MAX_LEVELS_AHEAD.min(max_depth);
+            (LookAhead::ALL, n_behind.min(n_leaves_of_full_tree / 2))
+        } else if self.is_best_first() {
+            let n_ahead = n_later.min(MAX_NODES_AHEAD);
+            (self.best_first.look_ahead(n_ahead), n_ahead)
+        } else {
+            (LookAhead::NONE, 0)
+        }
     }
 }
 
@@ -131,8 +147,9 @@ impl SubtreeSearch<'_> {
     fn work_below(&self, node: &OpenNode, n_levels: usize) -> usize {
         let params = self.grower.params;
         let n_levels = n_levels.min(params.max_depth - node.depth - 1);
-        let n_pairs = ((1 << n_levels) - 1).min(node.n_rows / (4 * params.min_samples_leaf) + 1);
-        self.grower.work_of_search(node.n_rows * n_levels / 2, n_pairs)
+        let n_pairs = ((1 << n_levels) - 1)
+            .min(node.n_rows / params.min_samples_leaf / LEAF_SIZES_PER_SPLIT + 1);
+        self.grower.work_of_search(node.n_rows * n_levels / ROWS_PER_ROW_ADDED, n_pairs)
     }
 }
 

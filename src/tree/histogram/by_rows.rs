@@ -4,7 +4,6 @@
 //! core's cache. Only the partial histograms do, which for a large node is far less.
 
 use super::Histogram;
-use crate::binning::FeatureGroup;
 use crate::parallel;
 use crate::tree::node::Siblings;
 use crate::tree::partition::ShardRows;
@@ -13,6 +12,10 @@ use crate::tree::{GrowTask, TreeGrower};
 
 /// A partial histogram is worth its merging if it gets this many rows for each of its cells.
 const MIN_ROWS_PER_CELL: usize = 2;
+/// All the partial histograms of a level exist at once, and may take this many bytes.
+const MAX_PARTS_BYTES: usize = 1 << 25;
+/// A node with fewer than this part of the rows that a level needs on average is built whole.
+const SMALL_NODE_DIVISOR: usize = 4;
 
 /// For the left and the right sibling, the histograms of some parts of its rows. They are still to be
 /// merged. A node whose histogram is not built in this way has none.
@@ -38,16 +41,20 @@ impl TreeGrower<'_> {
             for group in 0..self.groups.len() {
                 let sides = self.sides_to_build(task, &pair.nodes, pair.has_combined(group));
                 // A small node among the large ones is left to the task that scans it.
-                let is_due =
-                    |&side: &usize| sides[side] && 4 * pair.nodes[side].rows.len() >= min_rows;
+                let is_due = |&side: &usize| {
+                    sides[side] && pair.nodes[side].rows.len() >= min_rows / SMALL_NODE_DIVISOR
+                };
                 jobs.extend((0..2).filter(is_due).map(|side| (index, group, side)));
             }
+        }
+        if n_threads * jobs.len() * Histogram::n_bytes(task.stats.n_planes()) > MAX_PARTS_BYTES {
+            return;
         }
         let tasks = (0..n_threads).flat_map(|part| jobs.iter().map(move |&job| (part, job)));
         let built = parallel::map(tasks, |(part, (pair, group, side))| {
             let rows = self.rows.shard_rows(&pairs[pair].nodes[side].rows);
             let n_rows = pairs[pair].nodes[side].rows.len();
-            let group: &FeatureGroup = self.groups[group].to_build(n_rows, task.stats.n_planes());
+            let group = self.groups[group].to_build(n_rows, task.stats.n_planes());
             Histogram::build(self.pool, group, &task.stats, &part_of(&rows, part, n_threads), 1)
         });
         for pair in pairs.iter_mut() {
