@@ -37,7 +37,7 @@ pub use partition::{Bag, POSITIONS, RowPartition, partition_rows};
 pub use split::{Criterion, Penalties};
 pub use stats::{NodeSums, RowStats, SUM_BITS, StatsLayout};
 
-use crate::binning::{BinnedData, FeatureGroup};
+use crate::binning::{BinnedData, FeatureGroup, PACKING_COST};
 use crate::error::Result;
 use crate::model::Tree;
 use crate::numeric::rng::RngKey;
@@ -205,7 +205,12 @@ impl<'a> TreeGrower<'a> {
             |input: usize| columns.binary_search(&(bins.inputs()[input].column as usize)).is_ok();
         let narrowed = |group: &FeatureGroup| {
             let subset = group.subset(bins.mappers(), is_drawn)?;
-            let is_faster = subset.cost_per_row() <= group.cost_per_row();
+            // Workers must agree on the groups, but each has found bundles of its own.
+            let is_faster = if bins.sample().allreduce().is_single_worker() {
+                subset.cost_per_row() <= group.cost_per_row()
+            } else {
+                subset.inputs.len() + PACKING_COST <= group.inputs.len()
+            };
             Some(if is_faster { subset } else { group.clone() })
         };
         self.groups = bins.groups.iter().filter_map(narrowed).collect();

@@ -263,6 +263,18 @@ def test_samples_of_rows_and_columns_give_one_machines_model(client):
     assert_same(*both(client, local, LAYOUTS["three"], X, y))
 
 
+def test_workers_that_bundle_columns_differently_give_one_machines_model(client):
+    # Only the first worker has enough rows to bundle its columns.
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (6000, 24)).astype(float)
+    y = X @ rng.normal(size=24) + rng.normal(size=6000) > 0
+    for local in (
+        rboost.GradientBoostingClassifier(n_estimators=6, max_features_per_tree=0.3),
+        rboost.AdaBoostClassifier(n_estimators=6, max_depth=3),
+    ):
+        assert_same(*both(client, local, [(5500, 0), (500, 1)], X, y))
+
+
 def test_text_is_judged_by_the_cells_of_all_workers(client):
     X, y = table(1500)
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(X[:, 1] > 2) * 20, "D")

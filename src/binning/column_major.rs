@@ -4,7 +4,7 @@
 //! For large data that costs too much memory, and the columns are dropped. A column is then copied
 //! back out of its feature group when a tree first splits on it, until half of the inputs have one.
 //! Splits on the others read the feature group itself, which is slower. Inputs in bundles always keep
-//! their columns.
+//! their columns, and count towards that half.
 
 use super::FeatureGroup;
 use crate::memory;
@@ -63,7 +63,9 @@ impl ColumnMajorBins {
                 None => OnceBox::with_value(Box::new(column)),
             })
             .collect();
-        let n_copies_left = AtomicUsize::new(dropped.iter().flatten().count() / 2);
+        let n_inputs: usize = groups.iter().map(|group| group.inputs.len()).sum();
+        let n_kept = n_inputs - dropped.iter().flatten().count();
+        let n_copies_left = AtomicUsize::new((n_inputs / 2).saturating_sub(n_kept));
         Self { columns, groups, dropped, n_rows, n_copies_left }
     }
 
