@@ -78,7 +78,7 @@ pub(super) fn map_and_record<T, R>(
 
 /// The seconds by which a map on two real threads exceeds half the time of its `n_tasks` tasks.
 #[cfg(feature = "python")]
-pub fn fork_join_seconds(n_tasks: usize) -> crate::Result<f64> {
+pub fn fork_join_seconds(n_tasks: usize) -> crate::error::Result<f64> {
     /// The tasks take this long in all, so that the second thread always arrives in time to help.
     const WORK_TIME: std::time::Duration = std::time::Duration::from_micros(40);
     const N_MAPS: usize = 1001;
