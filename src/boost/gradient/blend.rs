@@ -6,8 +6,9 @@ use super::GradientBoosting;
 use crate::boost::{InitialModel, Stage, Stagewise, VALIDATION_LOSS};
 use crate::error::{Result, invalid};
 use crate::loss::Loss;
+use crate::memory;
 use crate::model::{Scores, StopReason};
-use crate::{memory, parallel};
+use crate::parallel;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
