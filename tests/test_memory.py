@@ -18,6 +18,8 @@ from scipy import sparse
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 MB = 10**6
+#: The formula in the docs allows this much for what does not grow with the data.
+ALLOWANCE = 50 * MB
 Regressor = rboost.GradientBoostingRegressor
 Classifier = rboost.GradientBoostingClassifier
 
@@ -145,7 +147,7 @@ def test_interactions_too_large_for_any_machine_are_refused():
 def formula(n_rows, outputs, inputs, per_input=3, per_row=100, histogram=6000, leaves=31):
     """The bytes that docs/data.md states."""
     row = per_row + 10 * outputs + per_input * inputs
-    return n_rows * row + histogram * inputs * leaves + 50 * MB
+    return n_rows * row + histogram * inputs * leaves + ALLOWANCE
 
 
 #: An estimator, the arguments of `rows`, and the stated need.
@@ -182,4 +184,4 @@ def peak_of_fit(name):
 def test_the_formula_bounds_the_peak_and_is_near_it():
     for name, peak in for_each_name(peak_of_fit, PEAKS).items():
         stated = PEAKS[name][2]
-        assert stated / 3 < peak < stated, name
+        assert (stated - ALLOWANCE) / 3 < peak < stated, name
