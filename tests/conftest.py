@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import rboost
 from helpers import CLASSIFIERS, ESTIMATORS, REGRESSORS, table
@@ -37,3 +39,8 @@ def large_model():
         n_estimators=80, learning_rate=0.01, max_depth=20, min_samples_leaf=1, max_bins=None
     )
     return booster.set_params(l2_regularization=0).fit(X[:, 1:], X[:, 0]).model_
+
+
+def pytest_sessionstart():
+    """A shell's background job ignores Ctrl-C, and the tests of interrupts would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
