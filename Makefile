@@ -1,6 +1,4 @@
 PYTHON ?= python3
-# Several peers need Python 3.12 or newer.
-BENCH_PYTHON ?= python3.12
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
@@ -26,7 +24,7 @@ wheel: .venv/ready
 
 bench: wheel
 	cargo build --release --features capi --target-dir target/c
-	$(BENCH_PYTHON) -m venv .venv-bench
+	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install -q -r benchmarks/requirements.txt dist/*.whl
 	.venv-bench/bin/pip install -q --force-reinstall --no-deps dist/*.whl
 	.venv-bench/bin/python -m benchmarks $(ARGS) --library target/c/release/librboost.so

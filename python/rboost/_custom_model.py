@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rboost._cached import cached_property
 from rboost._core import Combiner, Tally, fit_custom
 from rboost._learner_calls import LearnerCalls, Predictor, as_rows, n_rows_of
 from rboost._model import Model, Output
@@ -46,8 +46,8 @@ class CustomModel(Model):
         train: Dataset,
         options: SimpleNamespace,
         calls: LearnerCalls,
-        earlier: "CustomModel | None",
-    ) -> "CustomModel":
+        earlier: CustomModel | None,
+    ) -> CustomModel:
         earlier_parts = (earlier.combiner, earlier.learners) if earlier else None
         combiner, learners = fit_custom(params_json, train, options, calls, earlier_parts)
         return cls(combiner, calls.template, learners, _columns_of(calls.X))
@@ -88,7 +88,7 @@ class CustomModel(Model):
         algorithm = json.loads(self._description["params"])["algorithm"]
         return Predictor(self.classes, algorithm == "SAMME.R")
 
-    def _annotated(self, **entries: Any) -> "CustomModel":
+    def _annotated(self, **entries: Any) -> CustomModel:
         return CustomModel(self.combiner, self.template, self.learners, self._annotations | entries)
 
     def _compute(self, X: Features, output: Output, offset: Vector, n_jobs: int | None) -> Array:

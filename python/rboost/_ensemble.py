@@ -1,14 +1,12 @@
 """A model's inputs and trees as plain Python data, for printing, plotting and exporting them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from rboost import _core
 from rboost._typing import Array
-
-_T = TypeVar("_T")
 
 #: A categorical column is read as codes: these two, and then the categories in their order.
 MISSING_CODE = 0
@@ -16,7 +14,7 @@ UNSEEN_CODE = 1
 FIRST_CATEGORY_CODE = 2
 
 
-def by_code(missing: _T, unseen: _T, categories: Sequence[_T]) -> list[_T]:
+def by_code[T](missing: T, unseen: T, categories: Sequence[T]) -> list[T]:
     """A list that category codes index."""
     return [missing, unseen, *categories]
 

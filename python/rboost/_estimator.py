@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -28,9 +28,9 @@ _DEFAULT = defaults("AdaBoostClassifier")
 
 #: A user's loss as Rust calls it: from flat targets, flat scores and the number of rows to flat
 #: gradients and hessians.
-FlatLoss: TypeAlias = Callable[[Array, Array, int], tuple[Array, Array]]
+type FlatLoss = Callable[[Array, Array, int], tuple[Array, Array]]
 #: From labels, their name in messages, the number of rows and the weights to class positions.
-LabelEncoder: TypeAlias = Callable[[Vector, str, int, Array | None], Array]
+type LabelEncoder = Callable[[Vector, str, int, Array | None], Array]
 
 
 class Rows(NamedTuple):

@@ -99,7 +99,7 @@ def _display_rows(model: Model, columns: Array) -> Array | None:
             rows[:, column] = np.array(labels, object)[values.astype(np.intp)]
         elif kinds[column] in ("instant", "duration"):
             times = _trees.display_values(values, kinds[column])
-            rows[:, column] = np.fromiter(map(_Seconds, values, times), object)
+            rows[:, column] = np.fromiter(map(_Seconds, values, times, strict=True), object)
         else:
             rows[:, column] = values
     return rows

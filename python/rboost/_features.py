@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,9 +42,9 @@ class Sparse(NamedTuple):
     values: Array
 
 
-Table: TypeAlias = Array | Columns | Sparse
+type Table = Array | Columns | Sparse
 #: From the labels of X's columns to the positions of those to read, or None to read all.
-ColumnChooser: TypeAlias = Callable[[Sequence[Any]], Sequence[int] | None]
+type ColumnChooser = Callable[[Sequence[Any]], Sequence[int] | None]
 
 
 def as_table(X: Features, choose: ColumnChooser | None = None) -> Table:

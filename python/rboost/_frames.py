@@ -17,7 +17,7 @@ from rboost._columns import (
 from rboost._typing import Array
 
 
-def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     """X as narwhals sees it, or None if it is no data frame."""
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -37,7 +37,7 @@ def read_values(values: Any) -> Array:
     return np.asarray(wrapped.to_numpy())
 
 
-def _values(series: "nw.Series[Any]") -> Array:
+def _values(series: nw.Series[Any]) -> Array:
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
         # PyArrow's own conversion puts one of the dictionary's values in the place of each null.
         encoded = series.to_native()
@@ -45,7 +45,7 @@ def _values(series: "nw.Series[Any]") -> Array:
     return np.asarray(series.to_numpy())
 
 
-def from_series(series: "nw.Series[Any]") -> Column:
+def from_series(series: nw.Series[Any]) -> Column:
     """One column of a frame."""
     if _is_sparse_numbers(series):
         return _from_sparse(series.to_native().array)
@@ -67,7 +67,7 @@ def from_series(series: "nw.Series[Any]") -> Column:
     return from_array(series.to_numpy())
 
 
-def _is_sparse_numbers(series: "nw.Series[Any]") -> bool:
+def _is_sparse_numbers(series: nw.Series[Any]) -> bool:
     if not series.implementation.is_pandas():
         return False
     array = series.to_native().array
@@ -81,12 +81,12 @@ def _from_sparse(array: Any) -> Column:
     return Column(native(array.sp_values), sparsity=Sparsity(len(array), rows, fill))
 
 
-def _holds_objects(series: "nw.Series[Any]") -> bool:
+def _holds_objects(series: nw.Series[Any]) -> bool:
     """Whether this is a pandas object column. Narwhals calls one text from its first few values."""
     return series.implementation.is_pandas_like() and bool(series.to_native().dtype == object)
 
 
-def _ordered_codes(series: "nw.Series[Any]") -> tuple[Array, list[Any]] | None:
+def _ordered_codes(series: nw.Series[Any]) -> tuple[Array, list[Any]] | None:
     """Each row's position among all the declared categories, and those, if they have an order."""
     column = series.to_native()
     if series.implementation.is_polars():
@@ -113,7 +113,7 @@ def _ordered_arrow_codes(chunked: Any) -> tuple[Array, list[Any]] | None:
     return np.concatenate(codes), dictionaries[0].to_pylist()
 
 
-def _factorize(series: "nw.Series[Any]") -> tuple[Array, list[Any]]:
+def _factorize(series: nw.Series[Any]) -> tuple[Array, list[Any]]:
     """Each row's position among the distinct values, and those. Narwhals has no call for it."""
     if series.implementation.is_pandas_like():
         codes, distinct = series.to_native().factorize()

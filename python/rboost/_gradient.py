@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array, Features, Vector
 
 #: From the targets and the raw scores to each row's gradient and hessian.
-LossFunction: TypeAlias = Callable[[Array, Array], tuple[Any, Any]]
-MultiStrategy: TypeAlias = Literal["auto", "one_output_per_tree", "multi_output_tree"]
+type LossFunction = Callable[[Array, Array], tuple[Any, Any]]
+type MultiStrategy = Literal["auto", "one_output_per_tree", "multi_output_tree"]
 
 _DEFAULT = defaults("GradientBoostingRegressor")
 _TREE = defaults("BoostingTreeRegressor")

@@ -67,7 +67,7 @@ def holdout_table(X: Features) -> Table:
     try:
         table = as_table(X)
         _core.shape_of(table)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return blank_table(X)
     return table
 

@@ -3,12 +3,12 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from rboost import _core
-from rboost._cached import cached_property
 from rboost._ensemble import Ensemble
 from rboost._features import Columns, Table, as_table
 from rboost._public import public
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import onnx
 
 #: Scores before the link, `decision_function`, predictions or probabilities, or class positions.
-Output: TypeAlias = Literal["raw", "decision", "value", "class"]
+type Output = Literal["raw", "decision", "value", "class"]
 
 
 @public
@@ -120,7 +120,7 @@ class Model:
             dtype = np.dtype(self._annotations["class_dtype"])
             # Text gets the width that it needs, so that no file can ask for more.
             return np.array(labels, dtype if dtype.kind in "biufMmO" else None)
-        except (KeyError, TypeError, ValueError, OverflowError, SyntaxError):
+        except KeyError, TypeError, ValueError, OverflowError, SyntaxError:
             return np.array(labels)
 
     @property
@@ -158,7 +158,7 @@ class Model:
         """What Python keeps in the model. Another front end may have put anything there."""
         try:
             return dict(json.loads(self._description["annotations"]))
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             return {}
 
     @cached_property
@@ -171,7 +171,7 @@ class Model:
         return Ensemble(self._core).link.name == "sorted"
 
     @cached_property
-    def _strict(self) -> "Model":
+    def _strict(self) -> Model:
         """The same model, but one that refuses extra columns as scikit-learn's estimators do."""
         return _StrictModel(self._core)
 
@@ -188,7 +188,7 @@ class Model:
         values = flat.reshape(n_rows, *feature_axes, np.size(self.expected_value))
         return values[..., 0] if values.shape[-1] == 1 else values
 
-    def _annotated(self, **entries: Any) -> "Model":
+    def _annotated(self, **entries: Any) -> Model:
         """The same model with more annotations."""
         if not entries:
             return self

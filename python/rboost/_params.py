@@ -30,7 +30,7 @@ def for_rust(params: dict[str, Any], table: Table) -> str:
     translated = {name: translators.get(name, _plain)(value) for name, value in params.items()}
     try:
         return json.dumps(translated, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         # Only now is it worth encoding each value alone, to find the one at fault.
         for name, value in translated.items():
             _check_fits_json(name, value)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from rboost._public import public
 from rboost._typing import Array
@@ -25,7 +25,7 @@ class Progress(NamedTuple):
 
 
 #: Ends the fit by returning a true value.
-Callback: TypeAlias = Callable[[Progress], Any]
+type Callback = Callable[[Progress], Any]
 
 
 class Reporter(NamedTuple):

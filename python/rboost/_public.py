@@ -1,11 +1,7 @@
 """Gives public classes and functions their public path."""
 
-from typing import TypeVar
 
-_T = TypeVar("_T")
-
-
-def public(definition: _T) -> _T:
+def public[T](definition: T) -> T:
     """Make pickles name it as `rboost.<name>`, so that its private module is free to move.
 
     Pickles of version 0.1.0 name the private modules, so each class of that version must still be

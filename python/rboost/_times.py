@@ -22,7 +22,7 @@ def seconds(times: Array) -> Array:
     plain = np.asarray(times)
     whole, nanoseconds = seconds_and_nanoseconds(plain)
     is_missing = np.isnat(plain) | getattr(times, "mask", False)
-    return np.where(is_missing, np.nan, whole + nanoseconds / 1e9)
+    return np.asarray(np.where(is_missing, np.nan, whole + nanoseconds / 1e9))
 
 
 def seconds_of_objects(values: list[Any]) -> Array:

@@ -4,13 +4,13 @@ Rows are sent down the trees by rboost, so missing values and categories go wher
 """
 
 import json
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from rboost._cached import cached_property
 from rboost._ensemble import Ensemble
 from rboost._model import Model
 from rboost._trees import Node, TreeReader

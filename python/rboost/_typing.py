@@ -1,13 +1,13 @@
 """The type aliases that the whole package uses."""
 
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+type Array = np.ndarray[Any, np.dtype[Any]]
 #: An array, a sparse matrix, a data frame, or rows as lists or dicts.
-Features: TypeAlias = Any
+type Features = Any
 #: An array, a series or a list.
-Vector: TypeAlias = Any
-Path: TypeAlias = str | PathLike[str]
+type Vector = Any
+type Path = str | PathLike[str]

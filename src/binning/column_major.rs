@@ -92,7 +92,7 @@ impl ColumnMajorBins {
 
     fn reserve_copy(&self) -> bool {
         let one_fewer = |left: usize| left.checked_sub(1);
-        self.n_copies_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer).is_ok()
+        self.n_copies_left.try_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer).is_ok()
     }
 
     fn copy(&self, lane: ByteColumn) -> Vec<u8> {

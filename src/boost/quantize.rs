@@ -103,7 +103,7 @@ impl Derivatives {
             Some(packing) => StatsLayout::Packed { words, packing },
             None => StatsLayout::Wide { gradients: words, hessians },
         };
-        let mut total = NodeSums::from_slice(&[totals.gradient, totals.hessian]);
+        let mut total = NodeSums::from([totals.gradient, totals.hessian]);
         if counted {
             total.push(totals.n_rows);
         }

@@ -76,8 +76,7 @@ impl<'a> AllReduce<'a> {
     where
         T: Serialize + DeserializeOwned,
     {
-        let encode =
-            |value: &T| postcard::to_stdvec(value).expect("a vector has room for anything");
+        let encode = |value: &T| postcard::to_vec(value).expect("a vector has room for anything");
         self.exchange(&mut value, encode, |value, message, received| {
             let other = postcard::from_bytes(message).unwrap_or_else(|error| abort_fit(error));
             match received {

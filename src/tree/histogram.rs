@@ -39,7 +39,7 @@ const BLOCKS_PER_PLANE: usize = MAX_GROUP_INPUTS / LANES;
 const CELLS_PER_BLOCK: usize = 257;
 
 /// For each feature group, a node's histogram if it has been kept.
-pub type KeptHistograms = smallvec::SmallVec<[Option<Histogram>; 2]>;
+pub type KeptHistograms = smallvec::SmallVec<Option<Histogram>, 2>;
 
 /// One bin of [`LANES`] inputs, in one plane.
 pub type BinCell = [i64; LANES];
@@ -156,7 +156,7 @@ impl<'a> BlockView<'a> {
         };
         match stats.layout {
             StatsLayout::Packed { packing, .. } => {
-                NodeSums::from_slice(&packing.unpack(sum_plane(0))[..stats.n_sums()])
+                NodeSums::from(&packing.unpack(sum_plane(0))[..stats.n_sums()])
             }
             _ => (0..stats.n_sums()).map(sum_plane).collect(),
         }

@@ -72,8 +72,8 @@ impl OpenNode {
     }
 
     pub fn child_sums(&self) -> [NodeSums; 2] {
-        let left = NodeSums::from_slice(&self.chosen_split().left);
-        let mut right = NodeSums::from_slice(&self.sums);
+        let left = NodeSums::from(&self.chosen_split().left[..]);
+        let mut right = self.sums.clone();
         subtract_sums(&mut right, &left);
         [left, right]
     }

@@ -56,11 +56,11 @@ impl<'a> Bag<'a> {
 pub struct NodeSpan {
     buffer: usize,
     /// A range in each shard of the rows, or in each presorted group.
-    ranges: SmallVec<[Range<usize>; 2]>,
+    ranges: SmallVec<Range<usize>, 2>,
 }
 
 impl NodeSpan {
-    pub const EMPTY: Self = Self { buffer: 0, ranges: SmallVec::new_const() };
+    pub const EMPTY: Self = Self { buffer: 0, ranges: SmallVec::new() };
 
     pub fn len(&self) -> usize {
         self.ranges.iter().map(Range::len).sum()

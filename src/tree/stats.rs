@@ -9,7 +9,7 @@ use super::histogram::Packing;
 use smallvec::SmallVec;
 use std::ops::Range;
 
-pub type NodeSums = SmallVec<[i64; 4]>;
+pub type NodeSums = SmallVec<i64, 4>;
 
 /// Every sum has fewer bits than this. A scan can then turn it into a float with an addition, which
 /// every CPU level has for vectors, while a conversion of 64-bit integers needs AVX-512.

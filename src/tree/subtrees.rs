@@ -40,7 +40,7 @@ impl LookAhead {
 
     fn takes(&self, node: &OpenNode) -> bool {
         let take_one = |n_left: &AtomicUsize| {
-            n_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok()
+            n_left.try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok()
         };
         node.gain >= self.min_gain
             && node.n_rows <= self.max_rows
@@ -154,4 +154,4 @@ impl SubtreeSearch<'_> {
 }
 
 /// Nodes to search below, with their rows.
-type Branches<'a, 'r> = smallvec::SmallVec<[(&'a mut OpenNode, NodeRows<'r>); 2]>;
+type Branches<'a, 'r> = smallvec::SmallVec<(&'a mut OpenNode, NodeRows<'r>), 2>;

@@ -47,7 +47,7 @@ def _for_collections(method: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a method that takes X, so that it takes a Dask collection too or refuses it clearly."""
 
     @wraps(method)
-    def call(self: "_OnCluster", X: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(self: _OnCluster, X: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_lazy(X):
             return method(self, X, *args, **kwargs)
         name = method.__name__

@@ -45,7 +45,7 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     meta = as_pandas(X._meta)
     if not any(map(_parts.is_lazy, offsets)):
         return X.map_partitions(as_pandas, *offsets, meta=meta)
-    pieces = map(dask.delayed(as_pandas), *map(_parts.pieces_of, (X, *offsets)))
+    pieces = map(dask.delayed(as_pandas), *map(_parts.pieces_of, (X, *offsets)), strict=True)
     return _parts.from_pieces(list(pieces), meta, X.divisions)
 
 

@@ -103,7 +103,7 @@ class Link:
         if gone := set(self._addresses) - asking.result().keys():
             raise ConnectionError(f"{', '.join(sorted(gone))} left the cluster")
 
-    async def _send_all(self, peer: int, outbox: "asyncio.Queue[Array | None]") -> None:
+    async def _send_all(self, peer: int, outbox: asyncio.Queue[Array | None]) -> None:
         """Connect to a peer, and send it the outbox's messages until None comes."""
         pool = self._worker.rpc
         address = self._addresses[peer]

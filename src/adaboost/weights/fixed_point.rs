@@ -116,7 +116,7 @@ impl<'a> FixedPointWeights<'a> {
         let of_group = |group: usize| by_block.iter().map(|sums| sums[group]).sum::<i64>();
         let sums = (0..n_groups).map(of_group).collect();
         let sums = self.sample.allreduce().sums(sums);
-        sums.chunks(n_classes).map(NodeSums::from_slice).collect()
+        sums.chunks(n_classes).map(NodeSums::from).collect()
     }
 
     pub fn track_changes_from_here(&mut self) {

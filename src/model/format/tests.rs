@@ -116,7 +116,7 @@ fn framed(version: u32, body: &[u8]) -> Vec<u8> {
 }
 
 fn file_of(parts: &[RawPart]) -> Vec<u8> {
-    let encode = |part| postcard::to_stdvec(part).unwrap();
+    let encode = |part| postcard::to_vec(part).unwrap();
     framed(2, &parts.iter().flat_map(encode).collect::<Vec<u8>>())
 }
 

@@ -33,7 +33,7 @@ impl Reservation<'_> {
         let new_total = |total: usize| {
             (total - self.n_bytes).checked_add(n_bytes).filter(|&total| total <= limit)
         };
-        let outcome = self.budget.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, new_total);
+        let outcome = self.budget.0.try_update(Ordering::Relaxed, Ordering::Relaxed, new_total);
         if outcome.is_ok() {
             self.n_bytes = n_bytes;
         }

@@ -159,6 +159,7 @@ fn pass<const N_INPUTS: usize, const WORDS_PER_ROW: usize, const FIRST_BLOCK: us
         |(words, value): ([u64; WORDS_PER_ROW], i64)| {
             for (index, block) in blocks.iter_mut().enumerate() {
                 let word = u64::from_le(words[FIRST_BLOCK + index]);
+                #[expect(clippy::needless_range_loop, reason = "each lane has a bin of its own")]
                 for lane in 0..LANES.min(N_INPUTS - index * LANES) {
                     let bin = (word >> (8 * lane)) as u8;
                     let sum = &mut block.0[usize::from(bin)][lane];

@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 pub(super) const MIN_PARALLEL_ROWS: usize = 4096;
 
 /// A node's rows, as a list for each shard.
-pub type ShardRows<'a> = SmallVec<[&'a [u32]; 2]>;
+pub type ShardRows<'a> = SmallVec<&'a [u32], 2>;
 
 /// For each shard, a node's rows and the same range of the other buffer.
 #[derive(Default)]
-pub struct NodeRows<'a>(pub(super) SmallVec<[[&'a mut [u32]; 2]; 2]>);
+pub struct NodeRows<'a>(pub(super) SmallVec<[&'a mut [u32]; 2], 2>);
 
 impl<'a> NodeRows<'a> {
     pub fn by_shard(&self) -> ShardRows<'_> {
@@ -29,7 +29,7 @@ impl<'a> NodeRows<'a> {
         reluctance: usize,
     ) -> ([NodeSpan; 2], [Self; 2]) {
         let partition = |[from, to]: &mut [&mut [u32]; 2]| rule.partition(from, to);
-        let n_left: SmallVec<[usize; 2]> = if span.len() >= reluctance * MIN_PARALLEL_ROWS {
+        let n_left: SmallVec<usize, 2> = if span.len() >= reluctance * MIN_PARALLEL_ROWS {
             parallel::map(&mut self.0, partition).into()
         } else {
             self.0.iter_mut().map(partition).collect()

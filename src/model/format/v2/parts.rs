@@ -22,6 +22,10 @@ fn serialize_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, 
     serializer.serialize_bytes(bytes)
 }
 
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_vec(value).expect("writing to a vector cannot fail")
+}
+
 /// Appends parts to a file's bytes.
 pub struct PartWriter<'a> {
     bytes: &'a mut Vec<u8>,
@@ -43,9 +47,9 @@ impl<'a> PartWriter<'a> {
     }
 
     fn write(&mut self, tag: &str, is_required: bool, value: &impl Serialize) {
-        let content = postcard::to_stdvec(value).expect("writing to a vector cannot fail");
+        let content = encode(value);
         let part = TaggedPart { tag, is_required, content: &content };
-        postcard::to_io(&part, &mut *self.bytes).expect("writing to a vector cannot fail");
+        self.bytes.append(&mut encode(&part));
     }
 }
 
@@ -104,7 +108,7 @@ impl TaggedPart<'_> {
             Ok(_) => Err(damaged(format_args!("bytes follow the end of its part {tag:?}"))),
             // Postcard has errors of its own for malformed bytes. The only one that serde's derived
             // code adds is for a variant past the end of an enum, and the checksum rules out chance.
-            Err(postcard::Error::SerdeDeCustom) => Ok(None),
+            Err(postcard::DeserializerError::Custom(_)) => Ok(None),
             Err(error) => Err(damaged(format_args!("its part {tag:?} is unreadable: {error}"))),
         }
     }
