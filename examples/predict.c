@@ -20,11 +20,15 @@ int main(int argc, char **argv) {
     return 1;
   }
 
-  double *row = malloc(n_features * sizeof *row), *out = malloc(width * sizeof *out);
+  double *row = calloc(n_features, sizeof *row), *out = malloc(width * sizeof *out);
+  const char *const *cells = (const char *const *)argv + 2;
   for (size_t feature = 0; feature < n_features; feature++) {
-    check(rboost_encode_category(model, feature, argv[feature + 2], &row[feature]));
+    /* Numbers and dates are parsed here, and text is passed as it is. */
+    if (!rboost_is_text(model, feature)) {
+      check(rboost_encode_category(model, feature, cells[feature], &row[feature]));
+    }
   }
-  check(rboost_predict(model, row, 1, NULL, RBOOST_VALUE, 1, out));
+  check(rboost_predict_text(model, row, cells, 1, NULL, RBOOST_VALUE, 1, out));
   for (size_t at = 0; at < width; at++) {
     const char *name = rboost_class_name(model, at);
     printf("%s %.17g\n", name ? name : "prediction", out[at]);

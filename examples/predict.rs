@@ -7,12 +7,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (path, texts) = arguments.split_first().ok_or("usage: predict MODEL VALUE...")?;
     let model = Model::load(path)?;
 
-    let mut row = Vec::new();
-    for (feature, text) in texts.iter().enumerate() {
-        row.push(model.ensemble().schema.encode(feature, &text.as_str().into())?);
-    }
-    let columns =
-        row.chunks(1).map(|value| Column { values: value.into(), meaning: Meaning::Encoded });
+    // A column of text lists its distinct cells, and each row has a position among them.
+    let first_cell: &[u8] = &[0];
+    let columns = texts.iter().map(|text| Column {
+        values: first_cell.into(),
+        meaning: Meaning::Text(vec![text.as_str().into()]),
+    });
     for prediction in model.predict(&Table::from_columns(columns.collect())?)? {
         println!("{prediction}");
     }

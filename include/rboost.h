@@ -39,7 +39,7 @@ size_t rboost_width(const rboost_model *model, int output);
 const char *rboost_feature_name(const rboost_model *model, size_t feature);
 const char *rboost_class_name(const rboost_model *model, size_t position);
 
-/* Whether a feature's values must go through rboost_encode_category. */
+/* Whether a feature holds text. It goes to rboost_predict_text, or through rboost_encode_category. */
 bool rboost_is_text(const rboost_model *model, size_t feature);
 /* The number that stands for a cell of UTF-8 text, in any feature. A category that training never
  * saw has a number too. Numbers and ISO 8601 dates are parsed, and a marker such as "NA" gives NaN.
@@ -54,6 +54,15 @@ int rboost_encode_category(const rboost_model *model, size_t feature, const char
  * out:       room for n_rows * rboost_width(model, output) numbers. */
 int rboost_predict(const rboost_model *model, const double *rows, size_t n_rows,
                    const double *offset, int output, int n_threads, double *out);
+
+/* The same, but features that hold text are given as text. A model that reads the words of free
+ * text needs this function.
+ * texts: n_rows * rboost_n_features pointers, laid out like rows. For a feature that holds text, the
+ *        pointer is a UTF-8 string, or NULL if it is missing, and the number in rows is ignored. For
+ *        any other feature, the pointer is ignored. */
+int rboost_predict_text(const rboost_model *model, const double *rows, const char *const *texts,
+                        size_t n_rows, const double *offset, int output, int n_threads,
+                        double *out);
 
 #ifdef __cplusplus
 }

@@ -43,7 +43,7 @@ pub trait Stagewise {
     /// The loss on the training rows after the latest round.
     fn train_loss(&self) -> f64;
 
-    /// Gives up the training rows' scores, one output after another, if calibration can use them.
+    /// Gives up the training rows' scores, one output after another, if it keeps such.
     fn take_training_scores(&mut self) -> Option<Vec<f64>> {
         None
     }

@@ -113,22 +113,64 @@ fn hand_over(model: Result<Model>, out: Option<&mut *mut ModelHandle>) -> Result
     Ok(())
 }
 
-/// Views a row-major matrix as a table. Its categories come from `rboost_encode_category`.
-fn table_of<'a>(values: &'a [f64], n_rows: usize, features: &[Feature]) -> Result<Table<'a>> {
+/// A column of text, with a cell for each row that has one.
+struct TextColumn {
+    cells: Vec<Label>,
+    /// Each row's position among the cells, or -1 if it is missing.
+    positions: Vec<i64>,
+}
+
+/// Copies the text of each feature that holds text, from a row-major matrix of C strings.
+///
+/// # Safety
+/// Each of those features' items is NULL or a C string.
+unsafe fn text_columns(
+    texts: &[*const c_char],
+    features: &[Feature],
+) -> Result<Vec<Option<TextColumn>>> {
+    let of_feature = |position: usize| {
+        let mut column = TextColumn { cells: Vec::new(), positions: Vec::new() };
+        for &text in texts.iter().skip(position).step_by(features.len()) {
+            column.positions.push(if text.is_null() { -1 } else { column.cells.len() as i64 });
+            if !text.is_null() {
+                // SAFETY: the caller guarantees that it is a C string.
+                column.cells.push(unsafe { borrow_str(text, "a cell of texts") }?.into());
+            }
+        }
+        Ok(column)
+    };
+    let if_text = |at: usize| features[at].holds_text().then(|| of_feature(at)).transpose();
+    (0..features.len()).map(if_text).collect()
+}
+
+/// Views a row-major matrix as a table. The features that have a column among the `texts` come from
+/// there, and other categories from `rboost_encode_category`.
+fn table_of<'a>(
+    values: &'a [f64],
+    texts: &'a mut [Option<TextColumn>],
+    features: &[Feature],
+) -> Result<Table<'a>> {
     let n_columns = features.len();
     if features.iter().all(|feature| feature.kind == Kind::Number) {
         return Table::from_rows(values, n_columns);
     }
     let matrix = Strided::from(values);
-    let column = |position: usize| {
+    let encoded = |position: usize| {
         let first = position * size_of::<f64>();
         let stride = matrix.stride * n_columns as isize;
         Column {
-            values: Strided { first, stride, len: n_rows, ..matrix },
+            values: Strided { first, stride, len: values.len() / n_columns, ..matrix },
             meaning: Meaning::Encoded,
         }
     };
-    Table::from_columns((0..n_columns).map(column).collect())
+    let mut columns: Vec<Column> = (0..n_columns).map(encoded).collect();
+    for (column, text) in columns.iter_mut().zip(texts) {
+        if let Some(TextColumn { cells, positions }) = text {
+            let meaning = Meaning::Text(std::mem::take(cells));
+            *column = Column { values: Strided::from(&positions[..]), meaning };
+        }
+    }
+    Table::from_columns(columns)
 }
 
 #[unsafe(no_mangle)]
@@ -224,6 +266,23 @@ unsafe extern "C" fn rboost_predict(
     n_threads: c_int,
     out: *mut f64,
 ) -> c_int {
+    // SAFETY: the header asks the same of both functions' arguments.
+    unsafe {
+        rboost_predict_text(handle, rows, ptr::null(), n_rows, offset, output, n_threads, out)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rboost_predict_text(
+    handle: Option<&ModelHandle>,
+    rows: *const f64,
+    texts: *const *const c_char,
+    n_rows: usize,
+    offset: *const f64,
+    output: c_int,
+    n_threads: c_int,
+    out: *mut f64,
+) -> c_int {
     status_of(|| {
         let handle = non_null(handle, "model")?;
         let model = &handle.model;
@@ -238,7 +297,17 @@ unsafe extern "C" fn rboost_predict(
             Some(unsafe { borrow_slice(offset, n_rows, model.width(Output::Raw), "offset") }?)
         };
 
-        let table = table_of(values, n_rows, handle.features())?;
+        let features = handle.features();
+        let mut texts = if texts.is_null() {
+            Vec::new()
+        } else {
+            // SAFETY: the header asks for `n_rows` rows of pointers, and for C strings among them.
+            unsafe {
+                text_columns(borrow_slice(texts, n_rows, features.len(), "texts")?, features)
+            }?
+        };
+
+        let table = table_of(values, &mut texts, features)?;
         let n_jobs = (n_threads != 0).then_some(n_threads.into());
         let results =
             model.compute(&table, output, PredictOptions { offset, n_jobs, poll: None })?;

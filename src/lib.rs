@@ -57,8 +57,8 @@ mod python;
 pub use adaboost::{Combiner, CustomLearner, RowSource, Tally};
 pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
-    Column, Dataset, Element, Feature, Indices, Kind, Label, Meaning, Number, Schema, Strided,
-    Table, TextRules,
+    Column, Dataset, DatePart, Derived, Element, Feature, Indices, Kind, Label, Meaning, Number,
+    Operator, Schema, Strided, Table, TextRules,
 };
 pub use error::{Error, Result};
 pub use loss::CustomLoss;

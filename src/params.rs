@@ -142,6 +142,9 @@ params! {
         "None or an integer from 2 to 255" if max_bins.is_none_or(|bins| (2..=255).contains(&bins));
     /// Columns of numbers that are to be read as categories.
     categorical_features: Option<Vec<usize>> = None;
+    /// Whether gradient boosting derives further features from the columns. `"auto"` does so if
+    /// `n_estimators` is `"auto"`, unless the trees are stumps or have no interactions.
+    derived_features: Auto<bool> = auto_if_gradient(booster, false), "\"auto\", True or False";
 
     /// Discrete or real AdaBoost.
     algorithm: Algorithm = Algorithm::Samme;
@@ -230,6 +233,23 @@ impl Params {
     /// Whether a round learns from only some of the rows.
     pub(crate) fn draws_rows(&self) -> bool {
         self.row_share() < 1.0 || self.subsample == Is(Subsample::Balanced)
+    }
+
+    /// Whether the fit searches for derived features.
+    pub(crate) fn derives_features(&self, n_columns: usize) -> bool {
+        let is_wanted = self.n_estimators == Auto::Auto && !self.is_additive(n_columns);
+        self.booster.is_gradient_boosting() && self.derived_features.given().unwrap_or(is_wanted)
+    }
+
+    /// Whether each tree is to ask about one column only, so that the model has step functions.
+    fn is_additive(&self, n_columns: usize) -> bool {
+        // The columns that are in no group form one more.
+        let are_single = |groups: &Vec<Vec<usize>>| {
+            groups.len() + 1 >= n_columns && groups.iter().all(|group| group.len() == 1)
+        };
+        self.max_depth == Is(Some(1))
+            || self.max_leaf_nodes == Is(Some(2))
+            || self.interaction_cst.as_ref().is_some_and(are_single)
     }
 
     /// Refuses values out of range, and settings that cannot be honoured together.

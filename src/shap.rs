@@ -15,8 +15,11 @@
 //! gives a pair of columns the same with both their quotients, which the pair's two orders share
 //! equally. These integrands are polynomials, so Gauss-Legendre [`quadrature`] is exact. The
 //! [`kernel`] evaluates them for all leaves in one depth-first [`traversal`].
+//!
+//! Derived features of several columns count as further columns here; see [`players`].
 
 mod kernel;
+mod players;
 mod quadrature;
 mod traversal;
 
@@ -28,6 +31,7 @@ use crate::numeric::simd::vectorized;
 use crate::parallel::{self, check_interrupt, interruptible};
 use crate::predict::{BoundInputs, Model, PredictOptions, RowSchedule, split_rows};
 use kernel::{Contributions, EdgeState};
+use players::Players;
 use quadrature::{QuadraturePoint, gauss_legendre};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -38,7 +42,7 @@ use traversal::Traversal;
 const TILE_ROWS: usize = 16;
 /// Up to this many rows go one by one, because most of a tile would be empty.
 const MAX_SINGLE_ROWS: usize = TILE_ROWS / 4;
-/// Rows with more results than this go one by one too, because a tile would take too much memory.
+/// Rows with more sums than this go one by one too, because a tile would take too much memory.
 const MAX_TILE_WIDTH: usize = 1 << 20;
 /// The number of quadrature points in one pass over a tree. A deep tree takes several passes.
 const POINTS_PER_PASS: usize = 6;
@@ -56,6 +60,7 @@ const MIN_VALUES_TO_CHECK: usize = 256;
 /// Divides a model's [`Output::Decision`](crate::Output::Decision) among the caller's columns.
 pub struct Explainer {
     ensemble: Arc<Ensemble>,
+    players: Players,
     /// One for each tree.
     traversals: Vec<Traversal>,
     /// The quadrature rules that the trees need, by their number of points.
@@ -74,15 +79,16 @@ impl Explainer {
              so its predictions cannot be shared out among the columns"
         );
         memory::check(ensemble.trees.iter().map(Traversal::n_bytes).sum())?;
+        let players = Players::new(&ensemble);
         let traversals: Vec<Traversal> =
-            parallel::map(&ensemble.trees, |tree| Traversal::new(tree, &ensemble.inputs));
+            parallel::map(&ensemble.trees, |tree| Traversal::new(tree, &players.of_inputs));
         let mut rules = BTreeMap::new();
         for n_points in traversals.iter().map(n_points) {
             rules.entry(n_points).or_insert_with(|| gauss_legendre(n_points));
         }
         let splits = ensemble.trees.iter().flat_map(|tree| &tree.splits);
         let used_inputs = splits.map(|split| split.input).collect();
-        Ok(Self { ensemble, traversals, rules, used_inputs })
+        Ok(Self { ensemble, players, traversals, rules, used_inputs })
     }
 
     /// Each output's mean under the leaves' training weights.
@@ -113,23 +119,23 @@ impl Explainer {
 
     fn run(&self, table: &Table, interactions: bool, n_jobs: Option<i64>) -> Result<Vec<f64>> {
         let inputs = BoundInputs::new(&self.ensemble, table)?;
-        let n_columns = inputs.n_columns();
-        let per_output = if interactions { n_columns * n_columns } else { n_columns };
-        let width = per_output * self.ensemble.n_outputs();
+        let n_outputs = self.ensemble.n_outputs();
+        let width = n_cells(inputs.n_columns(), interactions) * n_outputs;
+        let n_sums = n_cells(self.players.count(), interactions) * n_outputs;
         let trees = self.ensemble.trees.iter().zip(&self.traversals);
         let points_by_tree = trees.map(|(tree, traversal)| tree.values.len() * n_points(traversal));
         let tree_work: usize = points_by_tree.map(|points| points / POINTS_PER_WORK_UNIT).sum();
         // The results, and the sums of at least one row beside them.
-        let n_values = (inputs.n_rows() + 1).saturating_mul(width);
+        let n_values = inputs.n_rows().saturating_mul(width).saturating_add(n_sums);
         memory::require(n_values.saturating_mul(size_of::<f64>()));
         let schedule = RowSchedule {
             n_rows: inputs.n_rows(),
             width,
-            work_per_row: width + tree_work,
+            work_per_row: n_sums + tree_work,
             tile_rows: TILE_ROWS,
         };
         schedule.run(n_jobs, |rows, results| {
-            if rows.len() <= MAX_SINGLE_ROWS || width > MAX_TILE_WIDTH {
+            if rows.len() <= MAX_SINGLE_ROWS || n_sums > MAX_TILE_WIDTH {
                 self.explain::<1>(&inputs, rows, interactions, results)
             } else {
                 self.explain::<TILE_ROWS>(&inputs, rows, interactions, results)
@@ -146,17 +152,17 @@ impl Explainer {
         results: &mut [f64],
     ) {
         let ensemble = &*self.ensemble;
-        let n_columns = inputs.n_columns();
+        let n_columns = self.players.count();
         let n_outputs = ensemble.n_outputs();
         let width = results.len() / rows.len();
-        let per_output = width / n_outputs;
+        let per_output = n_cells(n_columns, interactions);
         let (factor, _) = ensemble.decision_scale(ensemble.n_rounds());
 
         let max_depth = self.traversals.iter().map(|traversal| traversal.depth).max().unwrap_or(0);
         let mut stacks = PathStacks::new(max_depth);
         let mut values = memory::zeroed::<[f64; W]>(ensemble.inputs.len());
-        // The tile's results by output, then column or pair of columns, then row.
-        let mut sums = memory::zeroed::<[f64; W]>(width);
+        // The tile's sums by output, then player or pair of players, then row.
+        let mut sums = memory::zeroed::<[f64; W]>(per_output * n_outputs);
 
         for (tile, results) in split_rows(rows, results, W, width) {
             for input in self.used_inputs.iter().map(|&input| input as usize) {
@@ -174,6 +180,9 @@ impl Explainer {
             for (output, sums) in sums.chunks_mut(per_output).enumerate() {
                 if interactions {
                     symmetrize_interactions(sums, n_columns);
+                    self.players.share_interactions(sums);
+                } else {
+                    self.players.share_values(sums);
                 }
                 for (row, results) in results.chunks_mut(width).enumerate() {
                     let results = results[output..].iter_mut().step_by(n_outputs);
@@ -221,6 +230,11 @@ impl<const W: usize> PathStacks<W> {
         let len = max_depth + 1;
         Self { full: vec![EdgeState::ROOT; len], shallow: vec![EdgeState::ROOT; len] }
     }
+}
+
+/// The number of values that a row has for one output.
+fn n_cells(n_columns: usize, interactions: bool) -> usize {
+    if interactions { n_columns * n_columns } else { n_columns }
 }
 
 /// The number of quadrature points for a tree: enough to be exact, rounded up to whole passes.

@@ -8,6 +8,7 @@ mod calibration;
 mod callbacks;
 mod checks;
 mod custom;
+mod derive;
 mod encoding_targets;
 mod folds;
 mod inspect;
@@ -19,7 +20,7 @@ pub use custom::{CustomEnsemble, fit_custom};
 pub use inspect::{ndcg, sample_weights};
 
 use crate::boost::{Callback, FittedLearner};
-use crate::data::{Dataset, Label};
+use crate::data::{Dataset, Derived, Label, Sample};
 use crate::error::{Result, ensure};
 use crate::loss::CustomLoss;
 use crate::memory::{self, catch_out_of_memory};
@@ -85,7 +86,10 @@ pub struct Cluster<'a> {
 
 /// Fits a model.
 pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model> {
-    let (ensemble, _) = train(params, data, options, None)?;
+    let (mut ensemble, _) = train(params, data, options, None)?;
+    if !ensemble.schema.derived.is_empty() {
+        ensemble.prune_derived();
+    }
     parallel::interruptible(options.poll, || Model::new(ensemble))
 }
 
@@ -134,6 +138,7 @@ fn train(
             classes: &data.classes,
             options,
             custom,
+            derived: None,
             histograms,
             start,
             skips_validation_loss: false,
@@ -158,6 +163,8 @@ struct Trainer<'a> {
     classes: &'a [Label],
     options: FitOptions<'a>,
     custom: Option<CustomFit<'a>>,
+    /// The derived features of every booster, once a search has chosen them.
+    derived: Option<&'a [Derived]>,
     histograms: &'a Arc<HistogramPool>,
     start: Instant,
     /// Whether only the final scores of the validation rows are wanted, and no loss after each round.
@@ -186,7 +193,12 @@ impl<'a> Trainer<'a> {
         if is_automatic {
             Ok((self.fit_automatically(&all, validation.as_ref())?, Vec::new()))
         } else {
-            let fitted = self.fit_single(&all, validation.as_ref(), Stopping::REQUESTED)?;
+            let derived = self.confirmed_features(&all, validation.as_ref())?;
+            let fitted = self.with_derived(&derived).fit_single(
+                &all,
+                validation.as_ref(),
+                Stopping::REQUESTED,
+            )?;
             Ok((fitted.ensemble, fitted.learners))
         }
     }
@@ -196,9 +208,20 @@ impl<'a> Trainer<'a> {
         Self { params, ..*self }
     }
 
+    /// The same fit, with these derived features and no search for others.
+    fn with_derived(&self, derived: &'a [Derived]) -> Self {
+        Self { derived: Some(derived), ..*self }
+    }
+
     /// When this share of `max_time` will have passed.
     fn deadline(&self, share: f64) -> Option<Instant> {
         let allowed = Duration::try_from_secs_f64(self.params.max_time? * share).ok()?;
         self.start.checked_add(allowed)
+    }
+
+    /// Whether this share of `max_time` has passed on any worker.
+    fn is_past(&self, sample: &Sample, share: f64) -> bool {
+        let deadline = self.deadline(share);
+        deadline.is_some_and(|deadline| sample.allreduce().any(Instant::now() >= deadline))
     }
 }

@@ -92,7 +92,7 @@ pub struct TreeGrower<'a> {
     pub bins: &'a BinnedData<'a>,
     pub rows: RowPartition,
     params: &'a TreeParams,
-    /// The caller's columns that trees can split on, sorted.
+    /// The columns that trees can split on, sorted.
     usable_columns: Vec<usize>,
     /// Those that the current tree has drawn.
     tree_columns: Vec<usize>,

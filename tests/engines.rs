@@ -119,7 +119,7 @@ impl Random {
         features[CATEGORY_COLUMN].kind = Kind::Categories(labels.collect());
         inputs[CATEGORY_COLUMN].table = (0..=u8::MAX).map(f64::from).collect();
         let ensemble = Ensemble {
-            schema: Schema { features },
+            schema: Schema::new(features),
             classes: Vec::new(),
             inputs,
             base: vec![0.25, -0.5],

@@ -53,6 +53,32 @@ def mixed_frame(n_rows=600, seed=0):
     ).to_numpy()
 
 
+def orders(n_rows, seed=0):
+    """A frame, and a target to which every kind of derived feature adds something."""
+    rng = np.random.default_rng(seed)
+    shop, item = rng.integers(12, size=(2, n_rows))
+    price, area, rating = rng.lognormal(size=(3, n_rows))
+    placed = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(10**8, size=n_rows), "s")
+    days, is_late = rng.integers(1, 20, size=n_rows), rng.random(n_rows) < 0.3
+    words = rng.choice([f"word{number}" for number in range(30)], (n_rows, 5))
+    frame = pd.DataFrame(
+        {
+            "price": price,
+            "area": area,
+            "rating": rating + 5 * (shop * 5 % 12),
+            "shop": [f"shop {number}" for number in shop],
+            "item": [f"item {number}" for number in item],
+            "placed": placed,
+            "sent": placed + pd.to_timedelta(days, "D"),
+            "note": [" ".join(some) for some in words] + np.where(is_late, ". Late!", ""),
+        }
+    )
+    of_pairs = np.random.default_rng(0).normal(size=(12, 12))[shop, item]
+    of_numbers = np.sin(3 * np.log(price / area)) + (price + 3 * area > 5) + (rating > 1)
+    of_dates = (placed.day_of_week >= 5) + (placed.hour > 12) / 2 + days / 10
+    return frame, of_pairs + of_numbers + of_dates + 2 * is_late + rng.normal(size=n_rows) / 10
+
+
 def fit(model, X, y, *args, **arguments):
     """Fit any estimator: a ranker gets every tenth row as one query."""
     if isinstance(model, rboost.GradientBoostingRanker):

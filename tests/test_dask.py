@@ -15,7 +15,7 @@ import pytest
 import rboost
 import rboost.dask
 from distributed import Client, LocalCluster
-from helpers import mixed_frame, output, table
+from helpers import mixed_frame, orders, output, table
 from rboost.dask._worker import _n_threads
 from scipy import sparse
 from sklearn.model_selection import KFold
@@ -105,6 +105,16 @@ def test_adaboosts_subsamples_and_tree_weights_give_one_machines_model(client, l
     for params in ({}, {"subsample": "balanced"}, {"estimator": tree}):
         local = rboost.AdaBoostClassifier(n_estimators=6, **params)
         assert_same(*both(client, local, layout, frame, y))
+
+
+def test_derived_features_are_one_machines(client):
+    frame, y = orders(1500)
+    weights, layout = np.random.default_rng(0).uniform(1, 2, 1500), LAYOUTS["empty and uneven"]
+    local = rboost.GradientBoostingRegressor(n_estimators=8, derived_features=True)
+    local, remote = both(client, local, layout, frame, y, sample_weight=weights)
+    assert {"price / area", "(shop, item)", '"late" in note'} <= set(remote.derived_features_)
+    assert_same(local, remote)
+    assert (remote.predict(spread(client, frame, layout)).compute() == local.predict(frame)).all()
 
 
 def test_a_custom_learner_is_refused_on_a_cluster_and_works_in_memory(client):

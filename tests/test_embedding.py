@@ -12,7 +12,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import rboost
-from helpers import ESTIMATORS, fit, mixed_frame, output, run_python, table
+from helpers import ESTIMATORS, fit, mixed_frame, orders, output, run_python, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 
@@ -171,6 +171,35 @@ def test_rust_and_c_give_the_same_bits(programs, name, tmp_path):
                 [program, tmp_path / "model", *arguments], text=True
             ).splitlines()
             assert_array_equal([float(line.split()[-1]) for line in lines], np.atleast_1d(expected))
+
+
+def test_rust_and_c_compute_derived_features(programs, tmp_path):
+    model, (rows, _) = Regressor(derived_features=True).fit(*orders(1500)), orders(10, seed=1)
+    assert '"late" in note' in model.derived_features_
+    model.save(tmp_path / "model")
+    rows.loc[0, "note"] = ""
+    for cells, expected in zip(rows.map(str).to_numpy(), model.predict(rows), strict=True):
+        for program in programs:
+            printed = subprocess.check_output([program, tmp_path / "model", *cells], text=True)
+            assert float(printed.split()[-1]) == expected
+
+
+def test_c_takes_many_rows_of_text_and_refuses_codes_for_words(programs):
+    library = ctypes.CDLL(str(programs[0].parent.parent / "librboost.so"))
+    library.rboost_last_error.restype = ctypes.c_char_p
+    frame, y = orders(1500)
+    frame = frame[["note", "price", "shop"]].mask(np.random.default_rng(0).random((1500, 3)) < 0.1)
+    model, handle = Regressor(derived_features=True).fit(frame, y), ctypes.c_void_p()
+    saved, n_rows, out = model.model_.to_bytes(), ctypes.c_size_t(1500), np.empty(1500)
+    library.rboost_from_bytes(saved, ctypes.c_size_t(len(saved)), ctypes.byref(handle))
+    numbers = np.ascontiguousarray(frame.assign(note=0.0, shop=0.0))
+    cells = [cell.encode() if isinstance(cell, str) else None for cell in frame.to_numpy().flat]
+    texts, rest = (ctypes.c_char_p * len(cells))(*cells), (n_rows, None, 0, 1, out.ctypes)
+    assert library.rboost_predict_text(handle, numbers.ctypes, texts, *rest) == 0
+    assert_array_equal(out, model.predict(frame))
+    assert library.rboost_predict(handle, numbers.ctypes, *rest) == 1
+    assert b"rboost_predict_text" in library.rboost_last_error()
+    library.rboost_free(handle)
 
 
 def test_rust_and_c_read_cells_in_any_spelling(programs, tmp_path):

@@ -194,6 +194,7 @@ BAD_VALUES = {
     "max_features": [0, 1.1, "half"],
     "max_features_per_tree": [0, 1.1, "auto", None],
     "splitter": ["worst"],
+    "derived_features": ["yes", None],
     "monotonic_cst": [[1], [2, 0, 0, 0], {"nowhere": 1}],
     "interaction_cst": [[[9]], [0, 1], "all"],
     "quantile": [0, [0.9, 0.1], []],

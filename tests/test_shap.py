@@ -59,9 +59,16 @@ def subsets(names):
 
 
 def brute_force(model, row):
-    """Shapley values and interaction values, from every subset of the columns."""
-    names, trees = list(row), trees_of(model)
-    worth = {some: sum(expectation(tree, row, some) for tree in trees) for some in subsets(names)}
+    return shapley_values(model, row, [[name] for name in row])
+
+
+def shapley_values(model, row, players):
+    """Shapley values and interaction values, from every subset of these lists of features."""
+    names, trees = list(map(tuple, players)), trees_of(model)
+    worth = {
+        some: sum(expectation(tree, row, set().union(*some)) for tree in trees)
+        for some in subsets(names)
+    }
 
     def mean_effect(group):
         others = [name for name in names if name not in group]

@@ -1,7 +1,7 @@
 //! Loads any bytes as a model of each format, and then uses whatever loads in every way.
 #![no_main]
 
-use rboost::{Column, Explainer, Meaning, Model, Output, Params, PredictOptions, Stages, Table};
+use rboost::{Column, Derived, Explainer, Meaning, Model, Output, Params, PredictOptions, Stages, Table};
 
 const SIGNATURE: &[u8] = b"\x89RBOOST\n";
 const HEADER_LEN: usize = SIGNATURE.len() + size_of::<u32>();
@@ -50,7 +50,17 @@ fn exercise(model: &Model) {
     for n_rows in ROW_COUNTS {
         let values: Vec<f64> = VALUES.into_iter().cycle().take(n_rows).collect();
         let column = Column { values: values[..].into(), meaning: Meaning::Encoded };
-        let table = Table::from_columns(vec![column; n_features]).unwrap();
+        let mut columns = vec![column; n_features];
+        for derived in &ensemble.schema.derived {
+            if let Derived::Word { column, word } = derived {
+                columns[*column as usize].meaning = Meaning::Text(vec![word.as_str().into()]);
+            }
+        }
+        let table = Table::from_columns(columns).unwrap();
+        if ensemble.schema.read(&table).is_err() {
+            // A word may be ambiguous among the model's categories.
+            continue;
+        }
         predict(model, &table, options);
 
         let Some(explainer) = &explainer else { continue };

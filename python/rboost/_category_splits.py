@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rboost._ensemble import FIRST_CATEGORY_CODE, Split
+from rboost._derived import FIRST_CATEGORY_CODE
+from rboost._ensemble import Split
 from rboost._typing import Array
 
 #: A condition lists this many categories, and counts the rest.

@@ -10,6 +10,8 @@ from rboost._typing import Array
 
 __version__: str
 MAX_FOLDS: int
+MAX_DATE_SECONDS: float
+ROUNDING_FACTOR: float
 
 class WorkerLost(ConnectionError): ...
 

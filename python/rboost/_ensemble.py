@@ -6,12 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rboost import _core
+from rboost._derived import Derived
 from rboost._typing import Array
-
-#: A categorical column is read as codes: these two, and then the categories in their order.
-MISSING_CODE = 0
-UNSEEN_CODE = 1
-FIRST_CATEGORY_CODE = 2
 
 
 def by_code[T](missing: T, unseen: T, categories: Sequence[T]) -> list[T]:
@@ -22,6 +18,7 @@ def by_code[T](missing: T, unseen: T, categories: Sequence[T]) -> list[T]:
 class Input(NamedTuple):
     """A value that trees split on."""
 
+    #: The derived features follow the caller's columns.
     column: int
     #: For a categorical column, the value of each category code. Otherwise it is empty.
     table: list[float]
@@ -74,6 +71,7 @@ class Ensemble:
         structure = core.structure()
         self._core = core
         self.inputs = [Input(*fields) for fields in structure["inputs"]]
+        self.derived = [Derived(*fields) for fields in structure["derived"]]
         #: For each column, the code of a missing cell. A category such as "NA" may stand for it.
         self.missing_codes: list[int] = structure["missing_codes"]
         self.base: list[float] = structure["base"]
@@ -85,6 +83,11 @@ class Ensemble:
     @property
     def n_outputs(self) -> int:
         return len(self.base)
+
+    def derived_at(self, column: int) -> Derived | None:
+        """The derived feature that a column is, unless it is one of the caller's."""
+        position = column - len(self.missing_codes)
+        return self.derived[position] if position >= 0 else None
 
     def tree(self, index: int) -> Tree:
         first_output, splits, values, covers = self._core.tree(index)

@@ -112,6 +112,7 @@ class _GradientBoosting(_Additive):
     multi_strategy: MultiStrategy = _DEFAULT["multi_strategy"]
     monotonic_cst: Any = _DEFAULT["monotonic_cst"]
     interaction_cst: Any = _DEFAULT["interaction_cst"]
+    derived_features: bool | Literal["auto"] = _DEFAULT["derived_features"]
     validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
 
     @property
@@ -133,6 +134,11 @@ class _GradientBoosting(_Additive):
             recipe | {"params": _stored.upgrade(recipe["params"], add_missing=False)}
             for recipe in recipes
         ]
+
+    @property
+    def derived_features_(self) -> list[str]:
+        """The features that the fit has derived from the columns, such as `price / area`."""
+        return self._model.derived_features
 
     def _rust_params(self, params: dict[str, Any]) -> tuple[dict[str, Any], FlatLoss | None]:
         params, _ = super()._rust_params(params)
@@ -182,7 +188,9 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
     loss : "log_loss", "exponential" or a function
         A function takes the class positions and raw scores, and returns gradients and hessians.
     n_estimators : int or "auto"
-        The number of rounds. "auto" tries three recipes on held-out rows and fits their best blend.
+        The number of rounds. "auto" tries some recipes on held-out rows and fits their best blend.
+    derived_features : "auto" or bool
+        Whether to derive ratios, combinations, parts of dates, words and more from the columns.
     class_weight : dict, "balanced" or None
         A factor on the weight of each class's rows.
     cv : "auto", int, splitter or iterable of (train, test)
@@ -227,7 +235,9 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
         A function takes the targets and raw scores, and returns gradients and hessians.
     n_estimators : int or "auto"
-        The number of rounds. "auto" tries three recipes on held-out rows and fits their best blend.
+        The number of rounds. "auto" tries some recipes on held-out rows and fits their best blend.
+    derived_features : "auto" or bool
+        Whether to derive ratios, combinations, parts of dates, words and more from the columns.
     quantile : float or list of floats
         What the quantile loss predicts. The predictions for a list never cross.
     huber_quantile : float

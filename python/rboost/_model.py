@@ -141,8 +141,17 @@ class Model:
 
     @property
     def categories(self) -> list[list[Any]]:
-        """Each column's categories in training; none for a column of another kind."""
+        """Each column's categories in training; none for a column of another kind.
+
+        Of a column whose words it reads, the model keeps only the whole texts that it needs.
+        """
         return self._core.categories()
+
+    @property
+    def derived_features(self) -> list[str]:
+        """The features that the model computes from the columns, such as `price / area`."""
+        names = self._display_names
+        return [feature.name(names) for feature in Ensemble(self._core).derived]
 
     @property
     def n_rounds(self) -> int:

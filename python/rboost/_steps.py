@@ -61,6 +61,8 @@ def step_functions(model: Model) -> dict[str, StepFunction]:
 
 def _thresholds(ensemble: Ensemble) -> dict[int, Array]:
     """The sorted thresholds of each column that has splits."""
+    if ensemble.derived:
+        raise ValueError("step functions need a model that is fitted with derived_features=False")
     found: dict[int, list[float]] = {}
     for tree in ensemble.trees():
         columns = {ensemble.inputs[split.input].column for split in tree.splits}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rboost._category_splits import MAX_LISTED, CategoryInput, LeftCategories
-from rboost._ensemble import MISSING_CODE, UNSEEN_CODE, Ensemble, Split, Tree
+from rboost._derived import MISSING_CODE, UNSEEN_CODE
+from rboost._ensemble import Ensemble, Split, Tree
 from rboost._model import Model
 from rboost._typing import Array
 
@@ -20,6 +21,7 @@ class Node(NamedTuple):
     depth: int
     #: The training weight that reaches it.
     weight: float
+    #: A column's name, or a derived feature's.
     feature: str | None = None
     #: Numbers up to and including this go left. Times are in seconds.
     threshold: float | None = None
@@ -45,8 +47,11 @@ class TreeReader:
         self._ensemble = Ensemble(model._core)
         self._categories = model.categories
         self._category_inputs: dict[int, CategoryInput] = {}
-        self._names = model._display_names
-        self._kinds = dict(zip(self._names, model.feature_kinds, strict=True))
+        names, kinds = model._display_names, model.feature_kinds
+        derived = self._ensemble.derived
+        self._names = names + [feature.name(names) for feature in derived]
+        self._kinds = {feature.name(names): feature.value_kind(kinds) for feature in derived}
+        self._kinds |= zip(names, kinds, strict=True)
         self.n_trees = self._ensemble.n_trees
         self.outputs = output_names(model, self._ensemble.n_outputs)
 
@@ -73,15 +78,20 @@ class TreeReader:
             "right": split.right,
             "gain": split.gain,
         }
+        # A word and a combination are never missing.
+        derived = self._ensemble.derived_at(column)
+        can_be_missing = derived is None or derived.kind not in ("word", "combination")
         if not table:
-            return fields | {"threshold": split.threshold, "missing_left": not split.missing_right}
+            missing_left = not split.missing_right if can_be_missing else None
+            return fields | {"threshold": split.threshold, "missing_left": missing_left}
         if split.input not in self._category_inputs:
-            self._category_inputs[split.input] = CategoryInput(self._categories[column], table)
+            labels = derived.combinations(self._categories) if derived else self._categories[column]
+            self._category_inputs[split.input] = CategoryInput(labels, table)
         special = np.array([table[MISSING_CODE], table[UNSEEN_CODE]])
         missing_right, unseen_right = split.goes_right(special)
         return fields | {
             "categories": LeftCategories(self._category_inputs[split.input], split),
-            "missing_left": not missing_right,
+            "missing_left": not missing_right if can_be_missing else None,
             "unseen_left": not unseen_right,
         }
 
@@ -101,6 +111,8 @@ class TreeReader:
         if node.unseen_left:
             others.append("unseen")
 
+        if self._kinds[node.feature] == "word":
+            return "is false"
         if node.threshold == np.inf:
             return "is not missing"
         if node.categories is None:

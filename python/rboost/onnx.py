@@ -7,7 +7,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from rboost import _core
-from rboost._ensemble import FIRST_CATEGORY_CODE, UNSEEN_CODE, Ensemble
+from rboost._derived import FIRST_CATEGORY_CODE, UNSEEN_CODE
+from rboost._ensemble import Ensemble
+from rboost._onnx_derived import add_derived
 from rboost._onnx_graph import Graph, tensor
 from rboost._onnx_trees import add_trees
 from rboost._typing import Array
@@ -59,19 +61,19 @@ def _input_values(graph: Graph, ensemble: Ensemble, categories: list[list[Any]])
         columns = _separate_columns(graph, categories)
     else:
         matrix = graph.input("X", TensorProto.DOUBLE, ["rows", n_features])
-        if not any(categories):
+        if not any(categories) and not ensemble.derived:
             # TreeEnsemble needs a column, even if the model has no inputs.
             used = [source.column for source in ensemble.inputs] or [0]
             return graph.add("Gather", matrix, used, axis=1)
         columns = [graph.add("Gather", matrix, [column], axis=1) for column in range(n_features)]
 
-    codes = {
-        column: _category_codes(graph, columns[column], labels, ensemble.missing_codes[column])
-        for column, labels in enumerate(categories)
-        if labels
-    }
+    for column, labels in enumerate(categories):
+        if labels:
+            missing_code = ensemble.missing_codes[column]
+            columns[column] = _category_codes(graph, columns[column], labels, missing_code)
+    columns += [add_derived(graph, feature, columns, categories) for feature in ensemble.derived]
     values = [
-        graph.add("Gather", table, codes[column]) if column in codes else columns[column]
+        graph.add("Gather", table, columns[column]) if table else columns[column]
         for column, table in ensemble.inputs
     ]
     return graph.add("Concat", *values, axis=1)

@@ -29,16 +29,20 @@ impl BinnedMatrix<'_> {
     }
 
     /// For each of another reader's inputs, the input here whose cuts it can share. That is the
-    /// case for a column of numbers, which reads the same whatever rows it is taken from.
+    /// case for one of the caller's columns of numbers, which reads the same whatever rows it is taken from.
     pub(super) fn shared_inputs(&self, other: &InputReader) -> Vec<Option<usize>> {
         let mut by_column = vec![None; self.reader.schema.features.len()];
         for (at, (input, mapper)) in self.reader.inputs.iter().zip(&self.mappers).enumerate() {
-            if input.table.is_empty() && matches!(mapper, BinMapper::Cuts(_)) {
-                by_column[input.column as usize] = Some(at);
+            if let Some(shared) = by_column.get_mut(input.column as usize)
+                && input.table.is_empty()
+                && matches!(mapper, BinMapper::Cuts(_))
+            {
+                *shared = Some(at);
             }
         }
-        let shared =
-            |input: &Input| by_column[input.column as usize].filter(|_| input.table.is_empty());
+        let shared = |input: &Input| {
+            by_column.get(input.column as usize)?.filter(|_| input.table.is_empty())
+        };
         other.inputs.iter().map(shared).collect()
     }
 }

@@ -12,7 +12,7 @@
 use super::inputs::{NewInput, TrainingRows};
 use super::target_encoding::{EncodingTargets, OrderedEncoder};
 use super::{BinMapper, InputReader};
-use crate::data::{Copies, FIRST_CATEGORY, Sample};
+use crate::data::{Copies, FIRST_CATEGORY, Weights};
 use crate::memory;
 use crate::parallel::check_interrupt;
 use std::cmp::Reverse;
@@ -23,7 +23,7 @@ pub const FEW_CATEGORIES: usize = 10;
 /// With more categories, one is rare if it has fewer observations than this.
 const MIN_GROUP_SIZE: u64 = 3;
 /// A column is also target encoded if it has more categories than this,
-const MAX_UNENCODED: usize = 32;
+pub const MAX_UNENCODED: usize = 32;
 /// or if categories of fewer observations than this
 const SMALL_SIZE: u64 = 10;
 /// hold more than this share of them all.
@@ -70,9 +70,8 @@ pub fn inputs_of_many(
     observations: &Observations,
 ) -> Vec<NewInput> {
     let sample = reader.sample;
-    let n_codes = FIRST_CATEGORY + reader.schema.features[column].categories().len();
-    let codes: Vec<u32> = memory::collect(reader.column(column).iter().map(|&code| code as u32));
-    let sizes = count_observations(sample, observations.copies, &codes, n_codes);
+    let (codes, sizes) = codes_and_sizes(reader, column, observations.copies);
+    let n_codes = sizes.len();
     if sizes[FIRST_CATEGORY..].iter().all(|&size| size <= 1) && sizes[MISSING_CODE] == 0 {
         // Unique IDs say nothing about any other row.
         return Vec::new();
@@ -88,18 +87,45 @@ pub fn inputs_of_many(
         return inputs;
     }
     inputs.push(frequency_input(&sizes));
-
-    let Observations { copies, targets, max_bins } = *observations;
-    let binned = |input: NewInput| input.binned(&sample.weights, max_bins);
+    let Observations { copies, targets, .. } = *observations;
     let encoder = OrderedEncoder::new(sample, copies, &codes, n_codes, targets.key.at(column));
+    inputs.extend(target_encodings(&encoder, observations, &sample.weights));
+    inputs
+}
+
+/// The inputs of a combination of columns: its frequency and its target encodings. Its groups are
+/// too many and too small to be told apart one by one.
+pub fn inputs_of_combination(
+    reader: &InputReader,
+    column: usize,
+    observations: &Observations,
+) -> Vec<NewInput> {
+    let sample = reader.sample;
+    let (codes, sizes) = codes_and_sizes(reader, column, observations.copies);
+    // All combinations share their folds, so that a row's encodings rest on the same other rows.
+    let key = observations.targets.key.at(usize::MAX);
+    let encoder = OrderedEncoder::new(sample, observations.copies, &codes, sizes.len(), key);
+    let mut inputs =
+        vec![count_of_others(&sizes, &codes).binned(&sample.weights, observations.max_bins)];
+    inputs.extend(target_encodings(&encoder.one_of_many(), observations, &sample.weights));
+    inputs
+}
+
+fn target_encodings(
+    encoder: &OrderedEncoder,
+    observations: &Observations,
+    weights: &Weights,
+) -> Vec<NewInput> {
+    let Observations { targets, max_bins, .. } = *observations;
+    let binned = |input: NewInput| input.binned(weights, max_bins);
     let means = targets.residuals.iter().filter_map(|residuals| encoder.mean_residual(residuals));
-    inputs.extend(means.map(binned));
+    let mut inputs: Vec<NewInput> = means.map(binned).collect();
     if let Some(n_classes) = targets.n_classes_to_vote {
         let (winners, shares) = encoder.commonest_class();
         inputs.push(binned(shares));
         // The winning class is a category in its turn, and its code is its value here.
         let classes: Vec<usize> = (FIRST_CATEGORY..FIRST_CATEGORY + n_classes).collect();
-        let max_inputs = max_group_inputs(n_codes);
+        let max_inputs = max_group_inputs(winners.table.len());
         let by_class = group_inputs(&classes, FIRST_CATEGORY + n_classes).into_iter();
         let of_winners = by_class.take(max_inputs).map(|groups| winners.looked_up_in(groups));
         inputs.extend(of_winners.map(binned));
@@ -107,14 +133,15 @@ pub fn inputs_of_many(
     inputs
 }
 
-/// The number of observations with each code, over all workers.
-fn count_observations(sample: &Sample, copies: &Copies, codes: &[u32], n_codes: usize) -> Vec<u64> {
+/// Each row's code, and the number of observations with each code over all workers.
+fn codes_and_sizes(reader: &InputReader, column: usize, copies: &Copies) -> (Vec<u32>, Vec<u64>) {
+    let codes: Vec<u32> = memory::collect(reader.column(column).iter().map(|&code| code as u32));
     check_interrupt();
-    let mut sizes = memory::zeroed(n_codes);
+    let mut sizes = memory::zeroed(reader.schema.n_codes(column));
     for (row, &code) in codes.iter().enumerate() {
-        sizes[code as usize] += u64::from(copies.is_first(sample, row));
+        sizes[code as usize] += u64::from(copies.is_first(reader.sample, row));
     }
-    sample.allreduce().sums(sizes)
+    (codes, reader.sample.allreduce().sums(sizes))
 }
 
 fn max_group_inputs(n_codes: usize) -> usize {
@@ -162,4 +189,12 @@ fn frequency_input(sizes: &[u64]) -> NewInput {
         memory::collect(sizes.iter().map(|&size| if size > 0 { size as f64 } else { unseen }));
     table[MISSING_CODE] = f64::NAN;
     NewInput::numeric(table)
+}
+
+/// How many other observations have a row's code. A new row is not among the `sizes`, but a
+/// training row is. Most combinations are so small that this one makes a difference.
+fn count_of_others(sizes: &[u64], codes: &[u32]) -> NewInput {
+    let table: Vec<f64> = memory::collect(sizes.iter().map(|&size| size as f64));
+    let training_values = memory::collect(codes.iter().map(|&code| table[code as usize] - 1.0));
+    NewInput::encoded(table, training_values)
 }

@@ -1,10 +1,10 @@
-//! Which inputs each of the caller's columns gives the trees.
+//! Which inputs each column gives the trees.
 
 use super::bin_mapper::write_bins;
 use super::categories::{self, FEW_CATEGORIES, Observations};
 use super::sketching::cuts_of_values;
 use super::{BinMapper, InputReader};
-use crate::data::{Kind, Schema, Weights};
+use crate::data::{Derived, Kind, Schema, Weights};
 use crate::memory;
 use crate::model::Input;
 use crate::parallel;
@@ -67,9 +67,11 @@ impl NewInput {
     }
 }
 
-/// Whether any column has so many categories that its inputs depend on the [`Observations`].
+/// Whether any column's inputs depend on the [`Observations`]: it has many categories, or is a
+/// combination.
 pub fn has_many_categories(schema: &Schema) -> bool {
     schema.features.iter().any(|feature| feature.categories().len() > FEW_CATEGORIES)
+        || schema.derived.iter().any(|derived| matches!(derived, Derived::Combination { .. }))
 }
 
 fn inputs_of(
@@ -78,18 +80,22 @@ fn inputs_of(
     is_monotone: bool,
     observations: Option<&Observations>,
 ) -> Vec<NewInput> {
-    let n_categories = match &reader.schema.features[column].kind {
-        Kind::Empty => return Vec::new(),
-        Kind::Number | Kind::Instant | Kind::Duration => {
-            return vec![NewInput::numeric(Vec::new())];
-        }
-        Kind::Categories(all) => all.len(),
+    let schema = reader.schema;
+    let feature = schema.features.get(column);
+    if feature.is_some_and(|feature| feature.kind == Kind::Empty) {
+        return Vec::new();
+    }
+    let Some(n_categories) = schema.n_categories(column) else {
+        return vec![NewInput::numeric(Vec::new())];
     };
-    let ranks = reader.sample.category_order(reader.schema, column);
+    let ranks = feature.and_then(|_| reader.sample.category_order(schema, column));
     let mut inputs: Vec<NewInput> = ranks.map(NewInput::numeric).into_iter().collect();
     match observations {
         // Only the ranks keep to the order that a monotone constraint speaks of.
         _ if is_monotone => {}
+        Some(observations) if feature.is_none() => {
+            inputs.extend(categories::inputs_of_combination(reader, column, observations));
+        }
         Some(observations) if n_categories > FEW_CATEGORIES => {
             inputs.extend(categories::inputs_of_many(reader, column, observations));
         }
@@ -107,15 +113,15 @@ pub fn add(
     monotone: &[i8],
     observations: Option<&Observations>,
 ) -> Vec<BinMapper> {
-    let features = &reader.schema.features;
+    let n_columns = reader.schema.n_columns();
     let is_parallel = reader.sample.allreduce().is_single_worker();
-    let by_column = parallel::map_if(is_parallel, 0..features.len(), |column| {
+    let by_column = parallel::map_if(is_parallel, 0..n_columns, |column| {
         let is_monotone = monotone.get(column).is_some_and(|&sign| sign != 0);
         inputs_of(reader, column, is_monotone, observations)
     });
 
     let mut mappers = vec![BinMapper::Unused; reader.inputs.len()];
-    let mut earlier = vec![Vec::new(); features.len()];
+    let mut earlier = vec![Vec::new(); n_columns];
     for (at, input) in reader.inputs.iter().enumerate() {
         earlier[input.column as usize].push(at);
     }

@@ -34,15 +34,21 @@ pub use presorted::{Entry, PresortedGroup, PresortedInput};
 pub use reader::InputReader;
 pub use target_encoding::{EncodingTargets, Residuals};
 
-use crate::data::{Copies, Information, Sample, Schema};
+use crate::data::{Copies, Derived, Information, Sample, Schema};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Input;
 use crate::parallel::{self, AllReduce};
 use binned_matrix::byte_columns;
-use categories::Observations;
+use categories::{MAX_UNENCODED, Observations};
 use column_major::ColumnMajorBins;
 use std::sync::Arc;
+
+/// A number that is derived from several columns gets at most this many bins. Such features are many
+/// and alike, so between them they offer enough thresholds, and they are much quicker to scan.
+const MAX_DERIVED_BINS: usize = 63;
+/// A column's categories count as small if they have fewer rows than this on average.
+const SMALL_CATEGORY_ROWS: usize = 100;
 
 /// How columns are to be binned.
 #[derive(Clone, Copy, Default)]
@@ -53,6 +59,8 @@ pub struct BinningOptions<'a> {
     pub allow_presorted: bool,
     /// Each column's monotone constraint, if there are any.
     pub monotone: &'a [i8],
+    /// Whether columns of many small categories offer only their encodings, and no splits into sets.
+    pub skips_sets_of_small: bool,
 }
 
 /// Works out what a sample's categories are to be encoded by. It is called only if there are many.
@@ -82,12 +90,18 @@ impl<'a> BinnedData<'a> {
         Ok(Self { information, ..Self::build(reader, mappers, options, None)? })
     }
 
-    /// Some of these rows, such as the training rows of a fold.
+    /// Some or all of these rows, such as the training rows of a fold. Their schema may have other
+    /// derived features.
     ///
-    /// Numbers keep their cuts, and their bins are copied. Categories are encoded anew, because
-    /// their encodings must not know the targets of the rows that are left out.
-    pub fn subset(&self, sample: &'a Sample<'a>, targets_of: TargetsOf) -> Result<Self> {
-        let mut reader = InputReader::new(sample, self.schema(), &[])?;
+    /// The caller's numbers keep their cuts, and their bins are copied. Categories are encoded
+    /// anew, because their encodings must not know the targets of the rows that are left out.
+    pub fn subset(
+        &self,
+        sample: &'a Sample<'a>,
+        schema: &'a Schema,
+        targets_of: TargetsOf,
+    ) -> Result<Self> {
+        let mut reader = InputReader::new(sample, schema, &[])?;
         let (mut mappers, information) = add_inputs(&mut reader, self.options, targets_of)?;
         for (mapper, shared) in mappers.iter_mut().zip(self.matrix.shared_inputs(&reader)) {
             if let Some(input) = shared {
@@ -130,7 +144,12 @@ impl<'a> BinnedData<'a> {
     ) -> Result<Self> {
         memory::require(least_bytes(&reader, &mappers, options));
         if let Some(max_bins) = options.max_bins {
-            sketching::learn_cuts(&mut reader, max_bins, &mut mappers);
+            let limits: Vec<usize> = reader
+                .inputs
+                .iter()
+                .map(|input| bin_limit(input, reader.schema, max_bins))
+                .collect();
+            sketching::learn_cuts(&mut reader, &limits, &mut mappers);
         }
         let columns = byte_columns(&mut reader, &mappers, options.allow_presorted, whole)?;
 
@@ -141,7 +160,12 @@ impl<'a> BinnedData<'a> {
             PresortedGroup::of_input(&reader, input, mapper)
         });
 
-        let varied = non_constant_inputs(&columns, reader.sample.allreduce());
+        let mut varied = non_constant_inputs(&columns, reader.sample.allreduce());
+        varied.retain(|&input| {
+            let column = reader.inputs[input].column;
+            !matches!(mappers[input], BinMapper::Categories(_))
+                || offers_sets(column, &reader, options)
+        });
         let groups: Arc<[FeatureGroup]> = FeatureGroup::build(varied, &mappers, &columns).into();
         let bytes = ColumnMajorBins::new(columns, groups.clone());
         let matrix = BinnedMatrix { reader, mappers, bytes };
@@ -178,6 +202,22 @@ impl<'a> BinnedData<'a> {
         inputs.sort_unstable();
         inputs
     }
+}
+
+/// The most bins of an input of numbers.
+fn bin_limit(input: &Input, schema: &Schema, max_bins: usize) -> usize {
+    if input.sources(schema).len() > 1 { max_bins.min(MAX_DERIVED_BINS) } else { max_bins }
+}
+
+/// Whether trees may split a column's categories into sets. If those are many and small, and are part
+/// of a combination, such splits overfit before the combination's encodings have been used.
+fn offers_sets(column: u32, reader: &InputReader, options: BinningOptions) -> bool {
+    let Some(feature) = reader.schema.features.get(column as usize) else { return true };
+    let n_categories = feature.categories().len();
+    let are_small = reader.sample.n_global_rows() < SMALL_CATEGORY_ROWS * n_categories;
+    let has_it = |derived: &Derived| matches!(derived, Derived::Combination { columns, .. } if columns.contains(&column));
+    let is_at_risk = n_categories > MAX_UNENCODED && are_small;
+    !(is_at_risk && (options.skips_sets_of_small || reader.schema.derived.iter().any(has_it)))
 }
 
 /// Gives the reader its inputs. Returns their mappers, and the [`BinnedData::information`].

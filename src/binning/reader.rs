@@ -4,7 +4,7 @@ mod tiles;
 
 pub use tiles::TileShape;
 
-use crate::data::{BoundColumn, RowSelection, Sample, Schema, Values};
+use crate::data::{BoundColumn, BoundColumns, RowSelection, Sample, Schema, Values};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Input;
@@ -24,15 +24,16 @@ pub struct InputReader<'a> {
     /// Each row's bin, for the inputs that were binned early: target encodings, to save memory, and
     /// numbers, along with their cuts. They are here only until the others have their bins.
     pub training_bins: HashMap<usize, Vec<u8>>,
-    columns: Vec<BoundColumn<'a>>,
+    columns: BoundColumns<'a>,
     /// Each table row's number in the sample. Only a subset of a sparse table needs this.
     sample_rows: Option<Vec<u32>>,
 }
 
 impl<'a> InputReader<'a> {
     pub fn new(sample: &'a Sample<'a>, schema: &'a Schema, inputs: &[Input]) -> Result<Self> {
-        let columns = schema.bind(sample.table)?;
-        let is_sparse = columns.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
+        let columns = BoundColumns::new(schema, sample.table)?;
+        let is_sparse =
+            columns.given.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
         let sample_rows = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {
             let mut numbers = memory::filled(LEFT_OUT, sample.table.n_rows());
             rows.iter().zip(0..).for_each(|(&row, number)| numbers[row as usize] = number);
@@ -68,31 +69,33 @@ impl<'a> InputReader<'a> {
         values
     }
 
-    /// One of the caller's columns in every row, as numbers or category codes.
+    /// A column in every row, as numbers or category codes.
     pub fn column(&self, column: usize) -> Vec<f64> {
         let mut values = memory::zeroed(self.sample.n_local_rows());
-        self.columns[column].read(self.sample.table_rows(0..values.len()), &mut values);
+        self.columns.read(column, self.sample.table_rows(0..values.len()), &mut values);
         values
+    }
+
+    /// The caller's column that an input is, unless its values are looked up or derived.
+    fn given_column(&self, input: usize) -> Option<&BoundColumn<'a>> {
+        let Input { column, table } = &self.inputs[input];
+        self.columns.given.get(*column as usize).filter(|_| table.is_empty())
     }
 
     /// Whether an input is one of the caller's columns of numbers, and stores every row.
     pub fn is_dense_column(&self, input: usize) -> bool {
-        let Input { column, table } = &self.inputs[input];
-        table.is_empty() && !matches!(self.columns[*column as usize].values, Values::Sparse { .. })
+        self.given_column(input).is_some_and(|column| matches!(column.values, Values::Dense(_)))
     }
 
     /// Whether an input stores only some rows, and is zero in all others.
     pub fn is_sparse(&self, input: usize) -> bool {
-        let Input { column, table } = &self.inputs[input];
-        // An input of categories looks its values up, so the zeros do not stay zero.
-        table.is_empty()
-            && matches!(self.columns[*column as usize].values, Values::Sparse { fill: 0.0, .. })
+        let is_sparse = |values| matches!(values, Values::Sparse { fill: 0.0, .. });
+        self.given_column(input).is_some_and(|column| is_sparse(column.values))
     }
 
     /// The rows in which a sparse input is not zero, and its values there. `None` if it is dense.
     pub fn nonzeros(&self, input: usize) -> Option<(Vec<u32>, Vec<f64>)> {
-        let column = self.columns[self.inputs[input].column as usize].values;
-        let (Values::Sparse { rows, values, .. }, true) = (column, self.is_sparse(input)) else {
+        let Values::Sparse { rows, values, fill: 0.0 } = self.given_column(input)?.values else {
             return None;
         };
         check_interrupt();

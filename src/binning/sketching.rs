@@ -10,6 +10,7 @@ use crate::data::Weights;
 use crate::memory;
 use crate::numeric::math::order_key;
 use crate::parallel::{self, AllReduce, row_chunks};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -18,12 +19,25 @@ const SKETCH_BATCH: usize = 256;
 
 /// Gives cuts to each input of numbers that has none, from passes over all of its rows. The passes
 /// leave the bins of dense inputs nearly done, so it adds those to the reader's `training_bins`.
-pub fn learn_cuts(reader: &mut InputReader, max_bins: usize, mappers: &mut [BinMapper]) {
-    let weights = &reader.sample.weights;
-    let mut wanted: Vec<_> = (mappers.iter_mut().enumerate())
-        .filter(|(_, mapper)| matches!(mapper, BinMapper::Exact(_)))
-        .collect();
+/// `limits` has the most bins of each input.
+pub fn learn_cuts(reader: &mut InputReader, limits: &[usize], mappers: &mut [BinMapper]) {
+    let mut by_limit: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+    for (input, mapper) in mappers.iter_mut().enumerate() {
+        if matches!(mapper, BinMapper::Exact(_)) {
+            by_limit.entry(limits[input]).or_default().push((input, mapper));
+        }
+    }
+    for (max_bins, wanted) in by_limit {
+        learn_cuts_of(reader, max_bins, wanted);
+    }
+}
 
+fn learn_cuts_of(
+    reader: &mut InputReader,
+    max_bins: usize,
+    mut wanted: Vec<(usize, &mut BinMapper)>,
+) {
+    let weights = &reader.sample.weights;
     if has_few_rows(weights, max_bins) {
         parallel::map(wanted, |(input, mapper)| {
             *mapper = BinMapper::Cuts(cuts_between_values(&reader.read_all(input)));

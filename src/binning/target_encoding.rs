@@ -58,6 +58,7 @@ pub struct OrderedEncoder<'a> {
     observation_weight: f64,
     /// For each row, the weight of its observation as a multiple of that mean.
     relative_weights: Vec<f64>,
+    is_one_of_many: bool,
 }
 
 /// Weighted sums by category code of one value of each row, in fixed point.
@@ -123,7 +124,22 @@ impl<'a> OrderedEncoder<'a> {
         let observation_weight = weights.total * weights.unit / n_observations;
         let relative = |&count: &u64| count as f64 / observation_weight;
         let relative_weights = memory::collect(copies.counts.iter().map(relative));
-        Self { sample, codes, n_codes, folds, observation_weight, relative_weights }
+        Self {
+            sample,
+            codes,
+            n_codes,
+            folds,
+            observation_weight,
+            relative_weights,
+            is_one_of_many: false,
+        }
+    }
+
+    /// The same encoder, for one of many columns that overlap. Together they could give a row's
+    /// target away, although each hardly moves with it. So even a large category's training rows get
+    /// only the earlier folds, unless the categories explain most of the variance.
+    pub fn one_of_many(self) -> Self {
+        Self { is_one_of_many: true, ..self }
     }
 
     /// Each category's Newton step from the constant model, shrunk towards zero. For the squared
@@ -161,7 +177,11 @@ impl<'a> OrderedEncoder<'a> {
         let table = steps(&sums, &mut (0..self.n_codes));
 
         let [_, hessian, weighted_hessian] = sums.each_ref().map(CategorySums::so_far);
-        let enough = SETTLED_SIZE * prior.max(self.sample.weights.mean(&hessians));
+        let mean_hessian = self.sample.weights.mean(&hessians);
+        if self.is_one_of_many && prior > mean_hessian {
+            return Some(NewInput::encoded(table, training_values));
+        }
+        let enough = SETTLED_SIZE * prior.max(mean_hessian);
         for (value, &code) in training_values.iter_mut().zip(self.codes) {
             let code = code as usize;
             if hessian(code).powi(2) > enough * weighted_hessian(code) {

@@ -151,9 +151,9 @@ impl<'a> Validation<'a> {
         self.best.as_ref().map(|(best, _)| best.n_rounds)
     }
 
-    /// The scale-free loss after this many rounds, unless that is none.
-    pub fn loss_after(&self, n_rounds: usize) -> Option<f64> {
-        self.losses[..n_rounds].last().copied()
+    /// The scale-free loss after each of the first rounds.
+    pub fn losses(&self, n_rounds: usize) -> Vec<f64> {
+        self.losses[..n_rounds].to_vec()
     }
 
     /// The rows' scores under the rounds that are kept, one output after another.

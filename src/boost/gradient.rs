@@ -68,6 +68,10 @@ impl Stagewise for GradientBoosting<'_> {
         Ok(Stage { trees, weight: 1.0, ..Stage::default() })
     }
 
+    fn take_training_scores(&mut self) -> Option<Vec<f64>> {
+        Some(std::mem::take(&mut self.scores.values))
+    }
+
     fn replay(&mut self, _: usize, stage: Stage) -> Result<Stage> {
         for tree in &stage.trees {
             let leaves = self.workspace.grower.rows.route(&self.fitter.bins.matrix, tree);

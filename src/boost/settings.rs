@@ -3,7 +3,7 @@
 
 use super::gradient_sampling::MIN_ROWS_TO_SAMPLE;
 use crate::binning::has_many_categories;
-use crate::data::{Kind, Sample, Schema};
+use crate::data::{Derived, Kind, Sample, Schema};
 use crate::error::{Result, ensure};
 use crate::model::{Combine, Ensemble};
 use crate::numeric::math::{exp, ln};
@@ -42,6 +42,8 @@ pub struct Settings {
     pub is_exact: bool,
     /// Whether one tree serves all outputs.
     pub multi_output_trees: bool,
+    /// Whether there are derived features that trees may split on.
+    pub uses_derived: bool,
     pub seed: u64,
 }
 
@@ -66,6 +68,7 @@ impl Settings {
             tree: tree_params(params, schema, sample, n_classes)?,
             is_exact: params.max_bins.is_none(),
             multi_output_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
+            uses_derived: !schema.derived.is_empty(),
             seed: params.random_state,
         };
         settings.check()?;
@@ -117,9 +120,11 @@ impl Settings {
             "min_samples_leaf": tree.min_samples_leaf,
             "l2_regularization": self.penalties.l2,
             "subsample": if self.samples_by_gradient { json!("auto") } else { json!(self.subsample) },
+            "max_features_per_tree": tree.constraints.max_features_per_tree.map_or(json!(1.0), Value::from),
             "max_features": tree.constraints.max_features,
             "splitter": splitter,
             "multi_strategy": multi_strategy,
+            "derived_features": self.uses_derived,
         })
     }
 }
@@ -192,7 +197,7 @@ fn tree_params(
         }
         None => usual_leaf_size(n_rows),
     };
-    let n_columns = schema.features.len();
+    let n_columns = schema.n_columns();
     let n_tree_columns = params.max_features_per_tree.of(n_columns).min(n_columns);
     let max_features = params.max_features.given().unwrap_or(Amount::Share(1.0)).of(n_tree_columns);
     Ok(TreeParams {
@@ -205,7 +210,7 @@ fn tree_params(
         min_gain: params.min_split_gain,
         constraints: Constraints {
             monotone: monotone_signs(params, schema, sample, n_classes)?,
-            interactions: interaction_groups(params, n_columns)?,
+            interactions: interaction_groups(params, schema)?,
             max_features_per_tree: (n_tree_columns < n_columns).then_some(n_tree_columns),
             max_features: Some(max_features),
             random_thresholds: params.splitter == Auto::Is(Splitter::Random),
@@ -264,11 +269,23 @@ fn monotone_signs(
             feature.title(column)
         );
     }
-    Ok(signs.clone())
+    for &column in schema.derived.iter().flat_map(Derived::sources) {
+        // Only a warm start can get here, since a search leaves such columns alone.
+        ensure!(
+            signs[column as usize] == 0,
+            "monotonic_cst cannot apply to {}, from which the earlier model derives features",
+            schema.features[column as usize].title(column as usize)
+        );
+    }
+    let mut signs = signs.clone();
+    signs.resize(schema.n_columns(), 0);
+    Ok(signs)
 }
 
 /// The sorted groups of columns that may share a branch. The unlisted columns form one more group.
-fn interaction_groups(params: &Params, n_columns: usize) -> Result<Vec<Vec<usize>>> {
+/// A derived feature is in each group that has all of its sources.
+fn interaction_groups(params: &Params, schema: &Schema) -> Result<Vec<Vec<usize>>> {
+    let n_columns = schema.features.len();
     let mut groups = params.interaction_cst.clone().unwrap_or_default();
     let mut is_listed = vec![false; n_columns];
     for &column in groups.iter().flatten() {
@@ -280,7 +297,14 @@ fn interaction_groups(params: &Params, n_columns: usize) -> Result<Vec<Vec<usize
     }
     if !groups.is_empty() {
         groups.push((0..n_columns).filter(|&column| !is_listed[column]).collect());
-        groups.iter_mut().for_each(|group| group.sort_unstable());
+    }
+    for group in &mut groups {
+        group.sort_unstable();
+        for (column, derived) in (n_columns..).zip(&schema.derived) {
+            if derived.sources().iter().all(|&at| group.binary_search(&(at as usize)).is_ok()) {
+                group.push(column);
+            }
+        }
     }
     Ok(groups)
 }

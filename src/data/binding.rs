@@ -18,6 +18,8 @@ const DATE_ADVICE: &str =
 /// A table's column, matched to a feature.
 pub struct BoundColumn<'a> {
     pub values: Values<'a>,
+    /// Its position in the table.
+    pub(super) position: usize,
     decoder: Decoder<'a>,
 }
 
@@ -100,7 +102,7 @@ impl Schema {
                 Err(_) if is_all_missing(table, position) => Decoder::Constant(feature.missing()),
                 Err(reason) => return Err(invalid!("{} {reason}", feature.title(index))),
             };
-            columns.push(BoundColumn { values, decoder });
+            columns.push(BoundColumn { values, position, decoder });
         }
         Ok(columns)
     }

@@ -5,13 +5,15 @@
 use super::{Feature, Label, text};
 use crate::parallel::check_interrupt;
 use once_cell::race::OnceBox;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
 /// The code of a missing category.
 pub(super) const MISSING: f64 = 0.0;
 /// The code of a category that training never saw.
-pub(super) const UNSEEN: f64 = 1.0;
+pub const UNSEEN_CODE: usize = 1;
+/// The same, as a column is read.
+pub(super) const UNSEEN: f64 = UNSEEN_CODE as f64;
 /// The code of the schema's first category. The others follow in their order.
 pub const FIRST_CATEGORY: usize = 2;
 
@@ -255,6 +257,39 @@ impl Feature {
                 ))
             }
         }
+    }
+
+    /// Drops the texts that are not needed, and returns whether each category is kept. Any cell
+    /// that matched a dropped text is then unseen, and every other cell matches as it did.
+    pub(crate) fn keep_texts(&mut self, is_needed: impl Fn(usize) -> bool) -> Vec<bool> {
+        let categories = self.categories();
+        let for_missing = self.text_rules.category_for_missing.as_deref();
+        // The folded form of each text that has no other alias, and does not stand for a missing value.
+        let plain_text = |category: &Label| {
+            let cell = category.text().filter(|&cell| Some(cell) != for_missing)?;
+            let folded = fold(cell);
+            let is_plain = !text::is_missing(&folded)
+                && text::parse_number(&folded).is_none()
+                && text::parse_instant(cell).is_none()
+                && text::parse_duration(cell).is_none();
+            is_plain.then_some(folded)
+        };
+        let plain: Vec<Option<String>> = categories.iter().map(plain_text).collect();
+        let mut kept: Vec<usize> =
+            (0..categories.len()).filter(|&at| plain[at].is_none() || is_needed(at)).collect();
+        if kept.iter().all(|&at| categories[at].number().is_some()) {
+            // One text stays, so that the column still holds text.
+            let texts = (0..categories.len()).filter(|&at| plain[at].is_some());
+            kept.extend(texts.min_by_key(|&at| plain[at].as_ref().map(String::len)));
+        }
+        // A dropped text would match a kept one that differs from it only in case.
+        let spellings: HashSet<String> =
+            kept.iter().filter_map(|&at| categories[at].text()).map(fold).collect();
+        let keeps = |folded: &Option<String>| folded.as_ref().is_none_or(|f| spellings.contains(f));
+        let is_kept: Vec<bool> = plain.iter().map(keeps).collect();
+        let remaining = categories.iter().zip(&is_kept).filter(|&(_, &is_kept)| is_kept);
+        self.set_categories(remaining.map(|(category, _)| category.clone()).collect());
+        is_kept
     }
 
     /// Its categories as text. A number is left out if one of the texts stands for it.

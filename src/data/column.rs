@@ -158,6 +158,16 @@ pub enum RowSelection<'a> {
     Listed(&'a [u32]),
 }
 
+impl RowSelection<'_> {
+    /// The selected rows at these positions in the selection.
+    pub(super) fn part(&self, part: Range<usize>) -> Self {
+        match self {
+            Self::Range(rows) => Self::Range(rows.start + part.start..rows.start + part.end),
+            Self::Listed(rows) => Self::Listed(&rows[part]),
+        }
+    }
+}
+
 /// A column's values.
 #[derive(Clone, Copy)]
 pub enum Values<'a> {

@@ -2,7 +2,7 @@
 
 use super::category_match::LazyAliases;
 use super::text_columns::{self, TextRules, TextSummary};
-use super::{Label, Meaning, RowSelection, Sample, Table, Values};
+use super::{Derived, Label, Meaning, RowSelection, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory;
 use crate::parallel;
@@ -41,17 +41,25 @@ pub struct Feature {
 }
 
 /// The columns that a model was trained on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
     /// The columns, in training order.
     pub features: Vec<Feature>,
+    /// Further columns, which are computed from those.
+    pub derived: Vec<Derived>,
 }
 
 impl Schema {
+    /// These columns, and no derived ones.
+    pub fn new(features: Vec<Feature>) -> Self {
+        Self { features, derived: Vec::new() }
+    }
+
     /// About how many bytes of memory it takes, without the text of names and categories.
     pub(crate) fn n_bytes(&self) -> usize {
         let categories = self.features.iter().map(|feature| size_of_val(feature.categories()));
-        size_of_val(&*self.features) + categories.sum::<usize>()
+        let derived = self.derived.iter().map(Derived::n_bytes);
+        size_of_val(&*self.features) + categories.chain(derived).sum::<usize>()
     }
 
     /// Describes the sample's columns. Those listed as `categorical` hold categories, whatever
@@ -97,7 +105,7 @@ impl Schema {
                 feature.title(index)
             );
         }
-        Ok(Self { features })
+        Ok(Self::new(features))
     }
 
     /// The columns' names, if the training columns had names.
@@ -158,7 +166,7 @@ impl Feature {
         Ok(())
     }
 
-    fn set_categories(&mut self, categories: Vec<Label>) {
+    pub(super) fn set_categories(&mut self, categories: Vec<Label>) {
         self.kind = Kind::Categories(sorted_distinct(categories));
         self.aliases = LazyAliases::default();
     }

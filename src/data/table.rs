@@ -200,11 +200,6 @@ impl<'a> Table<'a> {
         }))
     }
 
-    /// The positions of the columns of text.
-    pub(crate) fn text_columns(&self) -> Vec<usize> {
-        (0..self.n_columns).filter(|&at| matches!(self.column(at).1, Meaning::Text(_))).collect()
-    }
-
     pub(crate) fn names(&self) -> Option<&[String]> {
         self.names.as_deref()
     }

@@ -1,9 +1,9 @@
 //! The ensemble: its trees, the values that they split on, and how their outputs are combined.
 
 use super::{Link, Record, Split, Tree};
-use crate::data::{BoundColumn, Label, RowSelection, Schema};
+use crate::data::{BoundColumns, Derived, Label, RowSelection, Schema};
 
-/// A value that trees split on, taken from one of the caller's columns.
+/// A value that trees split on, taken from one of the caller's columns or from a derived one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Input {
     /// The column's position in the schema.
@@ -20,9 +20,15 @@ impl Input {
         size_of::<Self>() + size_of_val(&*self.table)
     }
 
+    /// The caller's columns that it comes from.
+    pub(crate) fn sources<'a>(&'a self, schema: &'a Schema) -> &'a [u32] {
+        let derived = schema.derived_at(self.column as usize);
+        derived.map_or(std::slice::from_ref(&self.column), Derived::sources)
+    }
+
     /// Writes the input's value for each of the rows.
-    pub(crate) fn read(&self, columns: &[BoundColumn], rows: RowSelection, out: &mut [f64]) {
-        columns[self.column as usize].read(rows, out);
+    pub(crate) fn read(&self, columns: &BoundColumns, rows: RowSelection, out: &mut [f64]) {
+        columns.read(self.column as usize, rows, out);
         if !self.table.is_empty() {
             for value in out {
                 // Codes fit in 32 bits, and that conversion is quicker than one to 64.
@@ -138,28 +144,32 @@ impl Ensemble {
         self.trees.iter().map(largest_in_tree).sum()
     }
 
-    /// How many splits each column has.
+    /// How many splits each column has. A split on a derived feature counts for each of its columns.
     pub fn split_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.schema.features.len()];
         for split in self.trees.iter().flat_map(|tree| &tree.splits) {
-            counts[self.column_of(split)] += 1;
+            self.columns_of(split).iter().for_each(|&column| counts[column as usize] += 1);
         }
         counts
     }
 
     /// Each column's share of the gain. In AdaBoost each tree's shares count by its estimator
-    /// weight, as in scikit-learn.
+    /// weight, as in scikit-learn. The columns of a derived feature share its gain equally.
     pub fn feature_importances(&self) -> Vec<f64> {
         let mut importances = vec![0.0; self.schema.features.len()];
         for (round, weight) in self.round_weights.iter().enumerate() {
             for tree in self.round(round) {
                 let tree_gain: f64 = tree.splits.iter().map(|split| split.gain).sum();
                 for split in tree.splits.iter().filter(|split| split.gain > 0.0) {
-                    importances[self.column_of(split)] += if self.combine == Combine::Sum {
+                    let gain = if self.combine == Combine::Sum {
                         split.gain
                     } else {
                         split.gain / tree_gain * weight
                     };
+                    let columns = self.columns_of(split);
+                    for &column in columns {
+                        importances[column as usize] += gain / columns.len() as f64;
+                    }
                 }
             }
         }
@@ -168,8 +178,8 @@ impl Ensemble {
         importances.iter().map(|importance| importance / total).collect()
     }
 
-    fn column_of(&self, split: &Split) -> usize {
-        self.inputs[split.input as usize].column as usize
+    fn columns_of(&self, split: &Split) -> &[u32] {
+        self.inputs[split.input as usize].sources(&self.schema)
     }
 }
 

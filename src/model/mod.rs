@@ -4,6 +4,7 @@ mod ensemble;
 mod format;
 mod link;
 mod medians;
+mod prune;
 mod record;
 mod save;
 mod scores;

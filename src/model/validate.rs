@@ -4,7 +4,7 @@
 
 use super::format::damaged;
 use super::{Combine, Ensemble, Input, Link, Node, Rule, Tree};
-use crate::data::{FIRST_CATEGORY, Kind};
+use crate::data::{Derived, Kind, Schema};
 use crate::error::Result;
 
 /// The largest size of a score or weight. It leaves room for any sum of them to stay finite.
@@ -47,6 +47,9 @@ impl Ensemble {
             let is_sorted = feature.categories().is_sorted_by(|a, b| a.order(b).is_lt());
             require(is_sorted, "unsorted categories")?;
         }
+        for derived in &self.schema.derived {
+            check_derived(derived, &self.schema)?;
+        }
         Ok(())
     }
 
@@ -86,13 +89,9 @@ impl Ensemble {
     }
 
     fn check_input(&self, input: &Input) -> Result<()> {
-        let Some(feature) = self.schema.features.get(input.column as usize) else {
-            return Err(damaged("an input of an unknown column"));
-        };
-        let n_codes = match &feature.kind {
-            Kind::Categories(categories) => FIRST_CATEGORY + categories.len(),
-            _ => 0,
-        };
+        let column = input.column as usize;
+        require(column < self.schema.n_columns(), "an input of an unknown column")?;
+        let n_codes = self.schema.n_codes(column);
         require(input.table.len() == n_codes, "an input that does not fit its column")
     }
 
@@ -108,6 +107,40 @@ impl Ensemble {
             are_bounded(&tree.covers) && tree.covers.iter().all(|&cover| cover >= 0.0);
         require(tree.covers.len() == tree.n_leaves() && are_weights, "bad leaf weights")
     }
+}
+
+fn check_derived(derived: &Derived, schema: &Schema) -> Result<()> {
+    let sources = derived.sources();
+    let are_known = sources.iter().all(|&column| (column as usize) < schema.features.len());
+    require(are_known && !sources.is_empty(), "a derived feature of an unknown column")?;
+
+    let feature = |column: &u32| &schema.features[*column as usize];
+    let is_amount = |column: &u32| matches!(feature(column).kind, Kind::Number | Kind::Duration);
+    let is_date = |column: &u32| feature(column).kind == Kind::Instant;
+    let n_codes = |column: &u32| schema.n_codes(*column as usize);
+    let fits = match derived {
+        Derived::Arithmetic { columns, .. } => {
+            columns.iter().all(|column| is_amount(column) || is_date(column))
+        }
+        Derived::Oblique { columns, weights } => {
+            columns.iter().all(is_amount)
+                && weights.len() == columns.len()
+                && weights.iter().all(|weight| weight.is_finite())
+        }
+        Derived::Relative { columns: [number, category], means } => {
+            is_amount(number) && !means.is_empty() && means.len() == n_codes(category)
+        }
+        Derived::Combination { columns, keys } => {
+            // A column without categories has no codes, which makes this product 0.
+            let n_keys = columns.iter().map(|at| n_codes(at) as u64).fold(1, u64::saturating_mul);
+            (1..=Derived::KEY_LIMIT).contains(&n_keys)
+                && keys.is_sorted_by(|a, b| a < b)
+                && keys.last().is_none_or(|&last| last < n_keys)
+        }
+        Derived::DatePart { column, .. } => is_date(column),
+        Derived::Word { column, .. } => feature(column).holds_text(),
+    };
+    require(fits, "a derived feature that does not fit its columns")
 }
 
 /// Whether every value of the input is a byte, as [`Rule::Groups`] needs.

@@ -22,6 +22,7 @@ pub enum Purpose {
     Restart,
     TargetEncoding,
     Hashing,
+    Search,
 }
 
 /// A key in a hierarchy of independent streams: the seed, then the purpose, round, row and so on.

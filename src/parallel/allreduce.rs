@@ -119,6 +119,14 @@ impl<'a> AllReduce<'a> {
         }
     }
 
+    /// A list of `len` values, each of which one worker gives with its place.
+    pub fn gather(self, len: usize, values: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+        // The other workers leave the place 0, so a sum of bits is exact.
+        let mut bits: Vec<u64> = memory::zeroed(len);
+        values.for_each(|(place, value)| bits[place] = value.to_bits());
+        self.sums(bits).into_iter().map(f64::from_bits).collect()
+    }
+
     /// The largest of every worker's value.
     pub fn max(self, value: f64) -> f64 {
         self.reduce(value, |largest, other| *largest = largest.max(other))

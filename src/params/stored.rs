@@ -28,6 +28,7 @@ pub const PARAM_CHANGES: &[ParamChange] = &[
     ParamChange::Added { name: "subsample", before: "1.0" },
     ParamChange::Added { name: "tree_class_weight", before: "null" },
     ParamChange::Added { name: "max_features_per_tree", before: "1.0" },
+    ParamChange::Added { name: "derived_features", before: "false" },
 ];
 
 impl Params {

@@ -1,6 +1,6 @@
 //! Reads the values that a model's trees split on from the caller's table.
 
-use crate::data::{BoundColumn, RowSelection, Table};
+use crate::data::{BoundColumns, RowSelection, Table};
 use crate::error::Result;
 use crate::model::{Ensemble, Input};
 use std::ops::Range;
@@ -8,14 +8,14 @@ use std::ops::Range;
 /// A model's inputs, with the table's columns that they come from.
 pub struct BoundInputs<'a> {
     inputs: &'a [Input],
-    columns: Vec<BoundColumn<'a>>,
+    columns: BoundColumns<'a>,
     n_rows: usize,
 }
 
 impl<'a> BoundInputs<'a> {
     /// Fails if the table does not match the model's schema.
     pub fn new(ensemble: &'a Ensemble, table: &Table<'a>) -> Result<Self> {
-        let columns = ensemble.schema.bind(table)?;
+        let columns = BoundColumns::new(&ensemble.schema, table)?;
         Ok(Self { inputs: &ensemble.inputs, columns, n_rows: table.n_rows() })
     }
 
@@ -25,7 +25,7 @@ impl<'a> BoundInputs<'a> {
 
     /// The number of the caller's columns. One column can give several inputs.
     pub fn n_columns(&self) -> usize {
-        self.columns.len()
+        self.columns.given.len()
     }
 
     /// Writes one input's value for each of the rows.

@@ -1,10 +1,11 @@
 //! A model as plain Python values, for its attributes, for printing trees and for ONNX.
 //!
-//! `python/rboost/_ensemble.py` gives names to the fields of the tuples that are made here.
+//! `python/rboost/_ensemble.py` and `_derived.py` give names to the fields of the tuples that are made here.
 
 use super::table::labels_to_python;
-use crate::Kind;
 use crate::model::{Combine, Ensemble, Link, Node, Rule, StopReason, Tree};
+use crate::{DatePart, Derived, Kind, Operator};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -41,6 +42,8 @@ pub fn structure<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'p
         features.iter().map(|feature| feature.missing_code() as usize).collect();
     let structure = PyDict::new(py);
     structure.set_item("inputs", inputs)?;
+    let derived = ensemble.schema.derived.iter().map(|feature| derived_fields(py, feature));
+    structure.set_item("derived", derived.collect::<PyResult<Vec<_>>>()?)?;
     structure.set_item("missing_codes", missing_codes)?;
     structure.set_item("base", &ensemble.base)?;
     structure.set_item("n_trees", ensemble.trees.len())?;
@@ -70,6 +73,43 @@ pub fn tree(tree: &Tree) -> TreeTuple<'_> {
     });
     let leaf_values = tree.values.chunks(tree.width()).collect();
     (tree.first_output, splits.collect(), leaf_values, &tree.covers)
+}
+
+/// The kind, the columns, and what else describes it.
+fn derived_fields<'a, 'py>(
+    py: Python<'py>,
+    derived: &'a Derived,
+) -> PyResult<(&'static str, &'a [u32], Bound<'py, PyAny>)> {
+    let (kind, detail) = match derived {
+        Derived::Arithmetic { operator, .. } => {
+            ("arithmetic", symbol(*operator).into_bound_py_any(py))
+        }
+        Derived::Oblique { weights, .. } => ("oblique", weights.into_bound_py_any(py)),
+        Derived::Relative { means, .. } => ("relative", means.into_bound_py_any(py)),
+        Derived::Combination { keys, .. } => ("combination", keys.into_bound_py_any(py)),
+        Derived::DatePart { part, .. } => ("date_part", part_name(*part).into_bound_py_any(py)),
+        Derived::Word { word, .. } => ("word", word.into_bound_py_any(py)),
+    };
+    Ok((kind, derived.sources(), detail?))
+}
+
+fn symbol(operator: Operator) -> &'static str {
+    match operator {
+        Operator::Add => "+",
+        Operator::Subtract => "-",
+        Operator::Multiply => "*",
+        Operator::Divide => "/",
+    }
+}
+
+fn part_name(part: DatePart) -> &'static str {
+    match part {
+        DatePart::Hour => "hour",
+        DatePart::Weekday => "weekday",
+        DatePart::Day => "day",
+        DatePart::Month => "month",
+        DatePart::DayOfYear => "day_of_year",
+    }
 }
 
 fn kind_name(kind: &Kind) -> &'static str {

@@ -96,6 +96,12 @@ mod _core {
     #[pymodule_export]
     const MAX_FOLDS: u64 = crate::params::MAX_FOLDS;
 
+    #[pymodule_export]
+    const MAX_DATE_SECONDS: f64 = crate::DatePart::MAX_SECONDS;
+
+    #[pymodule_export]
+    const ROUNDING_FACTOR: f64 = crate::Derived::ROUNDING_FACTOR;
+
     /// The CPU levels that `RBOOST_SIMD` can name on this machine.
     #[pyo3::pyfunction]
     fn simd_levels() -> Vec<&'static str> {

@@ -1,13 +1,13 @@
 //! A tree flattened into a depth-first traversal, with what TreeSHAP needs at each edge.
 
-use crate::model::{Input, Node, Tree};
+use crate::model::{Node, Tree};
 
 /// The link from a split to one of its children.
 pub struct Edge {
     /// The index of the split at its upper end.
     pub split: usize,
     pub is_right: bool,
-    /// The caller's column that the split tests.
+    /// The column that the split tests, as a [player](super::players).
     pub column: usize,
     /// The depth of its lower end. The root has depth 0.
     pub depth: usize,
@@ -70,7 +70,8 @@ impl Traversal {
         tree.splits.len() * per_split + tree.n_leaves() * size_of::<f64>()
     }
 
-    pub fn new(tree: &Tree, inputs: &[Input]) -> Self {
+    /// `players` has the player of each input.
+    pub fn new(tree: &Tree, players: &[usize]) -> Self {
         let mut traversal = Self {
             edges: Vec::with_capacity(2 * tree.splits.len()),
             moves: Vec::with_capacity(3 * tree.splits.len()),
@@ -90,7 +91,7 @@ impl Traversal {
                 traversal.moves.push((EdgeMove::Up, entry.edge));
                 continue;
             };
-            let column = inputs[tree.splits[split].input as usize].column as usize;
+            let column = players[tree.splits[split].input as usize];
             let split_cover = covers[split][0] + covers[split][1];
             let share = if split_cover > 0.0 { covers[split][side] / split_cover } else { 0.5 };
             let node_share = path.last().map_or(1.0, |entry| entry.node_share) * share;

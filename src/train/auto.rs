@@ -1,25 +1,29 @@
 //! Gradient boosting's default: try a few recipes on held-out rows, and fit their best blend on all rows.
 //!
 //! A *recipe* is a set of parameters. The rows are binned once, and the folds, the trials and the
-//! last fit all share those bins.
+//! last fit all share those bins. Each fold is first searched for [derived features](super::derive).
 
 mod blend_weights;
+mod by_features;
 mod effort;
 mod recipes;
 mod trials;
 
+use super::derive::Found;
+use super::folds::fold_pairs;
 use super::refit::{TRIAL_TIME, mean_curve, rounds_for_all_rows};
-use super::run::{Run, bin_validation, describe_recipe};
+use super::run::{Member, Run, bin_validation, describe_recipe};
 use super::single::Stopping;
 use super::{FitOptions, Trainer};
-use crate::binning::{BinnedData, BinnedMatrix};
+use crate::binning::BinnedData;
 use crate::boost::{BlendShare, Patience};
-use crate::data::Sample;
+use crate::data::{Sample, Schema};
 use crate::error::Result;
 use crate::model::{Ensemble, StopReason};
 use crate::params::{Auto, Params};
-use effort::Size;
-use recipes::recipes;
+use by_features::ByFeatures;
+use effort::{Effort, Size};
+use recipes::{Recipes, recipes};
 use trials::{BinnedFold, TriedRecipe};
 
 /// A trial must improve by this share to go on, which keeps the default's time practical.
@@ -41,50 +45,77 @@ impl Trainer<'_> {
         let mut recipes = recipes(self.params, all, &size, self.classes.len());
         if self.options.loss.is_some() {
             // The caller's loss is known only along the path of one fit, so it cannot compare blends.
-            recipes.truncate(1);
+            recipes.plain.truncate(1);
         }
-        if let Some(share) = effort.share_to_choose_on.filter(|_| recipes.len() > 1) {
-            recipes.swap(0, self.best_recipe_on_a_sample(all, share, stopping)?);
-        }
-        recipes.truncate(effort.n_recipes);
-
-        let mut ensemble = if effort.n_folds == 0 || (given.is_some() && recipes.len() == 1) {
-            self.with_params(&recipes[0]).fit_single(all, given, stopping)?.ensemble
-        } else {
+        let mut ensemble = if recipes.plain.len().min(effort.n_recipes) > 1 {
+            recipes.plain.truncate(effort.n_recipes);
+            recipes.with_promising.truncate(effort.n_recipes_with_promising);
             self.try_and_refit(all, given, &recipes, effort.n_folds, stopping)?
+        } else {
+            let derived = self.confirmed_features(all, given)?;
+            self.with_derived(&derived).fit_one_recipe(
+                all,
+                given,
+                &recipes.plain,
+                &effort,
+                stopping,
+            )?
         };
         ensemble.record.params = self.params.to_json();
         Ok(ensemble)
+    }
+
+    /// Fits the best of the recipes, if the effort allows a choice, and otherwise the first.
+    fn fit_one_recipe(
+        &self,
+        all: &Sample,
+        given: Option<&Sample>,
+        recipes: &[Params],
+        effort: &Effort,
+        stopping: Stopping,
+    ) -> Result<Ensemble> {
+        let chosen = match effort.share_to_choose_on {
+            Some(share) if recipes.len() > 1 => {
+                self.best_recipe_on_a_sample(all, share, stopping)?
+            }
+            _ => 0,
+        };
+        if effort.n_folds == 0 || given.is_some() {
+            Ok(self.with_params(&recipes[chosen]).fit_single(all, given, stopping)?.ensemble)
+        } else {
+            let recipes =
+                Recipes { plain: vec![recipes[chosen].clone()], with_promising: Vec::new() };
+            self.try_and_refit(all, given, &recipes, effort.n_folds, stopping)
+        }
     }
 
     fn try_and_refit(
         &self,
         all: &Sample,
         given: Option<&Sample>,
-        recipes: &[Params],
+        recipes: &Recipes,
         n_folds: usize,
         stopping: Stopping,
     ) -> Result<Ensemble> {
-        let schema = self.schema(all)?;
-        let bins = self.bin(all, &schema, recipes)?;
-        let validation = bin_validation(&bins, given)?;
+        let schema = self.with_derived(&[]).schema(all)?;
         let folds =
             if given.is_none() { self.trial_folds(all, &schema, n_folds)? } else { Vec::new() };
-        let binned: Vec<_> =
-            folds.iter().map(|fold| BinnedFold::new(self, &bins, fold)).collect::<Result<_>>()?;
-        let pairs: Vec<_> = match &validation {
-            Some(validation) => vec![(&bins, validation)],
-            None => binned.iter().map(|fold| (&fold.train, &fold.held_out)).collect(),
-        };
+        let folds = fold_pairs(all, given, &folds);
+        let found = self.search_folds(&folds, &schema)?;
+        let schemas = ByFeatures::schemas(&Found::merge(&found), &schema, all)?;
+        let recipes = if schemas.wide.is_some() { &recipes.with_promising } else { &recipes.plain };
+        let narrow = self.bin(all, &schemas.narrow, recipes)?;
 
-        let tried = self.try_recipes(recipes, &pairs, stopping, TRIAL_TIME)?;
+        let tried = self.bin_and_try(&narrow, &folds, &found, recipes, stopping)?;
         let finished: Vec<_> = tried.iter().filter(|tried| tried.is_finished()).collect();
         let time_limit = if finished.is_empty() { TRIAL_TIME } else { LATEST_REFIT_TIME };
         let is_late = self.is_past(all, time_limit);
         if !is_late && !finished.is_empty() {
-            let held_out: Vec<_> = pairs.iter().map(|(_, rows)| rows.reader.sample).collect();
+            let held_out: Vec<_> = folds.iter().map(|&(_, held_out)| held_out).collect();
             let weights = self.blend_weights(&held_out, &finished)?;
-            return self.refit(&bins, validation.as_ref(), &finished, &weights);
+            let wide = schemas.wide.as_ref().map(|schema| self.bin_like(&narrow, all, schema));
+            let bins = ByFeatures { narrow, wide: wide.transpose()? };
+            return self.refit(&bins, given, &finished, &weights);
         }
         let first = tried.into_iter().flat_map(|tried| tried.trials).next();
         match first {
@@ -94,6 +125,43 @@ impl Trainer<'_> {
                 Ok(self.with_params(&params).fit_single(all, given, stopping)?.ensemble)
             }
         }
+    }
+
+    /// Bins each fold with the features that were found in it, and tries the recipes on them.
+    fn bin_and_try<'b>(
+        &self,
+        whole: &BinnedData,
+        folds: &[(&Sample, &Sample)],
+        found: &[Found],
+        recipes: &'b [Params],
+        stopping: Stopping,
+    ) -> Result<Vec<TriedRecipe<'b>>> {
+        let schemas = (found.iter().zip(folds))
+            .map(|(found, (train, _))| ByFeatures::schemas(found, whole.schema(), train))
+            .collect::<Result<Vec<_>>>()?;
+        let bin_fold = |&(train, held_out), schema| {
+            let train = self.bin_like(whole, train, schema)?;
+            let given = self.options.validation.map(|_| held_out);
+            let held_out = match bin_validation(&train, given)? {
+                Some(given) => given,
+                None => train.bin_alike(held_out, Some(whole))?,
+            };
+            Ok(BinnedFold { train, held_out })
+        };
+        let binned = (schemas.iter().zip(folds))
+            .map(|(schemas, fold)| schemas.try_map(|schema| bin_fold(fold, schema)))
+            .collect::<Result<Vec<_>>>()?;
+        self.try_recipes(recipes, &binned, stopping, TRIAL_TIME)
+    }
+
+    /// Bins some or all of the rows of `whole`, with its cuts.
+    fn bin_like<'b>(
+        &self,
+        whole: &BinnedData<'b>,
+        rows: &'b Sample<'b>,
+        schema: &'b Schema,
+    ) -> Result<BinnedData<'b>> {
+        whole.subset(rows, schema, &|sample| self.encoding_targets(sample))
     }
 
     /// The position of the recipe that does best on this share of the rows.
@@ -113,22 +181,22 @@ impl Trainer<'_> {
 
         let n_classes = self.classes.len();
         let size = Size::of(&sample, self.params, n_classes);
-        let recipes = recipes(self.params, &sample, &size, n_classes);
+        let recipes = recipes(self.params, &sample, &size, n_classes).plain;
         let train = self.bin(&fold.train, &schema, &recipes)?;
         let held_out = train.bin_alike(&fold.held_out, None)?;
-        let tried =
-            self.try_recipes(&recipes, &[(&train, &held_out)], stopping, TRIAL_TIME / 2.0)?;
+        let fold = ByFeatures { narrow: BinnedFold { train, held_out }, wide: None };
+        let tried = self.try_recipes(&recipes, &[fold], stopping, TRIAL_TIME / 2.0)?;
         let losses = (tried.iter().enumerate())
             .filter(|(_, tried)| tried.is_finished())
-            .filter_map(|(at, tried)| Some((at, tried.trials[0].scale_free_loss?)));
+            .filter_map(|(at, tried)| Some((at, *tried.trials[0].scale_free_losses.last()?)));
         Ok(losses.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at))
     }
 
     /// Fits the recipes that have any weight on all rows, as one blend.
     fn refit(
         &self,
-        bins: &BinnedData,
-        validation: Option<&BinnedMatrix>,
+        bins: &ByFeatures<BinnedData>,
+        given: Option<&Sample>,
         tried: &[&TriedRecipe],
         weights: &[f64],
     ) -> Result<Ensemble> {
@@ -138,17 +206,23 @@ impl Trainer<'_> {
             let mut curve = mean_curve(&tried.trials);
             // With the caller's validation rows, the trials were on all rows already.
             let n_rounds =
-                if validation.is_some() { curve.len() } else { rounds_for_all_rows(curve.len()) };
+                if given.is_some() { curve.len() } else { rounds_for_all_rows(curve.len()) };
+            let bins = bins.of(tried.recipe);
             let settings = self.settings(tried.recipe, bins.schema(), bins.sample())?;
             descriptions.push(describe_recipe(&settings, weight, n_rounds, curve.last().copied()));
-            if validation.is_some() {
+            if given.is_some() {
                 curve.clear();
             }
             if weight > 0.0 {
-                blend.push((tried.recipe.clone(), BlendShare { weight, n_rounds, curve }));
+                let share = BlendShare { weight, n_rounds, curve };
+                blend.push(Member { params: tried.recipe, bins, share });
             }
         }
-        let n_rounds = blend.iter().map(|(_, share)| share.n_rounds).sum();
+        let n_rounds = blend.iter().map(|member| member.share.n_rounds).sum();
+        let widest = blend.iter().map(|member| member.bins).max_by_key(|bins| bins.inputs().len());
+        let bins = widest.expect("some recipe has a weight");
+        let validation = bin_validation(bins, given)?;
+        let validation = validation.as_ref();
         let rules = self.stop_rules(bins.sample(), n_rounds);
         let patience = Some(Patience::ENDLESS);
         let mut ensemble =

@@ -8,7 +8,7 @@ use super::folds::{Fold, FoldRequest};
 use super::run::Fitted;
 use super::{FitOptions, Trainer};
 use crate::adaboost::{Calibration, ClassScores};
-use crate::binning::{BinnedData, InputReader};
+use crate::binning::{BinnedData, InputReader, has_many_categories};
 use crate::data::{Sample, pick};
 use crate::error::Result;
 use crate::model::{Link, Scores};
@@ -112,7 +112,10 @@ impl Trainer<'_> {
         sample: &'b Sample<'b>,
     ) -> Result<ClassScores<'b>> {
         let model = &fitted.ensemble;
-        if let Some(training_scores) = &fitted.training_scores {
+        // Training rows have target encodings of their own, and so other scores than the model gives.
+        if let Some(training_scores) = &fitted.training_scores
+            && !has_many_categories(&fitted.ensemble.schema)
+        {
             let rows = sample.rows_within(trained_on);
             let scores = pick(training_scores, trained_on.n_local_rows(), &rows);
             return Ok(ClassScores::new(sample, &scores, model.n_outputs()));

@@ -166,7 +166,7 @@ impl Trainer<'_> {
         let n_classes = self.classes.len();
         let earlier = custom.earlier.map_or(&[][..], |earlier| earlier.learners);
         let learners = CustomLearners::new(custom.learner, earlier, params, train, n_classes);
-        let schema = Schema { features: Vec::new() };
+        let schema = Schema::new(Vec::new());
         let boosting = Loop {
             train,
             schema: &schema,

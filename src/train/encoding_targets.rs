@@ -25,12 +25,13 @@ impl Trainer<'_> {
             Booster::AdaBoostRegressor => LossName::SquaredError,
             _ => self.params.loss,
         };
-        let mut residuals = residuals(sample, n_classes, loss_named(name, self.options.loss)?)?;
+        let loss = loss_named(name, self.options.loss)?;
+        let mut residuals = residuals(sample, n_classes, loss, None)?;
         // These gradients say on which side of a row the constant lies, but not how far away. They
         // cannot tell apart the categories that lie wholly on one side.
         if matches!(name, LossName::AbsoluteError | LossName::Quantile) {
             let squared_error = loss_named(LossName::SquaredError, None)?;
-            residuals.extend(self::residuals(sample, n_classes, squared_error)?);
+            residuals.extend(self::residuals(sample, n_classes, squared_error, None)?);
         }
         Ok(EncodingTargets {
             residuals,
@@ -38,19 +39,31 @@ impl Trainer<'_> {
             key: RngKey::new(self.params.random_state, Purpose::TargetEncoding),
         })
     }
+
+    /// What a gradient booster leaves unexplained, given the rows' scores.
+    pub(super) fn residuals_at(&self, sample: &Sample, scores: &[f64]) -> Result<Vec<Residuals>> {
+        let n_classes = self.classes.len();
+        let loss = make_loss(sample, self.params, n_classes, self.options.loss)?;
+        residuals(sample, n_classes, loss, Some(scores))
+    }
 }
 
-/// The loss's derivatives at its best constant, for each output that is to be encoded.
+/// The loss's derivatives for each output that is to be encoded. They are taken at the `fitted`
+/// scores, or else at the best constant.
 fn residuals(
     sample: &Sample,
     n_classes: usize,
     mut loss: Box<dyn Loss + '_>,
+    fitted: Option<&[f64]>,
 ) -> Result<Vec<Residuals>> {
     let n_rows = sample.n_local_rows();
     let base = loss.baseline()?;
     // One column of offsets may serve several outputs, but not the other way round.
     let offset = sample.offset.as_deref().filter(|_| sample.n_offsets <= base.len());
-    let scores = Scores::new(&base, Combine::Sum, n_rows, offset);
+    let mut scores = Scores::new(&base, Combine::Sum, n_rows, offset);
+    if let Some(fitted) = fitted {
+        scores.values.copy_from_slice(fitted);
+    }
     loss.evaluate(&scores)?;
 
     let mut outputs: Vec<usize> = (0..base.len()).collect();

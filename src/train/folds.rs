@@ -182,3 +182,13 @@ fn fold_of_split<'a>(all: &Sample<'a>, split: &RowSplit, number: usize) -> Resul
     );
     Ok(fold)
 }
+
+/// The training and the held-out rows of each fold, or else all rows and the caller's.
+pub fn fold_pairs<'a>(
+    all: &'a Sample<'a>,
+    given: Option<&'a Sample<'a>>,
+    folds: &'a [Fold<'a>],
+) -> Vec<(&'a Sample<'a>, &'a Sample<'a>)> {
+    let of_folds = folds.iter().map(|fold| (&fold.train, &fold.held_out));
+    given.map(|given| (all, given)).into_iter().chain(of_folds).collect()
+}

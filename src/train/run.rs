@@ -1,8 +1,9 @@
 //! One run of the boosting loop: bin the rows, set a booster up, and boost.
 
+use super::derive::with_derived;
 use super::{Trainer, checks, custom};
 use crate::adaboost::{Calibrator, ClassificationTrees, Classifier, RegressionTrees, Regressor};
-use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader, has_many_categories};
+use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
 use crate::boost::{
     Blend, BlendShare, Evaluate, FittedLearner, GradientBoosting, Patience, Settings, Stagewise,
     StopRules, VALIDATION_LOSS, Validation, ValidationLoss, ValidationRows, boost,
@@ -31,7 +32,15 @@ pub struct Run<'a> {
     pub patience: Option<Patience>,
     pub rules: StopRules<'a>,
     /// Gradient boosters to blend. If there are none, the trainer's parameters make one booster.
-    pub blend: &'a [(Params, BlendShare)],
+    pub blend: &'a [Member<'a>],
+}
+
+/// One booster of a blend.
+pub struct Member<'a> {
+    pub params: &'a Params,
+    /// The run's training rows, with its inputs or only the first of them.
+    pub bins: &'a BinnedData<'a>,
+    pub share: BlendShare,
 }
 
 /// What the boosting loop needs besides its booster.
@@ -52,20 +61,20 @@ pub struct Fitted {
     pub ensemble: Ensemble,
     /// The raw scores of the validation rows, one output after another.
     pub validation_scores: Vec<f64>,
-    /// Their [scale-free](ValidationLoss::scale_free) loss, if there are such rows and any rounds.
-    pub scale_free_loss: Option<f64>,
+    /// Their [scale-free](ValidationLoss::scale_free) loss after each round.
+    pub scale_free_losses: Vec<f64>,
     /// The units of that loss, if there are several columns of targets.
     pub loss_units: Option<Vec<f64>>,
     /// Each round's custom learner, if it has one in place of trees.
     pub learners: Vec<FittedLearner>,
-    /// The raw scores of an AdaBoost classifier's training rows after its last round. They spare
-    /// calibration predicting those rows again, which could take as long as the fit did.
+    /// The raw scores of the training rows after the last round, unless early stopping has dropped
+    /// that. They spare predicting those rows again, which could take as long as the fit did.
     pub training_scores: Option<Vec<f64>>,
 }
 
 impl<'a> Trainer<'a> {
     /// The model that a warm start continues from.
-    fn earlier(&self) -> Option<&'a Ensemble> {
+    pub(super) fn earlier(&self) -> Option<&'a Ensemble> {
         self.options.earlier.map(Model::ensemble).filter(|earlier| earlier.n_rounds() > 0)
     }
 
@@ -75,10 +84,13 @@ impl<'a> Trainer<'a> {
         match self.earlier() {
             Some(earlier) => Ok(earlier.schema.clone()),
             None if self.custom.is_some() => custom::holdout_schema(sample),
-            // A custom learner reads X itself, so text that is unclear to rboost must not end the fit.
-            None if self.custom.is_some() => Schema::learn(sample, categorical)
-                .or_else(|_| Schema::learn(sample, &sample.table.text_columns())),
-            None => Schema::learn(sample, categorical),
+            None => {
+                let schema = Schema::learn(sample, categorical)?;
+                match self.derived {
+                    Some(derived @ [_, ..]) => with_derived(&schema, derived, sample),
+                    _ => Ok(schema),
+                }
+            }
         }
     }
 
@@ -103,12 +115,33 @@ impl<'a> Trainer<'a> {
         schema: &'a Schema,
         boosters: &[Params],
     ) -> Result<BinnedData<'a>> {
+        self.bin_with(sample, schema, self.binning_options(sample, schema, boosters)?)
+    }
+
+    pub(super) fn binning_options(
+        &self,
+        sample: &Sample,
+        schema: &Schema,
+        boosters: &[Params],
+    ) -> Result<BinningOptions<'a>> {
         let mut allow_presorted = sample.allreduce().is_single_worker();
         for params in boosters {
             allow_presorted &= self.settings(params, schema, sample)?.allows_presorted();
         }
-        let monotone = self.params.monotonic_cst.as_deref().unwrap_or_default();
-        let options = BinningOptions { max_bins: self.params.max_bins, allow_presorted, monotone };
+        Ok(BinningOptions {
+            max_bins: self.params.max_bins,
+            allow_presorted,
+            monotone: self.params.monotonic_cst.as_deref().unwrap_or_default(),
+            skips_sets_of_small: false,
+        })
+    }
+
+    pub(super) fn bin_with(
+        &self,
+        sample: &'a Sample<'a>,
+        schema: &'a Schema,
+        options: BinningOptions<'a>,
+    ) -> Result<BinnedData<'a>> {
         let earlier_inputs = self.earlier().map_or(&[][..], |earlier| &earlier.inputs);
         let reader = InputReader::new(sample, schema, earlier_inputs)?;
         BinnedData::learn(reader, options, &|sample| self.encoding_targets(sample))
@@ -129,12 +162,12 @@ impl<'a> Trainer<'a> {
     pub(super) fn run(&self, run: Run) -> Result<Fitted> {
         let params = self.params;
         let bins = run.train;
-        let mut boosters: Vec<&Params> = run.blend.iter().map(|(params, _)| params).collect();
+        let mut boosters: Vec<_> = run.blend.iter().map(|of| (of.params, of.bins)).collect();
         if boosters.is_empty() {
-            boosters.push(params);
+            boosters.push((params, bins));
         }
         let settings = (boosters.into_iter())
-            .map(|params| self.settings(params, bins.schema(), bins.sample()))
+            .map(|(params, bins)| self.settings(params, bins.schema(), bins.sample()))
             .collect::<Result<Vec<_>>>()?;
         let mut booster = self.booster(&settings, run.blend, bins)?;
         let boosting = Loop {
@@ -148,9 +181,7 @@ impl<'a> Trainer<'a> {
             rules: run.rules,
         };
         let fitted = self.run_loop(&mut *booster, boosting)?;
-        // Early stopping drops the last rounds, and training rows have target encodings of their own.
-        let are_scores_final = run.patience.is_none() && !has_many_categories(bins.schema());
-        let training_scores = booster.take_training_scores().filter(|_| are_scores_final);
+        let training_scores = booster.take_training_scores().filter(|_| run.patience.is_none());
         Ok(Fitted { training_scores, ..fitted })
     }
 
@@ -199,13 +230,12 @@ impl<'a> Trainer<'a> {
         let recipe = describe_recipe(run.settings, 1.0, ensemble.n_rounds(), last_loss);
         ensemble.record.recipes = json!([recipe]).to_string();
         outcome.map_err(|error| attach_model(error, Some(&ensemble)))?;
-        let scale_free_loss =
-            validation.as_ref().and_then(|rows| rows.loss_after(ensemble.n_rounds()));
+        let scale_free_losses = validation.as_ref().map(|rows| rows.losses(ensemble.n_rounds()));
         let validation_scores = validation.map(Validation::into_scores).unwrap_or_default();
         Ok(Fitted {
             ensemble,
             validation_scores,
-            scale_free_loss,
+            scale_free_losses: scale_free_losses.unwrap_or_default(),
             loss_units: units,
             learners: Vec::new(),
             training_scores: None,
@@ -216,14 +246,14 @@ impl<'a> Trainer<'a> {
     fn booster<'b>(
         &'b self,
         settings: &'b [Settings],
-        blend: &[(Params, BlendShare)],
+        blend: &[Member<'b>],
         bins: &'b BinnedData<'b>,
     ) -> Result<Box<dyn Stagewise + 'b>> {
         let params = self.params;
         let n_classes = self.classes.len();
         let loss = || make_loss(bins.sample(), params, n_classes, self.options.loss);
         let gradient_booster =
-            |settings| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
+            |settings, bins| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
         Ok(match params.booster {
             Booster::AdaBoostClassifier => {
                 let n_inputs: usize = bins.groups.iter().map(|group| group.inputs.len()).sum();
@@ -240,11 +270,11 @@ impl<'a> Trainer<'a> {
                 let trees = RegressionTrees::new(bins, &settings[0]);
                 Box::new(Regressor::new(params, bins.sample(), trees))
             }
-            _ if blend.is_empty() => Box::new(gradient_booster(&settings[0])?),
+            _ if blend.is_empty() => Box::new(gradient_booster(&settings[0], bins)?),
             _ => {
                 let mut members = Vec::new();
-                for (settings, (_, share)) in settings.iter().zip(blend) {
-                    members.push((gradient_booster(settings)?, share.clone()));
+                for (settings, member) in settings.iter().zip(blend) {
+                    members.push((gradient_booster(settings, member.bins)?, member.share.clone()));
                 }
                 Box::new(Blend::new(members, loss()?)?)
             }

@@ -12,7 +12,7 @@ const THRESHOLD_KEY: usize = usize::MAX / 2;
 /// The index of the key for a tree's columns under its root's key.
 const TREE_COLUMNS_KEY: usize = THRESHOLD_KEY + 1;
 
-/// Constraints on the caller's columns.
+/// Constraints on the columns that trees split on.
 #[derive(Clone, Default)]
 pub struct Constraints {
     /// For each column 1 (increasing), -1 (decreasing) or 0 (free). Empty if all are free.
@@ -108,6 +108,12 @@ impl Constraints {
             draw(usable.to_vec(), n_draws, key.at(TREE_COLUMNS_KEY)).collect();
         columns.sort_unstable();
         Some(columns)
+    }
+
+    /// Whether these columns may all be on one path from the root.
+    pub fn may_interact(&self, columns: &[u32]) -> bool {
+        let has_all = |set: &Vec<usize>| columns.iter().all(|&at| set.contains(&(at as usize)));
+        self.interactions.is_empty() || self.interactions.iter().any(has_all)
     }
 
     /// The monotone constraint on an input: 1, -1 or 0.

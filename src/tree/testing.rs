@@ -92,6 +92,7 @@ impl TestTable {
         let sample = dataset.sample("", AllReduce::default(), &[]).unwrap();
         let schema = Schema::learn(&sample, &self.categorical).unwrap();
         let options = BinningOptions {
+            skips_sets_of_small: false,
             max_bins: (storage != Storage::Presorted).then_some(255),
             allow_presorted: storage != Storage::Histograms,
             monotone: &[],

@@ -127,10 +127,8 @@ struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     fn new(reader: &'a InputReader<'a>, inputs: &[usize], n_rows: usize) -> Self {
-        let column = |input: usize| &reader.columns[reader.inputs[input].column as usize];
-        let as_stored = |input: usize| {
-            column(input).as_stored().filter(|_| reader.inputs[input].table.is_empty())
-        };
+        let column = |input: usize| reader.columns.given.get(reader.inputs[input].column as usize);
+        let as_stored = |input: usize| reader.given_column(input)?.as_stored();
         let mut sources = Vec::new();
         let mut rest = inputs;
         while let Some(&input) = rest.first() {
@@ -140,7 +138,7 @@ impl<'a> Tile<'a> {
             sources.push(neighbours.map_or(Source::Input(input), Source::Neighbours));
         }
         let spread = inputs.iter().step_by(COLUMNS_PER_LINE).chain(inputs.last());
-        let prefetched = spread.map(|&input| column(input).values).collect();
+        let prefetched = spread.filter_map(|&input| Some(column(input)?.values)).collect();
         let stride = n_rows + COLUMN_GAP;
         Self { reader, sources, prefetched, values: memory::zeroed(stride * inputs.len()), stride }
     }

@@ -1,7 +1,7 @@
 //! The formats against bytes that are written out by hand, as `docs/format.md` describes them.
 
 use super::SIGNATURE;
-use crate::data::{Feature, Kind, Label, Schema, TextRules};
+use crate::data::{DatePart, Derived, Feature, Kind, Label, Operator, Schema, TextRules};
 use crate::model::{
     ByteSet, Combine, Ensemble, Input, Link, Node, Record, Rule, Split, StopReason, Tree,
 };
@@ -41,7 +41,7 @@ fn example() -> Ensemble {
         gain: 4.0,
     };
     Ensemble {
-        schema: Schema { features: features.into() },
+        schema: Schema::new(features.into()),
         classes: vec![Label::Int(0), Label::Int(1)],
         inputs: vec![Input { column: 0, table: vec![] }, Input { column: 3, table: vec![1.0; 7] }],
         base: vec![0.25],
@@ -155,6 +155,77 @@ fn a_calibrated_link_has_an_intercept_for_each_class() {
         let ensemble = Ensemble::from_bytes(&file_with("link", &link(intercepts))).unwrap();
         assert!(ensemble.check().is_err());
     }
+}
+
+fn with_derived(derived: Vec<Derived>) -> Ensemble {
+    let mut ensemble = example();
+    ensemble.schema.derived = derived;
+    ensemble
+}
+
+#[test]
+fn derived_features_have_the_documented_bytes() {
+    let ensemble = with_derived(vec![
+        Derived::Arithmetic { columns: [1, 2], operator: Operator::Subtract },
+        Derived::Oblique { columns: vec![0, 2], weights: vec![0.5; 2] },
+        Derived::Relative { columns: [0, 3], means: vec![1.5; 7] },
+        Derived::Combination { columns: vec![3, 3], keys: vec![8, 48] },
+        Derived::DatePart { column: 1, part: DatePart::DayOfYear },
+        Derived::Word { column: 3, word: "w".into() },
+    ]);
+    let content = [
+        &[6, 0, 1, 2, 1][..],
+        &[1, 2, 0, 2],
+        &floats(2, 0.5),
+        &[2, 0, 3],
+        &floats(7, 1.5),
+        &[3, 2, 3, 3, 2, 8, 48],
+        &[4, 1, 4],
+        &[5, 3, 1, b'w'],
+    ];
+    let mut parts = example_parts();
+    parts.insert(1, ("derived", true, content.concat()));
+    ensemble.check().unwrap();
+    assert_eq!(ensemble.to_bytes(), file_of(&parts));
+    assert_eq!(Ensemble::from_bytes(&file_of(&parts)).unwrap(), ensemble);
+
+    for unknown in [vec![1, UNKNOWN], vec![1, 0, 1, 2, UNKNOWN], vec![1, 4, 1, UNKNOWN]] {
+        parts[1].2 = unknown;
+        assert_refused_as("newer", &file_of(&parts));
+    }
+}
+
+#[test]
+fn derived_features_that_do_not_fit_their_columns_are_damaged() {
+    let sum = |columns| Derived::Arithmetic { columns, operator: Operator::Add };
+    let oblique = |columns, weights| Derived::Oblique { columns, weights };
+    let relative = |columns, len| Derived::Relative { columns, means: vec![0.0; len] };
+    let combination = |columns, keys| Derived::Combination { columns, keys };
+    let faulty = [
+        sum([0, 5]),
+        sum([0, 3]),
+        sum([4, 0]),
+        oblique(vec![], vec![]),
+        oblique(vec![0, 2], vec![1.0]),
+        oblique(vec![0, 1], vec![1.0; 2]),
+        oblique(vec![0], vec![f64::NAN]),
+        relative([0, 3], 6),
+        relative([3, 3], 7),
+        relative([0, 2], 0),
+        combination(vec![], vec![]),
+        combination(vec![3, 0], vec![]),
+        combination(vec![3, 3], vec![2, 2]),
+        combination(vec![3, 3], vec![49]),
+        combination(vec![3; 19], vec![]),
+        combination(vec![3; 99], vec![]),
+        Derived::DatePart { column: 2, part: DatePart::Hour },
+        Derived::Word { column: 0, word: "w".into() },
+    ];
+    for derived in faulty {
+        let message = with_derived(vec![derived]).check().unwrap_err().to_string();
+        assert!(message.contains("damaged: a derived feature"), "{message}");
+    }
+    with_derived(vec![combination(vec![3; 18], vec![])]).check().unwrap();
 }
 
 #[test]

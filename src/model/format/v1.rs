@@ -133,7 +133,7 @@ enum StopReasonV1 {
 impl From<EnsembleV1> for Ensemble {
     fn from(stored: EnsembleV1) -> Self {
         Self {
-            schema: Schema { features: convert_all(stored.features) },
+            schema: Schema::new(convert_all(stored.features)),
             classes: convert_all(stored.classes),
             inputs: convert_all(stored.inputs),
             base: stored.base,

@@ -9,6 +9,7 @@
 //!
 //! A released part never changes in any other way.
 
+mod derived;
 mod parts;
 mod stored;
 
@@ -16,6 +17,7 @@ use super::convert_all;
 use crate::data::Schema;
 use crate::error::Result;
 use crate::model::{Ensemble, Record};
+use derived::DerivedV2;
 use parts::{PartReader, PartWriter};
 use stored::{CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, StopReasonV2, TreeV2};
 
@@ -24,11 +26,14 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
     // Naming every field makes it a compile error to add one and forget it here.
     let Ensemble { schema, classes, inputs, base, trees, round_weights, combine, link, record } =
         ensemble;
-    let Schema { features } = schema;
+    let Schema { features, derived } = schema;
     let Record { params, annotations, recipes, history, restarts, stop_reason } = record;
 
     let mut parts = PartWriter::new(bytes);
     parts.required("features", &store_all::<_, FeatureV2>(features));
+    if !derived.is_empty() {
+        parts.required("derived", &store_all::<_, DerivedV2>(derived));
+    }
     parts.required("classes", &store_all::<_, LabelV2>(classes));
     parts.required("inputs", &store_all::<_, InputV2>(inputs));
     parts.required("base", base);
@@ -49,6 +54,7 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
 pub fn read(body: &[u8]) -> Result<Ensemble> {
     let mut parts = PartReader::new(body)?;
     let features = parts.take::<Vec<FeatureV2>>("features");
+    let derived = parts.take_or_default::<Vec<DerivedV2>>("derived");
     let classes = parts.take::<Vec<LabelV2>>("classes");
     let inputs = parts.take::<Vec<InputV2>>("inputs");
     let base = parts.take::<Vec<f64>>("base");
@@ -67,7 +73,7 @@ pub fn read(body: &[u8]) -> Result<Ensemble> {
     // An unknown required part is reported before a missing one, which it may have replaced.
     parts.finish()?;
     Ok(Ensemble {
-        schema: Schema { features: convert_all(features?) },
+        schema: Schema { features: convert_all(features?), derived: convert_all(derived?) },
         classes: convert_all(classes?),
         inputs: convert_all(inputs?),
         base: base?,

@@ -1,5 +1,6 @@
 //! The weight of each recipe in the blend, chosen by a grid search on the held-out rows.
 
+use super::recipes::is_wide;
 use super::trials::TriedRecipe;
 use crate::data::Sample;
 use crate::error::Result;
@@ -11,6 +12,9 @@ const GRID_STEPS: usize = 6;
 /// Unequal weights may win by chance. So with `n` held-out rows, a blend's loss is multiplied by
 /// `1 + UNEVENNESS_COST * Σ weight² / n`.
 const UNEVENNESS_COST: f64 = 15.0;
+/// Promising derived features may win by chance too, and they make predictions slower. So the weight
+/// of the wide recipes adds this much over `n` to that factor.
+const WIDE_COST: f64 = 20.0;
 
 impl Trainer<'_> {
     /// The weights whose blend does best on each fold's `held_out` rows, drawn towards even ones.
@@ -39,7 +43,10 @@ impl Trainer<'_> {
         let n_held_out: usize = held_out.iter().map(|rows| rows.n_global_rows()).sum();
         let cost = |(weights, loss): &(Vec<f64>, f64)| {
             let unevenness: f64 = weights.iter().map(|weight| weight * weight).sum();
-            loss * (1.0 + UNEVENNESS_COST / n_held_out as f64 * unevenness)
+            let of_wide = weights.iter().zip(tried).filter(|(_, tried)| is_wide(tried.recipe));
+            let wide_weight: f64 = of_wide.map(|(weight, _)| weight).sum();
+            loss * (1.0
+                + (UNEVENNESS_COST * unevenness + WIDE_COST * wide_weight) / n_held_out as f64)
         };
         let best = candidates.into_iter().zip(losses).min_by(|a, b| cost(a).total_cmp(&cost(b)));
         Ok(best.expect("the grid is never empty").0)

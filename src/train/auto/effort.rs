@@ -23,6 +23,7 @@ const SPARSE_VALUE_COST: f64 = 16.0;
 const CLASS_COST: f64 = 4.0;
 
 const MAX_RECIPES: usize = 3;
+const MAX_WIDE_RECIPES: usize = 2;
 /// Small data gets more folds, until this many rows have been held out
 const ENOUGH_HELD_OUT_ROWS: f64 = 1000.0;
 /// or there are this many folds.
@@ -52,6 +53,8 @@ const MIN_ROUNDS: usize = 300;
 pub struct Effort {
     /// How many of the recipes are tried.
     pub n_recipes: usize,
+    /// The same if there are promising derived features, which have recipes of their own.
+    pub n_recipes_with_promising: usize,
     /// The number of folds. With none, one booster is stopped early, and there is no second fit.
     pub n_folds: usize,
     /// The share of the rows on which a single recipe is chosen, if it is not simply the first.
@@ -65,7 +68,7 @@ pub struct Size {
     /// The share of the values that are stored.
     density: f64,
     /// The number of raw scores of a row.
-    n_outputs: usize,
+    pub n_outputs: usize,
     n_trees_per_round: usize,
 }
 
@@ -113,7 +116,8 @@ impl Size {
         let n_dense_fits = (dense_budget / dense_cost + f64::EPSILON * MAX_FITS) as usize;
 
         // A recipe needs at least a trial and a refit.
-        let n_recipes = (n_dense_fits / 2).clamp(1, MAX_RECIPES);
+        let n_recipes_with_promising = (n_dense_fits / 2).clamp(1, MAX_RECIPES + MAX_WIDE_RECIPES);
+        let n_recipes = n_recipes_with_promising.min(MAX_RECIPES);
         let n_fits = if n_recipes > 1 { n_dense_fits } else { (BUDGET / first_cost) as usize };
         let affordable_folds = (n_fits / n_recipes).saturating_sub(1);
         let enough_folds = (ENOUGH_HELD_OUT_ROWS / n_rows).min(1.0) / held_out_share;
@@ -124,7 +128,12 @@ impl Size {
         let share = SAMPLE_BUDGET * BUDGET / dense_cost;
         let can_choose =
             n_recipes == 1 && share * n_rows >= MIN_SAMPLED_ROWS && dense_cost <= 2.0 * first_cost;
-        Effort { n_recipes, n_folds, share_to_choose_on: can_choose.then_some(share) }
+        Effort {
+            n_recipes,
+            n_recipes_with_promising,
+            n_folds,
+            share_to_choose_on: can_choose.then_some(share),
+        }
     }
 
     /// The cost of a round whose histograms take in this many values.
@@ -149,13 +158,18 @@ mod tests {
 
     /// The number of fits on all rows that the work comes to.
     fn n_fits(size: &Size) -> f64 {
-        let Effort { n_recipes, n_folds, share_to_choose_on } = effort(size);
+        let Effort { n_recipes, n_folds, share_to_choose_on, .. } = effort(size);
         (n_recipes * (n_folds + 1)) as f64 + MAX_RECIPES as f64 * share_to_choose_on.unwrap_or(0.0)
     }
 
     #[test]
     fn small_data_gets_everything_and_huge_data_one_fit() {
-        let everything = Effort { n_recipes: 3, n_folds: 5, share_to_choose_on: None };
+        let everything = Effort {
+            n_recipes: 3,
+            n_recipes_with_promising: 5,
+            n_folds: 5,
+            share_to_choose_on: None,
+        };
         assert_eq!(effort(&size(500, 30, 1.0, 1)), everything);
         assert_eq!(effort(&size(100_000, 50, 1.0, 1)), Effort { n_folds: 1, ..everything });
         assert!(n_fits(&size(100_000_000, 50, 1.0, 1)) < 1.01);

@@ -29,14 +29,31 @@ const RANDOM: Sampling = Sampling { rows: 0.8, columns: 0.2 };
 /// A symmetric tree has leaves of very few rows, so its L2 penalty is this many times the usual.
 const SYMMETRIC_L2: f64 = 3.0;
 
-/// The distinct recipes that the caller's own parameters allow, with the greedy one first.
-pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -> Vec<Params> {
+/// A *wide* recipe also has the promising derived features. Each of its trees draws this share of
+/// the columns, and each node one of the two shares below.
+const WIDE_TREE_COLUMNS: f64 = 0.5;
+const WIDE_SYMMETRIC_COLUMNS: f64 = 0.8;
+const WIDE_RANDOM_COLUMNS: f64 = 0.5;
+/// The wide random recipe's trees have this many times the usual leaves,
+const LARGE_TREE: u64 = 4;
+/// or fewer, so that they have at most this many times the values of a usual tree of one output.
+const LARGE_TREE_VALUES: u64 = 12;
+
+/// The recipes that the caller's own parameters allow. In each list the greedy one is first, and a
+/// smaller budget tries only the first few.
+pub struct Recipes {
+    pub plain: Vec<Params>,
+    /// For when a search has found promising derived features. Only some of these use them.
+    pub with_promising: Vec<Params>,
+}
+
+pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -> Recipes {
     // More rows support larger trees, and need larger steps to keep the rounds few.
     let scale = (size.n_rows as f64 / REFERENCE_ROWS).sqrt().sqrt();
     let growth = scale.max(1.0);
     let n_leaves = (LEAVES * growth) as u64;
 
-    let mut common = given.clone();
+    let mut common = Params { derived_features: Auto::Is(false), ..given.clone() };
     if n_classes > 2 {
         common.multi_strategy = given.multi_strategy.or(MultiStrategy::MultiOutputTree);
     }
@@ -75,10 +92,46 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
     let splitter = given.splitter.or(Splitter::Random);
     let random = Params { splitter, min_samples_leaf, ..sampled(RANDOM) };
 
-    let mut recipes = vec![sampled(GREEDY)];
-    for recipe in [symmetric, random] {
-        if recipe.check().is_ok() && !recipes.contains(&recipe) {
-            recipes.push(recipe);
+    let greedy = sampled(GREEDY);
+
+    let n_large_leaves =
+        n_leaves * (LARGE_TREE_VALUES / size.n_outputs as u64).clamp(1, LARGE_TREE);
+    let mut large_random = widened(given, &random, WIDE_RANDOM_COLUMNS);
+    if is_shape_free {
+        large_random.max_leaf_nodes = Auto::Is(Some(n_large_leaves));
+    }
+    let wide_symmetric = widened(given, &symmetric, WIDE_SYMMETRIC_COLUMNS);
+    Recipes {
+        plain: allowed([&greedy, &symmetric, &random]),
+        with_promising: allowed([&greedy, &wide_symmetric, &random, &symmetric, &large_random]),
+    }
+}
+
+/// The same recipe with the promising derived features. Each tree draws some of the columns, which
+/// saves time, and each node draws this share of its tree's.
+fn widened(given: &Params, recipe: &Params, node_columns: f64) -> Params {
+    let mut wide = Params {
+        derived_features: Auto::Is(true),
+        max_features: given.max_features.or(Amount::Share(node_columns)),
+        ..recipe.clone()
+    };
+    if given.max_features_per_tree == Amount::Share(1.0) {
+        wide.max_features_per_tree = Amount::Share(WIDE_TREE_COLUMNS);
+    }
+    wide
+}
+
+/// Whether a recipe uses the derived features that only its own trials are to judge.
+pub fn is_wide(recipe: &Params) -> bool {
+    recipe.derived_features == Auto::Is(true)
+}
+
+/// The distinct recipes among these that can honour the caller's parameters.
+fn allowed<const N: usize>(candidates: [&Params; N]) -> Vec<Params> {
+    let mut recipes = Vec::new();
+    for recipe in candidates {
+        if recipe.check().is_ok() && !recipes.contains(recipe) {
+            recipes.push(recipe.clone());
         }
     }
     recipes

@@ -1,35 +1,21 @@
 //! Trials: each recipe is boosted on each fold until the held-out rows stop improving.
 
+use super::by_features::ByFeatures;
 use crate::binning::{BinnedData, BinnedMatrix};
-use crate::data::Sample;
 use crate::error::Result;
 use crate::memory::catch_out_of_memory;
 use crate::model::StopReason;
 use crate::parallel;
 use crate::params::Params;
 use crate::train::Trainer;
-use crate::train::folds::Fold;
 use crate::train::run::{Fitted, Run};
 use crate::train::single::Stopping;
-use std::time::Instant;
 
-/// A fold's rows, binned.
+/// Rows to train on, and rows to judge by.
 pub struct BinnedFold<'a> {
     pub train: BinnedData<'a>,
     pub held_out: BinnedMatrix<'a>,
 }
-
-impl<'a> BinnedFold<'a> {
-    /// Takes the bins from those of the `whole` that the fold divides.
-    pub fn new(trainer: &Trainer, whole: &BinnedData<'a>, fold: &'a Fold<'a>) -> Result<Self> {
-        let train = whole.subset(&fold.train, &|sample| trainer.encoding_targets(sample))?;
-        let held_out = train.bin_alike(&fold.held_out, Some(whole))?;
-        Ok(Self { train, held_out })
-    }
-}
-
-/// Rows to train on, and rows to judge by.
-type TrialRows<'a> = (&'a BinnedData<'a>, &'a BinnedMatrix<'a>);
 
 /// A recipe and its trials.
 pub struct TriedRecipe<'a> {
@@ -55,19 +41,20 @@ impl Trainer<'_> {
     pub(super) fn try_recipes<'b>(
         &self,
         recipes: &'b [Params],
-        folds: &[TrialRows],
+        folds: &[ByFeatures<BinnedFold>],
         stopping: Stopping,
         time: f64,
     ) -> Result<Vec<TriedRecipe<'b>>> {
-        let Some((first_rows, _)) = folds.first() else { return Ok(Vec::new()) };
-        let is_parallel = first_rows.sample().allreduce().is_single_worker()
-            && self.fit_side_by_side(recipes, first_rows, folds.len())?;
-        let jobs = recipes.iter().flat_map(|recipe| folds.iter().map(move |&fold| (recipe, fold)));
+        let Some(first) = folds.first() else { return Ok(Vec::new()) };
+        let is_parallel = first.narrow.train.sample().allreduce().is_single_worker()
+            && self.fit_side_by_side(recipes, first, folds.len())?;
+        let on_folds = |recipe| folds.iter().map(move |fold| (recipe, fold.of(recipe)));
+        let jobs = recipes.iter().flat_map(on_folds);
         let trials =
             parallel::try_map_if(is_parallel, jobs.enumerate(), |(at, (recipe, fold))| {
                 if at == 0 {
                     self.trial(recipe, fold, stopping, 1.0).map(Some)
-                } else if self.is_past(fold.0.sample(), time) {
+                } else if self.is_past(fold.train.sample(), time) {
                     Ok(None)
                 } else {
                     self.trial(recipe, fold, stopping, time).map(Some)
@@ -86,11 +73,12 @@ impl Trainer<'_> {
     fn fit_side_by_side(
         &self,
         recipes: &[Params],
-        bins: &BinnedData,
+        fold: &ByFeatures<BinnedFold>,
         n_folds: usize,
     ) -> Result<bool> {
         let n_at_once = parallel::n_threads().min(recipes.len() * n_folds);
         for recipe in recipes {
+            let bins = &fold.of(recipe).train;
             let settings = self.settings(recipe, bins.schema(), bins.sample())?;
             if settings.tree.max_side_by_side(bins) < n_at_once {
                 return Ok(false);
@@ -102,22 +90,16 @@ impl Trainer<'_> {
     fn trial(
         &self,
         recipe: &Params,
-        rows: TrialRows,
+        fold: &BinnedFold,
         stopping: Stopping,
         time: f64,
     ) -> Result<Fitted> {
-        let (train, held_out) = rows;
+        let BinnedFold { train, held_out } = fold;
         self.with_trial_rules(train.sample(), stopping, time, |rules| {
             let patience = Some(self.patience(stopping));
             let run = Run { train, validation: Some(held_out), patience, rules, blend: &[] };
             // An error keeps further trials from starting, which unwinding would not.
             catch_out_of_memory(|| self.with_params(recipe).run(run))
         })
-    }
-
-    /// Whether this share of `max_time` has passed on any worker.
-    pub(super) fn is_past(&self, sample: &Sample, share: f64) -> bool {
-        let deadline = self.deadline(share);
-        deadline.is_some_and(|deadline| sample.allreduce().any(Instant::now() >= deadline))
     }
 }

@@ -173,16 +173,12 @@ impl<'a> Probe<'a> {
         let (places, rows): (Vec<usize>, Vec<usize>) = (ranks.iter().enumerate())
             .filter_map(|(place, &rank)| Some((place, self.sample.ranks.row(rank)?)))
             .unzip();
-        // One worker fills each place and the others leave it 0, so a sum of bits is exact.
-        let mut bits = memory::zeroed(sources.len() * ranks.len());
-        for (&source, bits) in sources.iter().zip(bits.chunks_mut(ranks.len())) {
-            for (&place, value) in places.iter().zip(self.read(source, &rows)) {
-                bits[place] = value.to_bits();
-            }
-        }
-        let bits = self.sample.allreduce().sums(bits);
-        let values = |bits: &[u64]| memory::collect(bits.iter().copied().map(f64::from_bits));
-        bits.chunks(ranks.len()).map(values).collect()
+        let local = sources.iter().enumerate().flat_map(|(at, &source)| {
+            let places = places.iter().map(move |place| at * ranks.len() + place);
+            places.zip(self.read(source, &rows))
+        });
+        let values = self.sample.allreduce().gather(sources.len() * ranks.len(), local);
+        values.chunks(ranks.len()).map(memory::copy).collect()
     }
 
     fn read(&self, source: Source, rows: &[usize]) -> Vec<f64> {
