@@ -36,6 +36,8 @@ RACES = {
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,
     "defaults": defaults.run,
+    "untuned": defaults.untuned,
+    "tabarena": defaults.tabarena,
     "related": defaults.related,
     "ablation": defaults.ablation,
     "cluster": cluster.run,
