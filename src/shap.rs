@@ -152,10 +152,10 @@ impl Explainer {
         results: &mut [f64],
     ) {
         let ensemble = &*self.ensemble;
-        let n_columns = self.players.count();
+        let n_players = self.players.count();
         let n_outputs = ensemble.n_outputs();
         let width = results.len() / rows.len();
-        let per_output = n_cells(n_columns, interactions);
+        let per_output = n_cells(n_players, interactions);
         let (factor, _) = ensemble.decision_scale(ensemble.n_rounds());
 
         let max_depth = self.traversals.iter().map(|traversal| traversal.depth).max().unwrap_or(0);
@@ -173,13 +173,14 @@ impl Explainer {
             for (index, tree) in ensemble.trees.iter().enumerate() {
                 let outputs = sums.chunks_mut(per_output).skip(tree.first_output as usize);
                 for (output, sums) in outputs.take(tree.width()).enumerate() {
-                    let mut contributions = Contributions { sums, n_columns, interactions };
+                    let mut contributions =
+                        Contributions { sums, n_columns: n_players, interactions };
                     self.add_tree(index, output, &values, &mut stacks, &mut contributions);
                 }
             }
             for (output, sums) in sums.chunks_mut(per_output).enumerate() {
                 if interactions {
-                    symmetrize_interactions(sums, n_columns);
+                    symmetrize_interactions(sums, n_players);
                     self.players.share_interactions(sums);
                 } else {
                     self.players.share_values(sums);

@@ -87,10 +87,12 @@ pub struct Cluster<'a> {
 /// Fits a model.
 pub fn fit(params: &Params, data: &Dataset, options: FitOptions) -> Result<Model> {
     let (mut ensemble, _) = train(params, data, options, None)?;
-    if !ensemble.schema.derived.is_empty() {
-        ensemble.prune_derived();
-    }
-    parallel::interruptible(options.poll, || Model::new(ensemble))
+    parallel::interruptible(options.poll, || {
+        if !ensemble.schema.derived.is_empty() {
+            ensemble.prune_derived();
+        }
+        Model::new(ensemble)
+    })
 }
 
 /// Fits an ensemble. If there is a custom learner, it also gives each round's.
@@ -163,7 +165,7 @@ struct Trainer<'a> {
     classes: &'a [Label],
     options: FitOptions<'a>,
     custom: Option<CustomFit<'a>>,
-    /// The derived features of every booster, once a search has chosen them.
+    /// The derived features of its schemas. It is `None` until a search has chosen them.
     derived: Option<&'a [Derived]>,
     histograms: &'a Arc<HistogramPool>,
     start: Instant,
@@ -193,12 +195,7 @@ impl<'a> Trainer<'a> {
         if is_automatic {
             Ok((self.fit_automatically(&all, validation.as_ref())?, Vec::new()))
         } else {
-            let derived = self.confirmed_features(&all, validation.as_ref())?;
-            let fitted = self.with_derived(&derived).fit_single(
-                &all,
-                validation.as_ref(),
-                Stopping::REQUESTED,
-            )?;
+            let fitted = self.fit_single(&all, validation.as_ref(), Stopping::REQUESTED)?;
             Ok((fitted.ensemble, fitted.learners))
         }
     }

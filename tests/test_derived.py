@@ -8,6 +8,7 @@ import pytest
 import rboost
 from helpers import fit, orders, table
 from numpy.testing import assert_allclose, assert_array_equal
+from rboost._ensemble import Ensemble
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 N_ROWS = 1500
@@ -228,3 +229,33 @@ def test_short_names_stay_categories():
 def test_a_model_does_not_store_texts_that_it_has_no_use_for():
     X, y = rows_of(words)
     assert len(Regressor().fit(X, y).model_.categories[0]) < 10
+
+
+def test_a_sample_without_the_rare_positive_rows_does_not_end_the_fit():
+    X, y = table(300_000, 2)[0], np.zeros(300_000)
+    y[[10, 150_000, 290_000]] = 1
+    for seed in range(3):
+        model = Regressor(loss="poisson", n_estimators=1, derived_features=True, random_state=seed)
+        assert model.fit(X, y).predict(X[:9]) == pytest.approx(1e-5, rel=0.5)
+
+
+@pytest.mark.parametrize("params", [{"early_stopping": True}, {"max_bins": None}])
+def test_with_several_folds_one_booster_is_not_fooled_by_words_of_noise(params):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in row) for row in rng.integers(600, size=(600, 30))]
+    y = rng.normal(size=600)
+    model = Regressor(cv=5, **params).fit(pd.DataFrame({"text": texts, "x": rng.random(600)}), y)
+    assert model.history_["validation_loss"][-1] > 0.95 * y.var()
+
+
+def test_combinations_past_the_limit_keep_their_commonest_categories():
+    rng = np.random.default_rng(0)
+    pairs = np.r_[rng.integers(15, size=(40_000, 2)), rng.integers(2000, size=(150_000, 2))]
+    effects = rng.normal(size=(15, 15))
+    y = effects[*(pairs % 15).T] * (pairs < 15).all(axis=1) + rng.normal(size=len(pairs)) / 10
+    order = rng.permutation(len(y))
+    model = Regressor(n_estimators=8, learning_rate=0.6, derived_features=True)
+    model.set_params(categorical_features=[0, 1]).fit(pairs[order], y[order])
+    (combination,) = Ensemble(model.model_._core).derived
+    assert len(combination.detail) == 2**17
+    assert root_mean_squared_error(y[:40_000], model.predict(pairs[:40_000])) < 0.2

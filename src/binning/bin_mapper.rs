@@ -5,7 +5,7 @@ use crate::memory;
 use crate::numeric::bucketize::Bucketizer;
 use crate::numeric::math::{MISSING_ORDER_KEY, from_order_key};
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum BinMapper {
     /// Trees do not split on this input.
     Unused,

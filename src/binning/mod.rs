@@ -194,6 +194,13 @@ impl<'a> BinnedData<'a> {
         &self.matrix.mappers
     }
 
+    /// Whether another's inputs are the first of these, with the same bins.
+    pub fn starts_with(&self, other: &Self) -> bool {
+        let columns =
+            |bins: &Self| bins.inputs().iter().map(|input| input.column).collect::<Vec<_>>();
+        columns(self).starts_with(&columns(other)) && self.mappers().starts_with(other.mappers())
+    }
+
     /// The inputs that trees can split on, in order.
     pub fn usable_inputs(&self) -> Vec<usize> {
         let presorted = self.presorted.iter().flat_map(|group| &group.inputs);

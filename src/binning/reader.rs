@@ -31,7 +31,8 @@ pub struct InputReader<'a> {
 
 impl<'a> InputReader<'a> {
     pub fn new(sample: &'a Sample<'a>, schema: &'a Schema, inputs: &[Input]) -> Result<Self> {
-        let columns = BoundColumns::new(schema, sample.table)?;
+        let rows = sample.table_rows(0..sample.n_local_rows());
+        let columns = BoundColumns::new(schema, sample.table, rows)?;
         let is_sparse =
             columns.given.iter().any(|column| matches!(column.values, Values::Sparse { .. }));
         let sample_rows = sample.rows.as_ref().filter(|_| is_sparse).map(|rows| {

@@ -266,6 +266,7 @@ impl Feature {
         let for_missing = self.text_rules.category_for_missing.as_deref();
         // The folded form of each text that has no other alias, and does not stand for a missing value.
         let plain_text = |category: &Label| {
+            check_interrupt();
             let cell = category.text().filter(|&cell| Some(cell) != for_missing)?;
             let folded = fold(cell);
             let is_plain = !text::is_missing(&folded)

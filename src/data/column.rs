@@ -159,6 +159,13 @@ pub enum RowSelection<'a> {
 }
 
 impl RowSelection<'_> {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Range(rows) => rows.len(),
+            Self::Listed(rows) => rows.len(),
+        }
+    }
+
     /// The selected rows at these positions in the selection.
     pub(super) fn part(&self, part: Range<usize>) -> Self {
         match self {

@@ -41,7 +41,7 @@ pub enum Derived {
     Combination {
         /// The columns of categories.
         columns: Vec<u32>,
-        /// The combinations that training saw, ascending. A key has a digit for each column, the
+        /// The combinations that are its categories, ascending. A key has a digit for each column, the
         /// first being the highest. The digit is the code, and its base is the number of codes.
         keys: Vec<u64>,
     },

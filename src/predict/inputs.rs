@@ -15,7 +15,8 @@ pub struct BoundInputs<'a> {
 impl<'a> BoundInputs<'a> {
     /// Fails if the table does not match the model's schema.
     pub fn new(ensemble: &'a Ensemble, table: &Table<'a>) -> Result<Self> {
-        let columns = BoundColumns::new(&ensemble.schema, table)?;
+        let columns =
+            BoundColumns::new(&ensemble.schema, table, RowSelection::Range(0..table.n_rows()))?;
         Ok(Self { inputs: &ensemble.inputs, columns, n_rows: table.n_rows() })
     }
 

@@ -9,7 +9,7 @@ mod effort;
 mod recipes;
 mod trials;
 
-use super::derive::Found;
+use super::derive::{Found, schema_with};
 use super::folds::fold_pairs;
 use super::refit::{TRIAL_TIME, mean_curve, rounds_for_all_rows};
 use super::run::{Member, Run, bin_validation, describe_recipe};
@@ -23,7 +23,7 @@ use crate::model::{Ensemble, StopReason};
 use crate::params::{Auto, Params};
 use by_features::ByFeatures;
 use effort::{Effort, Size};
-use recipes::{Recipes, recipes};
+use recipes::{Recipe, Recipes, recipes};
 use trials::{BinnedFold, TriedRecipe};
 
 /// A trial must improve by this share to go on, which keeps the default's time practical.
@@ -52,14 +52,7 @@ impl Trainer<'_> {
             recipes.with_promising.truncate(effort.n_recipes_with_promising);
             self.try_and_refit(all, given, &recipes, effort.n_folds, stopping)?
         } else {
-            let derived = self.confirmed_features(all, given)?;
-            self.with_derived(&derived).fit_one_recipe(
-                all,
-                given,
-                &recipes.plain,
-                &effort,
-                stopping,
-            )?
+            self.fit_one_recipe(all, given, &recipes.plain, &effort, stopping)?
         };
         ensemble.record.params = self.params.to_json();
         Ok(ensemble)
@@ -70,7 +63,7 @@ impl Trainer<'_> {
         &self,
         all: &Sample,
         given: Option<&Sample>,
-        recipes: &[Params],
+        recipes: &[Recipe],
         effort: &Effort,
         stopping: Stopping,
     ) -> Result<Ensemble> {
@@ -81,7 +74,7 @@ impl Trainer<'_> {
             _ => 0,
         };
         if effort.n_folds == 0 || given.is_some() {
-            Ok(self.with_params(&recipes[chosen]).fit_single(all, given, stopping)?.ensemble)
+            Ok(self.with_params(&recipes[chosen].params).fit_single(all, given, stopping)?.ensemble)
         } else {
             let recipes =
                 Recipes { plain: vec![recipes[chosen].clone()], with_promising: Vec::new() };
@@ -97,16 +90,20 @@ impl Trainer<'_> {
         n_folds: usize,
         stopping: Stopping,
     ) -> Result<Ensemble> {
-        let schema = self.with_derived(&[]).schema(all)?;
+        let schema = self.schema(all)?;
         let folds =
             if given.is_none() { self.trial_folds(all, &schema, n_folds)? } else { Vec::new() };
         let folds = fold_pairs(all, given, &folds);
-        let found = self.search_folds(&folds, &schema)?;
-        let schemas = ByFeatures::schemas(&Found::merge(&found), &schema, all)?;
+        let found = if recipes.with_promising.iter().any(|recipe| recipe.is_wide) {
+            self.search_folds(&folds, &schema)?
+        } else {
+            self.search_and_confirm(&folds, &schema)?
+        };
+        let schemas = ByFeatures::schemas(&found.merged, &schema, all)?;
         let recipes = if schemas.wide.is_some() { &recipes.with_promising } else { &recipes.plain };
-        let narrow = self.bin(all, &schemas.narrow, recipes)?;
+        let narrow = self.bin(all, &schemas.narrow, recipes.iter().map(|recipe| &recipe.params))?;
 
-        let tried = self.bin_and_try(&narrow, &folds, &found, recipes, stopping)?;
+        let tried = self.bin_and_try(&narrow, &folds, &found.by_fold, recipes, stopping)?;
         let finished: Vec<_> = tried.iter().filter(|tried| tried.is_finished()).collect();
         let time_limit = if finished.is_empty() { TRIAL_TIME } else { LATEST_REFIT_TIME };
         let is_late = self.is_past(all, time_limit);
@@ -122,7 +119,8 @@ impl Trainer<'_> {
             Some(first) if is_late && first.ensemble.n_rounds() > 0 => Ok(first.ensemble),
             _ => {
                 let params = Params { early_stopping: Auto::Is(false), ..self.params.clone() };
-                Ok(self.with_params(&params).fit_single(all, given, stopping)?.ensemble)
+                let trainer = self.with_params(&params).with_derived(&found.merged.confirmed);
+                Ok(trainer.fit_single(all, given, stopping)?.ensemble)
             }
         }
     }
@@ -133,7 +131,7 @@ impl Trainer<'_> {
         whole: &BinnedData,
         folds: &[(&Sample, &Sample)],
         found: &[Found],
-        recipes: &'b [Params],
+        recipes: &'b [Recipe],
         stopping: Stopping,
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let schemas = (found.iter().zip(folds))
@@ -182,7 +180,9 @@ impl Trainer<'_> {
         let n_classes = self.classes.len();
         let size = Size::of(&sample, self.params, n_classes);
         let recipes = recipes(self.params, &sample, &size, n_classes).plain;
-        let train = self.bin(&fold.train, &schema, &recipes)?;
+        let found = self.search_and_confirm(&[(&fold.train, &fold.held_out)], &schema)?;
+        let schema = schema_with(&schema, &found.merged.confirmed, &fold.train)?;
+        let train = self.bin(&fold.train, &schema, recipes.iter().map(|recipe| &recipe.params))?;
         let held_out = train.bin_alike(&fold.held_out, None)?;
         let fold = ByFeatures { narrow: BinnedFold { train, held_out }, wide: None };
         let tried = self.try_recipes(&recipes, &[fold], stopping, TRIAL_TIME / 2.0)?;
@@ -208,19 +208,20 @@ impl Trainer<'_> {
             let n_rounds =
                 if given.is_some() { curve.len() } else { rounds_for_all_rows(curve.len()) };
             let bins = bins.of(tried.recipe);
-            let settings = self.settings(tried.recipe, bins.schema(), bins.sample())?;
+            let settings = self.settings(&tried.recipe.params, bins.schema(), bins.sample())?;
             descriptions.push(describe_recipe(&settings, weight, n_rounds, curve.last().copied()));
             if given.is_some() {
                 curve.clear();
             }
             if weight > 0.0 {
                 let share = BlendShare { weight, n_rounds, curve };
-                blend.push(Member { params: tried.recipe, bins, share });
+                blend.push(Member { params: &tried.recipe.params, bins, share });
             }
         }
         let n_rounds = blend.iter().map(|member| member.share.n_rounds).sum();
         let widest = blend.iter().map(|member| member.bins).max_by_key(|bins| bins.inputs().len());
         let bins = widest.expect("some recipe has a weight");
+        debug_assert!(blend.iter().all(|member| bins.starts_with(member.bins)));
         let validation = bin_validation(bins, given)?;
         let validation = validation.as_ref();
         let rules = self.stop_rules(bins.sample(), n_rounds);

@@ -14,11 +14,10 @@ mod quick_fit;
 mod tables;
 mod words;
 
-pub use found::Found;
-pub use tables::with_derived;
+pub use found::{Found, FoundInFolds};
+pub use tables::schema_with;
 
 use super::Trainer;
-use super::folds::fold_pairs;
 use crate::data::{DatePart, Derived, Kind, Sample, Schema};
 use crate::error::Result;
 use crate::numeric::rng::{Purpose, RngKey};
@@ -33,71 +32,71 @@ const MAX_DATE_COLUMNS: usize = 16;
 /// The search ends after this share of `max_time`.
 const SEARCH_TIME: f64 = 0.2;
 
+/// A fold's training rows and held-out rows.
+type FoldRows<'a> = (&'a Sample<'a>, &'a Sample<'a>);
+
 impl Trainer<'_> {
     /// Whether this fit has yet to search for features. A warm start keeps the earlier model's.
-    fn searches_for_features(&self, rows: &Sample) -> bool {
+    pub(super) fn searches_for_features(&self, rows: &Sample) -> bool {
         self.params.derives_features(rows.table.n_columns())
             && self.derived.is_none()
             && self.earlier().is_none()
     }
 
-    /// The derived features for a fit of one booster. `given` is the caller's validation rows.
-    pub(super) fn confirmed_features(
-        &self,
-        all: &Sample,
-        given: Option<&Sample>,
-    ) -> Result<Vec<Derived>> {
-        if !self.searches_for_features(all) {
-            return Ok(Vec::new());
-        }
-        let schema = self.schema(all)?;
-        let folds = if given.is_none() { self.trial_folds(all, &schema, 1)? } else { Vec::new() };
-        // Of the caller's splits in time, the last has the most rows to learn from.
-        let Some(fold) = fold_pairs(all, given, &folds).pop() else { return Ok(Vec::new()) };
-        self.on_search_rows(fold, &schema, |rows| {
-            let found = self.search(rows, 0)?;
-            if !found.has_promising() {
-                return Ok(found.confirmed);
-            }
-            let without = self.quick_fit(rows, &found.confirmed, QuickFit::Compare)?;
-            let with = self.quick_fit(rows, &found.all(), QuickFit::Compare)?;
-            Ok(if with.is_better_than(&without) { found.all() } else { found.confirmed })
-        })
-    }
-
     /// Searches the training rows of each fold apart. Features that were chosen with a fold's
     /// held-out rows would look better on those than they are.
-    pub(super) fn search_folds(
-        &self,
-        folds: &[(&Sample, &Sample)],
-        schema: &Schema,
-    ) -> Result<Vec<Found>> {
-        let is_parallel = self.options.cluster.is_none();
-        parallel::try_map_if(is_parallel, folds.iter().enumerate(), |(number, &fold)| {
-            if self.searches_for_features(fold.0) {
-                self.on_search_rows(fold, schema, |rows| self.search(rows, number))
-            } else {
-                Ok(Found::only(self.derived.unwrap_or_default().to_vec()))
-            }
-        })
+    pub(super) fn search_folds(&self, folds: &[FoldRows], schema: &Schema) -> Result<FoundInFolds> {
+        let by_fold = self.on_each_fold(folds, schema, |rows, number| self.search(rows, number))?;
+        Ok(FoundInFolds::new(by_fold))
     }
 
-    /// Calls `work` with a fold's rows, or with a sample of them if they are many.
-    fn on_search_rows<R>(
+    /// The same for a single booster, which has no trials to judge the promising features. They
+    /// are confirmed if they lower a quick booster's held-out loss, and are otherwise dropped.
+    pub(super) fn search_and_confirm(
         &self,
-        (train, held_out): (&Sample, &Sample),
+        folds: &[FoldRows],
         schema: &Schema,
-        work: impl FnOnce(SearchRows) -> Result<R>,
-    ) -> Result<R> {
-        let [some_train, some_held_out] = [train, held_out].map(|rows| {
-            let share = MAX_ROWS / rows.n_global_rows() as f64;
-            if share < 1.0 { self.subsample(rows, share) } else { Ok(None) }
-        });
-        work(SearchRows {
-            train: some_train?.as_ref().unwrap_or(train),
-            held_out: some_held_out?.as_ref().unwrap_or(held_out),
-            schema,
-        })
+    ) -> Result<FoundInFolds> {
+        let judged = self.on_each_fold(folds, schema, |rows, number| {
+            let found = self.search(rows, number)?;
+            let compare = |features: &[Derived]| self.quick_fit(rows, features, QuickFit::Compare);
+            let is_confirmed = found.has_promising()
+                && compare(&found.all())?.is_better_than(&compare(&found.confirmed)?);
+            Ok((found, is_confirmed))
+        })?;
+        Ok(FoundInFolds::judged(judged))
+    }
+
+    /// Calls `work` with each fold's number and its rows, or a sample of them if they are many. A
+    /// fold that is not to be searched gives the default.
+    fn on_each_fold<R: Default + Send>(
+        &self,
+        folds: &[FoldRows],
+        schema: &Schema,
+        work: impl Fn(SearchRows, usize) -> Result<R> + Sync + Send,
+    ) -> Result<Vec<R>> {
+        let is_parallel = self.options.cluster.is_none();
+        parallel::try_map_if(
+            is_parallel,
+            folds.iter().enumerate(),
+            |(number, &(train, held_out))| {
+                if !self.searches_for_features(train) {
+                    return Ok(R::default());
+                }
+                let some_train = self.at_most(train, MAX_ROWS)?;
+                let some_held_out = self.at_most(held_out, MAX_ROWS)?;
+                let rows = SearchRows {
+                    train: some_train.as_ref().unwrap_or(train),
+                    held_out: some_held_out.as_ref().unwrap_or(held_out),
+                    schema,
+                };
+                // A sample can miss every row that differs, and some losses refuse such targets.
+                if rows.train.constant_targets() != train.constant_targets() {
+                    return Ok(R::default());
+                }
+                work(rows, number)
+            },
+        )
     }
 
     fn search(&self, rows: SearchRows, fold_number: usize) -> Result<Found> {

@@ -125,11 +125,32 @@ impl Trainer<'_> {
 
     /// About `share` of the rows, with every class in it that has two units or more.
     pub(super) fn subsample<'b>(&self, all: &Sample<'b>, share: f64) -> Result<Option<Sample<'b>>> {
+        Ok(self.subsample_of_units(all, self.declared_units(all)?, share))
+    }
+
+    /// About `n_rows` of the rows, or `None` if there are no more. Only queries are kept whole, since
+    /// a single group could be far larger than that.
+    pub(super) fn at_most<'b>(&self, all: &Sample<'b>, n_rows: f64) -> Result<Option<Sample<'b>>> {
+        let share = n_rows / all.n_global_rows() as f64;
+        if share >= 1.0 {
+            return Ok(None);
+        }
+        let units = if all.queries.is_some() { self.declared_units(all)? } else { None };
+        Ok(self.subsample_of_units(all, units, share))
+    }
+
+    /// `first_ranks` gives each row's unit. Without it, each row is one.
+    fn subsample_of_units<'b>(
+        &self,
+        all: &Sample<'b>,
+        first_ranks: Option<Vec<usize>>,
+        share: f64,
+    ) -> Option<Sample<'b>> {
         let own_ranks = || parallel::collect_rows(all.n_local_rows(), |row| all.ranks.rank(row));
-        let first_ranks = self.declared_units(all)?.unwrap_or_else(own_ranks);
+        let first_ranks = first_ranks.unwrap_or_else(own_ranks);
         let is_drawn =
             self.draw(all, &first_ranks, &Layout::Scattered, share, Use::Subsample).held_out(0);
-        Ok(all.allreduce().any(is_drawn.contains(&true)).then(|| all.subset(|row| is_drawn[row])))
+        all.allreduce().any(is_drawn.contains(&true)).then(|| all.subset(|row| is_drawn[row]))
     }
 
     /// For each row, the rank of the first row of its group or query. `None` if there are neither.

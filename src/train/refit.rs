@@ -2,6 +2,7 @@
 //! is then fitted on all rows.
 
 use super::Trainer;
+use super::derive::Found;
 use super::folds::{Fold, FoldRequest};
 use super::run::{Fitted, attach_model};
 use super::single::Stopping;
@@ -54,11 +55,12 @@ impl Trainer<'_> {
     }
 
     /// Stops one booster early on each fold, and fits it again on all rows, within the same limit
-    /// on rounds. `None` if no fold gives a model.
+    /// on rounds. Each fold has the features that were `found` in it. `None` if no fold gives a model.
     pub(super) fn cross_validate_and_refit(
         &self,
         all: &Sample,
         folds: &[Fold],
+        found: &[Found],
         stopping: Stopping,
         time: f64,
     ) -> Result<Option<Fitted>> {
@@ -67,7 +69,8 @@ impl Trainer<'_> {
             let trial_time = time * TRIAL_TIME * (number + 1) as f64 / folds.len() as f64;
             let patience = Some(self.patience(stopping));
             trials.push(self.with_trial_rules(all, stopping, trial_time, |rules| {
-                self.bin_and_run(train, Some(held_out), patience, rules)
+                let trainer = self.with_derived(&found[number].confirmed);
+                trainer.bin_and_run(train, Some(held_out), patience, rules)
             })?);
         }
         trials.retain(|trial| trial.ensemble.n_rounds() > 0);

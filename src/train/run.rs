@@ -1,6 +1,6 @@
 //! One run of the boosting loop: bin the rows, set a booster up, and boost.
 
-use super::derive::with_derived;
+use super::derive::schema_with;
 use super::{Trainer, checks, custom};
 use crate::adaboost::{Calibrator, ClassificationTrees, Classifier, RegressionTrees, Regressor};
 use crate::binning::{BinnedData, BinnedMatrix, BinningOptions, InputReader};
@@ -87,7 +87,7 @@ impl<'a> Trainer<'a> {
             None => {
                 let schema = Schema::learn(sample, categorical)?;
                 match self.derived {
-                    Some(derived @ [_, ..]) => with_derived(&schema, derived, sample),
+                    Some(derived @ [_, ..]) => schema_with(&schema, derived, sample),
                     _ => Ok(schema),
                 }
             }
@@ -109,20 +109,20 @@ impl<'a> Trainer<'a> {
     }
 
     /// Bins rows in a layout that boosters with any of these parameters can train on.
-    pub(super) fn bin(
+    pub(super) fn bin<'b>(
         &self,
         sample: &'a Sample<'a>,
         schema: &'a Schema,
-        boosters: &[Params],
+        boosters: impl IntoIterator<Item = &'b Params>,
     ) -> Result<BinnedData<'a>> {
         self.bin_with(sample, schema, self.binning_options(sample, schema, boosters)?)
     }
 
-    pub(super) fn binning_options(
+    pub(super) fn binning_options<'b>(
         &self,
         sample: &Sample,
         schema: &Schema,
-        boosters: &[Params],
+        boosters: impl IntoIterator<Item = &'b Params>,
     ) -> Result<BinningOptions<'a>> {
         let mut allow_presorted = sample.allreduce().is_single_worker();
         for params in boosters {

@@ -1,7 +1,8 @@
 //! The fit of one booster, with early stopping and calibration if they apply.
 
 use super::Trainer;
-use super::folds::{Fold, FoldRequest};
+use super::derive::{Found, FoundInFolds};
+use super::folds::{Fold, FoldRequest, fold_pairs};
 use super::run::{Fitted, Run, attach_model, bin_validation};
 use crate::boost::{Patience, StopRules};
 use crate::data::Sample;
@@ -54,10 +55,18 @@ impl Trainer<'_> {
         let calibrates = params.booster == Booster::AdaBoostClassifier && params.calibrate;
         let time_without_validation = if calibrates { TIME_BEFORE_CALIBRATION } else { 1.0 };
 
+        let found = self.features_of_single(all, given, &folds)?;
+        let trainer = self.with_derived(self.derived.unwrap_or(&found.merged.confirmed));
+
         let mut refitted = None;
         if folds.iter().any(|fold| fold.needs_refit) {
-            refitted =
-                self.cross_validate_and_refit(all, &folds, stopping, time_without_validation)?;
+            refitted = trainer.cross_validate_and_refit(
+                all,
+                &folds,
+                &found.by_fold,
+                stopping,
+                time_without_validation,
+            )?;
             folds.clear();
         }
         let train = folds.first().map_or(all, |fold| &fold.train);
@@ -74,7 +83,7 @@ impl Trainer<'_> {
                     deadline: self.deadline(time),
                     ..self.stop_rules(all, planned.unwrap_or(stopping.max_rounds))
                 };
-                self.bin_and_run(train, validation, patience, rules)?
+                trainer.bin_and_run(train, validation, patience, rules)?
             }
         };
 
@@ -83,6 +92,27 @@ impl Trainer<'_> {
                 .map_err(|error| attach_model(error, Some(&fitted.ensemble)))?;
         }
         Ok(fitted)
+    }
+
+    /// Searches the folds that early stopping holds out, so that it is not misled by features that
+    /// have seen its rows. Without any, the search holds out rows of its own.
+    fn features_of_single(
+        &self,
+        all: &Sample,
+        given: Option<&Sample>,
+        folds: &[Fold],
+    ) -> Result<FoundInFolds> {
+        if !self.searches_for_features(all) {
+            return Ok(FoundInFolds::new(folds.iter().map(|_| Found::default()).collect()));
+        }
+        let schema = self.schema(all)?;
+        if given.is_some() || !folds.is_empty() {
+            return self.search_and_confirm(&fold_pairs(all, given, folds), &schema);
+        }
+        self.search_and_confirm(
+            &fold_pairs(all, None, &self.trial_folds(all, &schema, 1)?),
+            &schema,
+        )
     }
 
     /// Runs the trainer's booster on rows that are binned for it alone. A custom learner needs no bins.
@@ -97,7 +127,7 @@ impl Trainer<'_> {
             return self.run_custom(custom, train, validation, patience, rules);
         }
         let schema = self.schema(train)?;
-        let train = self.bin(train, &schema, std::slice::from_ref(self.params))?;
+        let train = self.bin(train, &schema, [self.params])?;
         let validation = bin_validation(&train, validation)?;
         self.run(Run {
             train: &train,

@@ -3,9 +3,10 @@
 use super::words::WordMatrix;
 use super::{Derived, Operator};
 use crate::data::category_match::UNSEEN;
-use crate::data::schema::is_all_missing;
-use crate::data::{BoundColumn, FIRST_CATEGORY, Meaning, RowSelection, Schema, Table};
+use crate::data::schema::{is_all_missing, item_at};
+use crate::data::{BoundColumn, FIRST_CATEGORY, Meaning, RowSelection, Schema, Table, Values};
 use crate::error::{Result, ensure};
+use crate::memory;
 use std::collections::{BTreeMap, HashMap};
 
 /// A derived feature is computed for this many rows at a time, which fit a buffer on the stack.
@@ -23,8 +24,8 @@ pub struct BoundColumns<'a> {
 }
 
 impl<'a> BoundColumns<'a> {
-    /// Fails if the table does not match the schema.
-    pub fn new(schema: &'a Schema, table: &Table<'a>) -> Result<Self> {
+    /// Fails if the table does not match the schema. Only these `rows` of it may be read.
+    pub fn new(schema: &'a Schema, table: &Table<'a>, rows: RowSelection) -> Result<Self> {
         let given = schema.bind(table)?;
         let mut vocabularies: BTreeMap<u32, HashMap<&str, usize>> = BTreeMap::new();
         let mut word_numbers = Vec::new();
@@ -39,14 +40,17 @@ impl<'a> BoundColumns<'a> {
         let mut words = BTreeMap::new();
         for (column, vocabulary) in vocabularies {
             let position = given[column as usize].position;
-            let (_, meaning) = table.column(position);
+            let (values, meaning) = table.column(position);
             ensure!(
                 !matches!(meaning, Meaning::Encoded) || is_all_missing(table, position),
                 "the model reads the words of {}, so it needs the text itself and not a code; in C, call rboost_predict_text",
                 schema.features[column as usize].title(column as usize)
             );
             let cells = meaning.labels().unwrap_or_default();
-            words.insert(column, WordMatrix::new(cells, &vocabulary));
+            words.insert(
+                column,
+                WordMatrix::new(cells, &used_cells(values, rows.clone(), cells.len()), &vocabulary),
+            );
         }
         Ok(Self { schema, given, words, word_numbers })
     }
@@ -77,6 +81,19 @@ impl<'a> BoundColumns<'a> {
             derived.compute(self.schema, read, &mut buffer[..out.len()], out);
         }
     }
+}
+
+/// Whether each distinct cell of a column of text is in one of these rows.
+fn used_cells(column: Values, rows: RowSelection, n_cells: usize) -> Vec<bool> {
+    let mut positions = memory::zeroed(rows.len());
+    column.read(rows, &mut positions);
+    let mut is_used = memory::zeroed(n_cells);
+    for position in positions {
+        if item_at(&is_used, position).is_some() {
+            is_used[position as usize] = true;
+        }
+    }
+    is_used
 }
 
 impl Derived {

@@ -30,14 +30,16 @@ pub struct WordMatrix {
 }
 
 impl WordMatrix {
-    /// `positions` gives each word its number, counting from 0.
-    pub fn new(cells: &[Label], positions: &HashMap<&str, usize>) -> Self {
+    /// `positions` gives each word its number, counting from 0. Cells that are not used stay empty.
+    pub fn new(cells: &[Label], is_used: &[bool], positions: &HashMap<&str, usize>) -> Self {
         let bytes_per_cell = positions.len().div_ceil(8);
         let mut bits = memory::zeroed(cells.len() * bytes_per_cell);
         let parts = bits.chunks_mut(CELLS_PER_TASK * bytes_per_cell);
-        parallel::map(cells.chunks(CELLS_PER_TASK).zip(parts), |(cells, bits)| {
+        let tasks = cells.chunks(CELLS_PER_TASK).zip(is_used.chunks(CELLS_PER_TASK)).zip(parts);
+        parallel::map(tasks, |((cells, is_used), bits)| {
             check_interrupt();
-            for (cell, bits) in cells.iter().zip(bits.chunks_mut(bytes_per_cell)) {
+            let all = cells.iter().zip(bits.chunks_mut(bytes_per_cell)).zip(is_used);
+            for ((cell, bits), _) in all.filter(|&(_, &is_used)| is_used) {
                 for_each_word(cell, |word| {
                     if let Some(position) = positions.get(word) {
                         bits[position / 8] |= 1 << (position % 8);

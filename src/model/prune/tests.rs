@@ -61,7 +61,9 @@ fn split_values(ensemble: &Ensemble) -> Vec<Vec<f64>> {
     let column = |meaning| Column { values: numbers[..].into(), meaning };
     let columns = vec![column(Meaning::Text(cells)), column(Meaning::Number)];
     let table = Table::from_columns(columns).unwrap();
-    let columns = BoundColumns::new(&ensemble.schema, &table).unwrap();
+    let columns =
+        BoundColumns::new(&ensemble.schema, &table, RowSelection::Range(0..table.n_rows()))
+            .unwrap();
     let read = |tree: &Tree| {
         let mut values = vec![0.0; numbers.len()];
         let input = &ensemble.inputs[tree.splits[0].input as usize];

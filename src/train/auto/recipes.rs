@@ -39,12 +39,20 @@ const LARGE_TREE: u64 = 4;
 /// or fewer, so that they have at most this many times the values of a usual tree of one output.
 const LARGE_TREE_VALUES: u64 = 12;
 
+/// One kind of booster in the blend.
+#[derive(Clone, PartialEq)]
+pub struct Recipe {
+    pub params: Params,
+    /// Whether it uses the derived features that only its own trials are to judge.
+    pub is_wide: bool,
+}
+
 /// The recipes that the caller's own parameters allow. In each list the greedy one is first, and a
 /// smaller budget tries only the first few.
 pub struct Recipes {
-    pub plain: Vec<Params>,
+    pub plain: Vec<Recipe>,
     /// For when a search has found promising derived features. Only some of these use them.
-    pub with_promising: Vec<Params>,
+    pub with_promising: Vec<Recipe>,
 }
 
 pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -> Recipes {
@@ -53,7 +61,7 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
     let growth = scale.max(1.0);
     let n_leaves = (LEAVES * growth) as u64;
 
-    let mut common = Params { derived_features: Auto::Is(false), ..given.clone() };
+    let mut common = given.clone();
     if n_classes > 2 {
         common.multi_strategy = given.multi_strategy.or(MultiStrategy::MultiOutputTree);
     }
@@ -92,45 +100,36 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
     let splitter = given.splitter.or(Splitter::Random);
     let random = Params { splitter, min_samples_leaf, ..sampled(RANDOM) };
 
-    let greedy = sampled(GREEDY);
-
-    let n_large_leaves =
-        n_leaves * (LARGE_TREE_VALUES / size.n_outputs as u64).clamp(1, LARGE_TREE);
-    let mut large_random = widened(given, &random, WIDE_RANDOM_COLUMNS);
-    if is_shape_free {
-        large_random.max_leaf_nodes = Auto::Is(Some(n_large_leaves));
-    }
     let wide_symmetric = widened(given, &symmetric, WIDE_SYMMETRIC_COLUMNS);
+    let mut wide_random = widened(given, &random, WIDE_RANDOM_COLUMNS);
+    if is_shape_free {
+        let factor = (LARGE_TREE_VALUES / size.n_outputs as u64).clamp(1, LARGE_TREE);
+        wide_random.params.max_leaf_nodes = Auto::Is(Some(factor * n_leaves));
+    }
+    let [greedy, symmetric, random] =
+        [sampled(GREEDY), symmetric, random].map(|params| Recipe { params, is_wide: false });
     Recipes {
-        plain: allowed([&greedy, &symmetric, &random]),
-        with_promising: allowed([&greedy, &wide_symmetric, &random, &symmetric, &large_random]),
+        plain: allowed(&[&greedy, &symmetric, &random]),
+        with_promising: allowed(&[&greedy, &wide_symmetric, &random, &symmetric, &wide_random]),
     }
 }
 
-/// The same recipe with the promising derived features. Each tree draws some of the columns, which
-/// saves time, and each node draws this share of its tree's.
-fn widened(given: &Params, recipe: &Params, node_columns: f64) -> Params {
-    let mut wide = Params {
-        derived_features: Auto::Is(true),
-        max_features: given.max_features.or(Amount::Share(node_columns)),
-        ..recipe.clone()
-    };
+/// A recipe like `plain`, with the promising derived features. Each tree draws some of the columns,
+/// which saves time, and each node draws this share of its tree's.
+fn widened(given: &Params, plain: &Params, node_columns: f64) -> Recipe {
+    let max_features = given.max_features.or(Amount::Share(node_columns));
+    let mut params = Params { max_features, ..plain.clone() };
     if given.max_features_per_tree == Amount::Share(1.0) {
-        wide.max_features_per_tree = Amount::Share(WIDE_TREE_COLUMNS);
+        params.max_features_per_tree = Amount::Share(WIDE_TREE_COLUMNS);
     }
-    wide
-}
-
-/// Whether a recipe uses the derived features that only its own trials are to judge.
-pub fn is_wide(recipe: &Params) -> bool {
-    recipe.derived_features == Auto::Is(true)
+    Recipe { params, is_wide: true }
 }
 
 /// The distinct recipes among these that can honour the caller's parameters.
-fn allowed<const N: usize>(candidates: [&Params; N]) -> Vec<Params> {
+fn allowed(candidates: &[&Recipe]) -> Vec<Recipe> {
     let mut recipes = Vec::new();
-    for recipe in candidates {
-        if recipe.check().is_ok() && !recipes.contains(recipe) {
+    for &recipe in candidates {
+        if recipe.params.check().is_ok() && !recipes.contains(recipe) {
             recipes.push(recipe.clone());
         }
     }

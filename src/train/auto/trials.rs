@@ -1,12 +1,12 @@
 //! Trials: each recipe is boosted on each fold until the held-out rows stop improving.
 
 use super::by_features::ByFeatures;
+use super::recipes::Recipe;
 use crate::binning::{BinnedData, BinnedMatrix};
 use crate::error::Result;
 use crate::memory::catch_out_of_memory;
 use crate::model::StopReason;
 use crate::parallel;
-use crate::params::Params;
 use crate::train::Trainer;
 use crate::train::run::{Fitted, Run};
 use crate::train::single::Stopping;
@@ -19,7 +19,7 @@ pub struct BinnedFold<'a> {
 
 /// A recipe and its trials.
 pub struct TriedRecipe<'a> {
-    pub recipe: &'a Params,
+    pub recipe: &'a Recipe,
     /// One for each fold, unless the time ran out.
     pub trials: Vec<Fitted>,
     n_folds: usize,
@@ -40,7 +40,7 @@ impl Trainer<'_> {
     /// trial may take all of the time, so that there is always a model to return.
     pub(super) fn try_recipes<'b>(
         &self,
-        recipes: &'b [Params],
+        recipes: &'b [Recipe],
         folds: &[ByFeatures<BinnedFold>],
         stopping: Stopping,
         time: f64,
@@ -72,14 +72,14 @@ impl Trainer<'_> {
     /// Whether the histograms of a trial on every thread fit, given `n_folds` folds like this one.
     fn fit_side_by_side(
         &self,
-        recipes: &[Params],
+        recipes: &[Recipe],
         fold: &ByFeatures<BinnedFold>,
         n_folds: usize,
     ) -> Result<bool> {
         let n_at_once = parallel::n_threads().min(recipes.len() * n_folds);
         for recipe in recipes {
             let bins = &fold.of(recipe).train;
-            let settings = self.settings(recipe, bins.schema(), bins.sample())?;
+            let settings = self.settings(&recipe.params, bins.schema(), bins.sample())?;
             if settings.tree.max_side_by_side(bins) < n_at_once {
                 return Ok(false);
             }
@@ -89,7 +89,7 @@ impl Trainer<'_> {
 
     fn trial(
         &self,
-        recipe: &Params,
+        recipe: &Recipe,
         fold: &BinnedFold,
         stopping: Stopping,
         time: f64,
@@ -99,7 +99,7 @@ impl Trainer<'_> {
             let patience = Some(self.patience(stopping));
             let run = Run { train, validation: Some(held_out), patience, rules, blend: &[] };
             // An error keeps further trials from starting, which unwinding would not.
-            catch_out_of_memory(|| self.with_params(recipe).run(run))
+            catch_out_of_memory(|| self.with_params(&recipe.params).run(run))
         })
     }
 }

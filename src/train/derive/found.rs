@@ -1,6 +1,7 @@
 //! What a search has found, and how many features of each kind it keeps.
 
 use crate::data::Derived;
+use crate::parallel::check_interrupt;
 
 /// At most this many promising features are combinations,
 pub const MAX_COMBINATIONS: usize = 16;
@@ -12,7 +13,7 @@ const MAX_OTHERS: usize = 20;
 /// alike, and would crowd the other columns out of the trees' draws.
 const MAX_OF_SAME_COLUMNS: usize = 3;
 
-/// Derived features that have no tables yet; [`with_derived`](super::with_derived) gives them those.
+/// Derived features that have no tables yet; [`schema_with`](super::schema_with) gives them those.
 #[derive(Default)]
 pub struct Found {
     /// Features that held-out rows have confirmed.
@@ -25,28 +26,6 @@ impl Found {
     /// These confirmed features, and no others.
     pub fn only(confirmed: Vec<Derived>) -> Self {
         Self { confirmed, promising: Vec::new() }
-    }
-
-    /// What the searches on several folds agree on: the features that at least half of them have
-    /// confirmed, and the promising ones that score highest in all.
-    pub fn merge(folds: &[Self]) -> Self {
-        let mut merged = Self::default();
-        for feature in folds.iter().flat_map(|fold| &fold.confirmed) {
-            let n_votes = folds.iter().filter(|fold| fold.confirmed.contains(feature)).count();
-            if 2 * n_votes >= folds.len() && !merged.confirmed.contains(feature) {
-                merged.confirmed.push(feature.clone());
-            }
-        }
-        let mut totals: Vec<(Derived, f64)> = Vec::new();
-        for (feature, score) in folds.iter().flat_map(|fold| &fold.promising) {
-            match totals.iter_mut().find(|(known, _)| known == feature) {
-                Some((_, total)) => *total += score,
-                None => totals.push((feature.clone(), *score)),
-            }
-        }
-        totals.retain(|(feature, _)| !merged.confirmed.contains(feature));
-        merged.offer(totals);
-        merged
     }
 
     /// Takes the candidates of the highest positive scores as promising, while there is room.
@@ -73,6 +52,56 @@ impl Found {
         let promising = self.promising.iter().map(|(feature, _)| feature);
         self.confirmed.iter().chain(promising).cloned().collect()
     }
+}
+
+/// What the searches on several folds have found.
+pub struct FoundInFolds {
+    pub by_fold: Vec<Found>,
+    /// For a fit on all rows: the features that at least half of the folds have confirmed, and the
+    /// promising ones whose scores add up to most.
+    pub merged: Found,
+}
+
+impl FoundInFolds {
+    pub fn new(by_fold: Vec<Found>) -> Self {
+        let votes = by_fold.iter().flat_map(|fold| &fold.confirmed).map(|feature| (feature, 1.0));
+        let mut votes = totals(votes);
+        votes.retain(|&(_, n_votes)| 2.0 * n_votes >= by_fold.len() as f64);
+        let mut merged = Found::only(votes.into_iter().map(|(feature, _)| feature).collect());
+
+        let scores = by_fold.iter().flat_map(|fold| &fold.promising);
+        let mut scores = totals(scores.map(|(feature, score)| (feature, *score)));
+        scores.retain(|(feature, _)| !merged.confirmed.contains(feature));
+        merged.offer(scores);
+        Self { by_fold, merged }
+    }
+
+    /// Each fold comes with whether its promising features are confirmed. None remain promising.
+    pub fn judged(folds: Vec<(Found, bool)>) -> Self {
+        let (by_fold, verdicts): (Vec<Found>, Vec<bool>) = folds.into_iter().unzip();
+        let n_for = verdicts.iter().filter(|&&is_confirmed| is_confirmed).count();
+        let Self { by_fold, merged } = Self::new(by_fold);
+        let settle = |(found, is_confirmed): (Found, bool)| {
+            Found::only(if is_confirmed { found.all() } else { found.confirmed })
+        };
+        Self {
+            merged: settle((merged, 2 * n_for >= verdicts.len())),
+            by_fold: by_fold.into_iter().zip(verdicts).map(settle).collect(),
+        }
+    }
+}
+
+/// Each distinct feature with the sum of its scores, in the order in which they first come.
+fn totals<'a>(scores: impl Iterator<Item = (&'a Derived, f64)>) -> Vec<(Derived, f64)> {
+    let mut totals: Vec<(Derived, f64)> = Vec::new();
+    for (feature, score) in scores {
+        check_interrupt();
+        match totals.iter_mut().find(|(known, _)| known == feature) {
+            Some((_, total)) => *total += score,
+            None => totals.push((feature.clone(), score)),
+        }
+    }
+    totals
 }
 
 /// The kinds of promising features that each have room of their own.

@@ -41,13 +41,16 @@ pub fn candidates(
     numbers: &[NumberColumn],
 ) -> Vec<Derived> {
     use Operator::{Add, Divide, Multiply, Subtract};
-    let best = |is_wanted: fn(&Kind) -> bool, count: usize| -> Vec<u32> {
+    let best = |is_wanted: &dyn Fn(&Kind) -> bool, count: usize| -> Vec<u32> {
         let columns = columns.iter().map(|ranked| ranked.column);
         columns.filter(|&column| is_wanted(rows.kind(column))).take(count).collect()
     };
-    let dates = best(|kind| *kind == Kind::Instant, N_DATES);
-    let categories =
-        best(|kind| matches!(kind, Kind::Categories(all) if all.len() > 2), N_RELATIVE);
+    let dates = best(&|kind| *kind == Kind::Instant, N_DATES);
+    // A mean says little if most categories have a single row.
+    let sizes = MIN_VALUES..rows.n_rows() / 2;
+    let has_means =
+        |kind: &Kind| matches!(kind, Kind::Categories(all) if sizes.contains(&all.len()));
+    let categories = best(&has_means, N_RELATIVE);
     let operands: Vec<u32> = numbers.iter().map(|number| number.ranked.column).collect();
 
     let mut candidates = Vec::new();

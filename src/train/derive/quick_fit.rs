@@ -1,6 +1,6 @@
 //! Quick boosters, which tell how much some features are worth.
 
-use super::{SEARCH_TIME, with_derived};
+use super::{SEARCH_TIME, schema_with};
 use crate::binning::BinningOptions;
 use crate::data::{Derived, Sample, Schema};
 use crate::error::Result;
@@ -70,11 +70,11 @@ impl Trainer<'_> {
     ) -> Result<QuickResult> {
         let params = self.quick_params(purpose);
         let trainer = self.with_params(&params);
-        let schema = with_derived(rows.schema, features, rows.train)?;
+        let schema = schema_with(rows.schema, features, rows.train)?;
         let options = BinningOptions {
             // Sets of small categories would fit the training rows by chance, and so hide what is left.
             skips_sets_of_small: purpose != QuickFit::Compare,
-            ..trainer.binning_options(rows.train, &schema, std::slice::from_ref(&params))?
+            ..trainer.binning_options(rows.train, &schema, [&params])?
         };
         let train = trainer.bin_with(rows.train, &schema, options)?;
         let held_out = (purpose == QuickFit::Compare).then_some(rows.held_out);

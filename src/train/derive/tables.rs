@@ -1,24 +1,24 @@
 //! Gives derived features the tables that depend on the rows: a combination's keys, and the means
 //! that a number is set against. Neither uses the targets.
 
-use crate::data::{BoundColumn, Derived, Kind, Sample, Schema};
+use crate::data::{BoundColumn, Derived, Sample, Schema};
 use crate::error::Result;
 use crate::memory;
 use crate::numeric::math::{exponent, power_of_two};
 use crate::parallel::{self, check_interrupt};
+use std::cmp::Reverse;
 
+/// A combination has at most this many categories, which bounds the size of the model. Rarer ones
+/// count as unseen.
+const MAX_KEYS: usize = 1 << 17;
 /// Values are summed as integers of this many bits, so that the order of the rows cannot matter.
 const FIXED_POINT_BITS: i64 = 60;
 /// Values are scaled as if one were at least this large, which keeps the scale finite.
 const SMALLEST_SCALE: f64 = 1e-250;
 
 /// The schema's own columns with these derived features, whose tables come from the sample.
-pub fn with_derived(schema: &Schema, features: &[Derived], sample: &Sample) -> Result<Schema> {
+pub fn schema_with(schema: &Schema, features: &[Derived], sample: &Sample) -> Result<Schema> {
     let mut schema = Schema::new(schema.features.clone());
-    // A column may have no value in the rows of a fold.
-    let has_values = |&column: &u32| schema.features[column as usize].kind != Kind::Empty;
-    let features: Vec<_> =
-        features.iter().filter(|of| of.sources().iter().all(has_values)).collect();
     if features.is_empty() {
         return Ok(schema);
     }
@@ -52,7 +52,7 @@ impl Reader<'_> {
         values
     }
 
-    /// The distinct keys of the rows of all workers.
+    /// The distinct keys of the rows of all workers, or the commonest if they are too many.
     fn keys(&self, columns: &[u32]) -> Vec<u64> {
         let mut keys: Vec<u64> = memory::zeroed(self.sample.n_local_rows());
         for &column in columns {
@@ -60,16 +60,21 @@ impl Reader<'_> {
             let digits = keys.iter_mut().zip(self.read(column));
             digits.for_each(|(key, code)| *key = *key * base + code as u64);
         }
-        let sort = |keys: &mut Vec<u64>| {
-            keys.sort_unstable();
-            keys.dedup();
-        };
-        sort(&mut keys);
-        keys.shrink_to_fit();
-        self.sample.allreduce().reduce(keys, |all, more| {
+        keys.sort_unstable();
+        let runs = keys.chunk_by(|a, b| a == b);
+        let counts: Vec<(u64, usize)> = memory::collect(runs.map(|run| (run[0], run.len())));
+        let mut counts = self.sample.allreduce().reduce(counts, |all, more| {
             all.extend(more);
-            sort(all);
-        })
+            all.sort();
+            let total = |run: &[(u64, usize)]| (run[0].0, run.iter().map(|of| of.1).sum());
+            *all = memory::collect(all.chunk_by(|a, b| a.0 == b.0).map(total));
+        });
+        if counts.len() > MAX_KEYS {
+            counts.select_nth_unstable_by_key(MAX_KEYS, |&(key, count)| (Reverse(count), key));
+            counts.truncate(MAX_KEYS);
+            counts.sort_unstable();
+        }
+        counts.iter().map(|&(key, _)| key).collect()
     }
 
     /// A number's weighted mean for each code of a category. A code without rows has the mean of all.
