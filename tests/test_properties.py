@@ -129,6 +129,22 @@ def test_a_fit_that_is_divided_for_many_cores_gives_the_same_model(seed):
     assert model.model_.to_bytes() == expected
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("min_samples_leaf", [1, 5])
+@pytest.mark.parametrize("algorithm", ["SAMME", "SAMME.R"])
+def test_adaboost_finds_the_exact_splits_in_bundled_columns(algorithm, min_samples_leaf, n_classes):
+    """Columns of few values share a byte, and the root's histogram lasts from round to round."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(3, size=(20_000, 12))
+    y = (X[:, :6] @ rng.random(6) + rng.normal(size=len(X))).astype(int) % n_classes
+    params = {"algorithm": algorithm, "min_samples_leaf": min_samples_leaf, "max_depth": 3}
+    binned, exact = (
+        rboost.AdaBoostClassifier(n_estimators=8, max_bins=max_bins, **params).fit(X, y)
+        for max_bins in (255, None)
+    )
+    assert (binned.apply(X) == exact.apply(X)).all()
+
+
 def test_one_seed_gives_one_model_at_every_cpu_level_and_thread_count():
     expected = digest(1)
     for level, n_jobs in zip(_core.simd_levels(), (2, 3, 7, 4), strict=False):

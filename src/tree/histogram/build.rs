@@ -74,7 +74,7 @@ impl Histogram {
             let coded =
                 Self::build(pool, group.to_build(n_rows, n_planes), stats, shard_rows, n_tasks);
             let histogram = coded.unbundled(group, n_rows, n_planes);
-            return histogram.merge(Vec::from_iter(earlier), pool, group, n_planes);
+            return histogram.added_to(earlier, pool, group, n_planes);
         }
         if n_tasks <= 1 {
             return Self::build_on_this_thread(earlier, pool, group, stats, shard_rows);
@@ -104,6 +104,21 @@ impl Histogram {
         first
             .merge(parts, pool, group.to_build(n_rows, n_planes), n_planes)
             .unbundled(group, n_rows, n_planes)
+    }
+
+    /// Adds this histogram to an `earlier` one, if there is one. That may have further planes, such as
+    /// the counts of AdaBoost's root, and they must stay as they are.
+    fn added_to(
+        self,
+        earlier: Option<Self>,
+        pool: &HistogramPool,
+        group: &FeatureGroup,
+        n_planes: usize,
+    ) -> Self {
+        match earlier {
+            Some(earlier) => earlier.merge(vec![self], pool, group, n_planes),
+            None => self,
+        }
     }
 
     /// Adds other histograms to this one, and releases them. Threads take ranges of bins.
@@ -148,7 +163,7 @@ impl Histogram {
         if let StatsLayout::PackedInBatches { words, packing, largest } = stats.layout {
             let mut sums = PackedAccumulator::new(pool, group, words, packing, largest, n_planes);
             batches(shard_rows, BATCH_ROWS).for_each(|rows| sums.add_rows(rows));
-            return sums.finish(pool).merge(Vec::from_iter(earlier), pool, group, n_planes);
+            return sums.finish(pool).added_to(earlier, pool, group, n_planes);
         }
         let mut histogram = earlier.unwrap_or_else(|| pool.take_zeroed(group, n_planes));
         match stats.layout {
