@@ -1,6 +1,7 @@
 """What gradient boosting does when its settings are left to it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import rboost
 from helpers import table
@@ -13,7 +14,7 @@ Classifier, Regressor = rboost.GradientBoostingClassifier, rboost.GradientBoosti
 
 def test_the_model_is_the_weighted_mean_of_its_recipes():
     X, y = datasets.load_diabetes(return_X_y=True)
-    model = Regressor().fit(X, y)
+    model = Regressor(derived_features=False).fit(X, y)
     used = [recipe for recipe in model.recipes_ if recipe["weight"]]
     assert (len(model.recipes_), sum(recipe["weight"] for recipe in used)) == (3, pytest.approx(1))
     assert len(used) > 1
@@ -101,6 +102,15 @@ def test_too_little_time_for_trials_gives_the_first_one():
     assert (model.stop_reason_, model.n_estimators_, len(model.recipes_)) == ("max_time", 1, 1)
 
 
+@pytest.mark.parametrize("max_time", [1e-6, 0.02, 0.1])
+def test_however_short_the_time_the_latest_rows_are_trained_on(max_time):
+    X, y = table(3000)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(3000), "D")
+    frame, y = pd.DataFrame(X).assign(day=days), y + 10.0 * (np.arange(3000) >= 2700)
+    predictions = Regressor(max_time=max_time, learning_rate=0.5).fit(frame, y).predict(frame)
+    assert predictions[2700:].mean() > predictions[:2700].mean() + 2
+
+
 def test_large_data_gets_one_recipe_and_a_small_holdout():
     X, y = table(800_000, 2)
     model = Classifier(n_iter_no_change=1).fit(X, y, callbacks=lambda progress: progress.round == 2)
@@ -160,6 +170,8 @@ def test_a_failing_loss_ends_all_trials():
 
 def test_the_bar_shows_the_trials(capsys):
     Classifier(verbose=1).fit(*table())
+    assert "deriving features" in capsys.readouterr().err
+    Classifier(verbose=1, derived_features=False).fit(*table())
     assert "trying recipes" in capsys.readouterr().err
 
 
@@ -168,7 +180,7 @@ def test_beside_the_bar_a_callback_still_sees_only_the_last_fit(capsys, n_jobs):
     seen = []
     model = Classifier(verbose=1, n_jobs=n_jobs, learning_rate=0.5, n_iter_no_change=3)
     model.fit(*table(300, 16), callbacks=seen.append)
-    assert "trying recipes" in capsys.readouterr().err
+    assert "deriving features" in capsys.readouterr().err
     assert [progress.round for progress in seen] == list(range(1, model.n_estimators_ + 1))
 
 

@@ -75,7 +75,10 @@ def reporting(callbacks: Callback | Iterable[Callback] | None, verbose: int) -> 
 
 
 def _show_trial(bar: Any, *fields: Any) -> None:
-    bar.set_postfix_str(f"trying recipes, validation_loss={Progress(*fields).validation_loss:.5g}")
+    # Most of the quick boosters that search for derived features hold out no rows.
+    loss = Progress(*fields).validation_loss
+    text = "deriving features" if loss is None else f"trying recipes, validation_loss={loss:.5g}"
+    bar.set_postfix_str(text)
 
 
 def _show_round(bar: Any, progress: Progress) -> None:

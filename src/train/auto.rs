@@ -24,7 +24,7 @@ use crate::params::{Auto, Params};
 use by_features::ByFeatures;
 use effort::{Effort, Size};
 use recipes::{Recipe, Recipes, recipes};
-use trials::{BinnedFold, TriedRecipe};
+use trials::{BinnedFold, TrialTime, TriedRecipe};
 
 /// A trial must improve by this share to go on, which keeps the default's time practical.
 const TOLERANCE: f64 = 3e-4;
@@ -93,6 +93,8 @@ impl Trainer<'_> {
         let schema = self.schema(all)?;
         let folds =
             if given.is_none() { self.trial_folds(all, &schema, n_folds)? } else { Vec::new() };
+        // A trial's own model could stand in for the last fit, unless it lacks rows that must be learned.
+        let must_refit = folds.iter().any(|fold| fold.needs_refit);
         let folds = fold_pairs(all, given, &folds);
         let found = if recipes.with_promising.iter().any(|recipe| recipe.is_wide) {
             self.search_folds(&folds, &schema)?
@@ -103,10 +105,15 @@ impl Trainer<'_> {
         let recipes = if schemas.wide.is_some() { &recipes.with_promising } else { &recipes.plain };
         let narrow = self.bin(all, &schemas.narrow, recipes.iter().map(|recipe| &recipe.params))?;
 
-        let tried = self.bin_and_try(&narrow, &folds, &found.by_fold, recipes, stopping)?;
-        let finished: Vec<_> = tried.iter().filter(|tried| tried.is_finished()).collect();
+        let time =
+            TrialTime { first: if must_refit { TRIAL_TIME } else { 1.0 }, others: TRIAL_TIME };
+        let tried = self.bin_and_try(&narrow, &folds, &found.by_fold, recipes, stopping, time)?;
+        let mut finished: Vec<_> = tried.iter().filter(|tried| tried.is_finished()).collect();
+        if finished.is_empty() && must_refit {
+            finished.extend(tried.first().filter(|tried| tried.has_learned()));
+        }
         let time_limit = if finished.is_empty() { TRIAL_TIME } else { LATEST_REFIT_TIME };
-        let is_late = self.is_past(all, time_limit);
+        let is_late = !must_refit && self.is_past(all, time_limit);
         if !is_late && !finished.is_empty() {
             let held_out: Vec<_> = folds.iter().map(|&(_, held_out)| held_out).collect();
             let weights = self.blend_weights(&held_out, &finished)?;
@@ -133,6 +140,7 @@ impl Trainer<'_> {
         found: &[Found],
         recipes: &'b [Recipe],
         stopping: Stopping,
+        time: TrialTime,
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let schemas = (found.iter().zip(folds))
             .map(|(found, (train, _))| ByFeatures::schemas(found, whole.schema(), train))
@@ -149,7 +157,7 @@ impl Trainer<'_> {
         let binned = (schemas.iter().zip(folds))
             .map(|(schemas, fold)| schemas.try_map(|schema| bin_fold(fold, schema)))
             .collect::<Result<Vec<_>>>()?;
-        self.try_recipes(recipes, &binned, stopping, TRIAL_TIME)
+        self.try_recipes(recipes, &binned, stopping, time)
     }
 
     /// Bins some or all of the rows of `whole`, with its cuts.
@@ -185,7 +193,8 @@ impl Trainer<'_> {
         let train = self.bin(&fold.train, &schema, recipes.iter().map(|recipe| &recipe.params))?;
         let held_out = train.bin_alike(&fold.held_out, None)?;
         let fold = ByFeatures { narrow: BinnedFold { train, held_out }, wide: None };
-        let tried = self.try_recipes(&recipes, &[fold], stopping, TRIAL_TIME / 2.0)?;
+        let time = TrialTime { first: TRIAL_TIME / 2.0, others: TRIAL_TIME / 2.0 };
+        let tried = self.try_recipes(&recipes, &[fold], stopping, time)?;
         let losses = (tried.iter().enumerate())
             .filter(|(_, tried)| tried.is_finished())
             .filter_map(|(at, tried)| Some((at, *tried.trials[0].scale_free_losses.last()?)));

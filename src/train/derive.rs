@@ -80,7 +80,7 @@ impl Trainer<'_> {
             is_parallel,
             folds.iter().enumerate(),
             |(number, &(train, held_out))| {
-                if !self.searches_for_features(train) {
+                if !self.searches_for_features(train) || self.is_past(train, SEARCH_TIME) {
                     return Ok(R::default());
                 }
                 let some_train = self.at_most(train, MAX_ROWS)?;
@@ -108,11 +108,11 @@ impl Trainer<'_> {
         let mut candidates = date_parts(&gathered);
         let words = words::best(&gathered, &residuals);
         let mut found = Found::only(self.confirm_in_turn(rows, [&candidates, &words])?);
+
+        let explored = self.quick_fit(rows, &found.confirmed, QuickFit::Explore)?;
         if self.is_past(rows.train, SEARCH_TIME) {
             return Ok(found);
         }
-
-        let explored = self.quick_fit(rows, &found.confirmed, QuickFit::Explore)?;
         let columns = gathered.by_gain(&explored.gains);
         let numbers = numbers::best(&gathered, &columns);
         let key = RngKey::new(self.params.random_state, Purpose::Search).at(fold_number);

@@ -22,6 +22,9 @@ impl Trainer<'_> {
         held_out: &[&Sample],
         tried: &[&TriedRecipe],
     ) -> Result<Vec<f64>> {
+        if tried.len() == 1 {
+            return Ok(vec![1.0]);
+        }
         let candidates = weight_grid(tried.len());
         let mut losses = vec![0.0; candidates.len()];
         for (fold, rows) in held_out.iter().enumerate() {

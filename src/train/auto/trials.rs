@@ -17,6 +17,14 @@ pub struct BinnedFold<'a> {
     pub held_out: BinnedMatrix<'a>,
 }
 
+/// The shares of `max_time` at which trials end.
+#[derive(Clone, Copy)]
+pub struct TrialTime {
+    /// For the very first trial, which always runs, so that there is something to go by.
+    pub first: f64,
+    pub others: f64,
+}
+
 /// A recipe and its trials.
 pub struct TriedRecipe<'a> {
     pub recipe: &'a Recipe,
@@ -26,24 +34,29 @@ pub struct TriedRecipe<'a> {
 }
 
 impl TriedRecipe<'_> {
-    /// Whether it was tried to the end on every fold, and learned something on each.
+    /// Whether it has any trials, and learned something in each.
+    pub fn has_learned(&self) -> bool {
+        !self.trials.is_empty() && self.trials.iter().all(|trial| trial.ensemble.n_rounds() > 0)
+    }
+
+    /// Whether it has, and was tried to the end on every fold.
     pub fn is_finished(&self) -> bool {
-        let is_finished = |Fitted { ensemble, .. }: &Fitted| {
-            ensemble.n_rounds() > 0 && ensemble.record.stop_reason != StopReason::MaxTime
-        };
-        self.trials.len() == self.n_folds && self.trials.iter().all(is_finished)
+        let was_cut_short =
+            |trial: &Fitted| trial.ensemble.record.stop_reason == StopReason::MaxTime;
+        self.has_learned()
+            && self.trials.len() == self.n_folds
+            && !self.trials.iter().any(was_cut_short)
     }
 }
 
 impl Trainer<'_> {
-    /// Tries each recipe on each fold, until this share of `max_time` has passed. The very first
-    /// trial may take all of the time, so that there is always a model to return.
+    /// Tries each recipe on each fold, as far as the time allows.
     pub(super) fn try_recipes<'b>(
         &self,
         recipes: &'b [Recipe],
         folds: &[ByFeatures<BinnedFold>],
         stopping: Stopping,
-        time: f64,
+        time: TrialTime,
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let Some(first) = folds.first() else { return Ok(Vec::new()) };
         let is_parallel = first.narrow.train.sample().allreduce().is_single_worker()
@@ -53,11 +66,11 @@ impl Trainer<'_> {
         let trials =
             parallel::try_map_if(is_parallel, jobs.enumerate(), |(at, (recipe, fold))| {
                 if at == 0 {
-                    self.trial(recipe, fold, stopping, 1.0).map(Some)
-                } else if self.is_past(fold.train.sample(), time) {
+                    self.trial(recipe, fold, stopping, time.first).map(Some)
+                } else if self.is_past(fold.train.sample(), time.others) {
                     Ok(None)
                 } else {
-                    self.trial(recipe, fold, stopping, time).map(Some)
+                    self.trial(recipe, fold, stopping, time.others).map(Some)
                 }
             })?;
         let mut trials = trials.into_iter();
