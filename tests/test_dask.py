@@ -109,7 +109,7 @@ def test_adaboosts_subsamples_and_tree_weights_give_one_machines_model(client, l
 
 def test_derived_features_are_one_machines(client):
     frame, y = orders(1500)
-    weights, layout = np.random.default_rng(0).uniform(1, 2, 1500), LAYOUTS["empty and uneven"]
+    weights, layout = np.random.default_rng(0).uniform(1, 2, 1500), LAYOUTS["two, in turns"]
     local = rboost.GradientBoostingRegressor(n_estimators=8, derived_features=True)
     local, remote = both(client, local, layout, frame, y, sample_weight=weights)
     assert {"price / area", "(shop, item)", '"late" in note'} <= set(remote.derived_features_)
@@ -457,7 +457,7 @@ def test_what_cannot_be_done_is_refused(client):
     with pytest.raises(ValueError, match="max_bins=None"):
         Classifier(max_bins=None).fit(X, y)
     with pytest.raises(ValueError, match=r"roc_auc.*one machine"):
-        Classifier(scoring="roc_auc").fit(X, y)
+        Classifier(scoring="roc_auc", n_estimators=9, early_stopping=True).fit(X, y)
     with pytest.raises(ValueError, match="query 71 of qid has rows in several partitions"):
         rboost.dask.GradientBoostingRanker().fit(X, y, qid=np.arange(1500) // 7)
     with pytest.raises(ValueError, match="y contains NaN"):
@@ -567,7 +567,7 @@ def test_a_worker_that_lacks_memory_raises_and_lives_on(client):
 def test_the_bar_is_all_that_a_slow_fit_prints(client, capsys, caplog):
     X, y = (spread(client, values, LAYOUTS["three"]) for values in table(1500))
     model = rboost.dask.GradientBoostingClassifier(
-        verbose=1, learning_rate=0.5, max_depth=2, n_iter_no_change=2
+        verbose=1, learning_rate=0.5, max_depth=2, n_iter_no_change=2, derived_features=False
     )
     seen = []
     model.fit(X, y, callbacks=seen.append)

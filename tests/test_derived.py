@@ -66,7 +66,7 @@ KINDS = {
     pair_of_categories: "(shop, item)",
     relative: "price - mean(price by town)",
     date_parts: "hour(time)",
-    date_difference: "start - end",
+    date_difference: "end - start",
     words: '"broken" in review',
 }
 
@@ -224,6 +224,12 @@ def test_short_names_stay_categories():
     make, model = rng.integers(40, size=(2, 1000))
     X = pd.DataFrame({"car": [f"make{a} model{b}" for a, b in zip(make, model, strict=True)]})
     assert Regressor().fit(X, make % 2).derived_features_ == []
+
+
+def test_a_column_in_categorical_features_gives_no_words():
+    X, y = rows_of(words, 300)
+    X["noise"] = np.arange(300) % 7
+    assert Regressor(categorical_features=["review"]).fit(X, y).derived_features_ == []
 
 
 def test_a_model_does_not_store_texts_that_it_has_no_use_for():

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 import rboost
 from helpers import orders
@@ -52,7 +53,7 @@ def naive_column(feature, X, training):
         return 1.0 * columns[0].str.contains(rf"\b{feature.detail}\b", case=False, na=False)
     if feature.kind == "combination":
         rows = zip(*columns, strict=True)
-        return pd.Series([tuple(None if pd.isna(cell) else cell for cell in row) for row in rows])
+        return pd.Series([str(tuple(None if pd.isna(of) else of for of in row)) for row in rows])
     if feature.kind == "relative":
         number, category = columns
         means = training.groupby(category.name)[number.name].mean()
@@ -78,14 +79,14 @@ def test_the_model_has_every_kind_under_a_readable_name():
         r"^\w+ - mean\(\w+ by shop\)$",
         r"^\(shop, item\)$",
         r"^weekday\(placed\)$",
-        r"^placed - sent$",
+        r"^sent - placed$",
         r'^"late" in note$',
     ):
         assert re.search(pattern, names, re.MULTILINE), pattern
     text = fitted().tree_text()
     assert '"late" in note is false?' in text
     assert re.search(r"\(shop, item\) in \{\('shop \d+', 'item \d+'\), ", text)
-    assert re.search(r"placed - sent <= -\d+ days?, ", text)
+    assert re.search(r"sent - placed <= \d+ days?, ", text)
 
 
 def test_the_tree_table_and_naive_columns_give_the_same_leaves():
@@ -126,8 +127,8 @@ def test_files_pickles_dicts_and_single_rows_give_the_same_bits():
 
 def test_words_are_found_in_any_case_and_punctuation():
     X = new_rows()[:1]
-    spellings = ["was late", "LATE!", "(Late)…", "\tlate\n"]
-    late = {fitted().predict(X.assign(note=note))[0] for note in spellings}
+    spellings = ["was late", "LATE!", "(Late)…", "\tlate\n", "so.late", "ｌａｔｅ", b"\xe9 late"]
+    late = {fitted().predict(X.assign(note=[note]))[0] for note in spellings}
     other = {fitted().predict(X.assign(note=note))[0] for note in ["was lately", "", None, "NA"]}
     assert len(late) == len(other) == 1
     assert late != other
@@ -165,6 +166,13 @@ def test_shap_values_and_importances_are_shared_equally_among_the_columns():
     splits = pd.DataFrame(model.tree_table()).dropna(subset="feature")
     gains = splits.gain.to_numpy() @ shares[[teams.index(players[of]) for of in splits.feature]]
     assert_allclose(model.feature_importances_, gains / gains.sum())
+
+
+def test_polars_reads_the_tree_table_and_explanations_show_the_text():
+    assert len(pl.DataFrame(fitted().tree_table())) > 100
+    X = new_rows()[:60]
+    shown = fitted().explain(X[X.columns[::-1]]).display_data[:, -1]
+    assert list(shown) == list(X.note.fillna("(missing)"))
 
 
 def test_shap_values_of_every_kind_add_up():

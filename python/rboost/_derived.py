@@ -11,6 +11,12 @@ UNSEEN_CODE = 1
 FIRST_CATEGORY_CODE = 2
 
 
+class _Unquoted(str):
+    """Text that a printed tree shows without quotes."""
+
+    __repr__ = str.__str__
+
+
 class Derived(NamedTuple):
     """A column that the model computes from some of the caller's."""
 
@@ -55,11 +61,14 @@ class Derived(NamedTuple):
         """A combination's keys have a digit for each column. These are the digits' bases."""
         return [FIRST_CATEGORY_CODE + len(categories[column]) for column in self.columns]
 
-    def combinations(self, categories: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        """A combination's categories, as tuples of the caller's. A missing one is None."""
+    def combinations(self, categories: Sequence[Sequence[Any]]) -> list[str]:
+        """A combination's categories, as the text of tuples. A missing part is None.
+
+        Real tuples would keep Polars from reading the column of `tree_table` that lists them.
+        """
         digits = np.unravel_index(np.array(self.detail, np.int64), self.bases(categories))
         parts = []
         for column, codes in zip(self.columns, digits, strict=True):
             labels = [None] * FIRST_CATEGORY_CODE + list(categories[column])
             parts.append([labels[code] for code in codes.tolist()])
-        return list(zip(*parts, strict=True))
+        return [_Unquoted(labels) for labels in zip(*parts, strict=True)]

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from rboost import _trees
-from rboost._ensemble import by_code
+from rboost._ensemble import Ensemble, by_code
+from rboost._features import Table
 from rboost._model import Model
 from rboost._steps import StepFunction, step_functions
 from rboost._typing import Array, Features
@@ -49,14 +50,15 @@ class Explainable:
 
         model = self._model
         values = self.shap_values(X)
-        columns = model._core.read(model._table(X))
+        table = model._table(X)
+        columns = model._core.read(table)
         expected = self.expected_value_
         classes = model.classes if values.ndim == 3 else None
         return shap.Explanation(
             values,
             base_values=np.broadcast_to(expected, (len(values), *np.shape(expected))).copy(),
             data=columns.T,
-            display_data=_display_rows(model, columns),
+            display_data=_display_rows(model, table, columns),
             feature_names=model._display_names,
             output_names=None if classes is None else [str(label) for label in classes],
         )
@@ -86,15 +88,19 @@ class Explainable:
         return _trees.tree_text(self._model, tree)
 
 
-def _display_rows(model: Model, columns: Array) -> Array | None:
+def _display_rows(model: Model, table: Table, columns: Array) -> Array | None:
     """Columns that the model has read, as rows of the caller's values; None if all are numbers."""
     kinds = model.feature_kinds
     if set(kinds) <= {"number", "empty"}:
         return None
     categories = model.categories
     rows = np.empty(columns.T.shape, object)
+    free_text = {of.columns[0] for of in Ensemble(model._core).derived if of.kind == "word"}
     for column, values in enumerate(columns):
-        if kinds[column] == "categories":
+        if column in free_text:
+            # The model has not kept the texts whose words it reads.
+            rows[:, column] = [text or "(missing)" for text in model._core.texts(table, column)]
+        elif kinds[column] == "categories":
             labels = by_code("(missing)", "(unseen)", [str(label) for label in categories[column]])
             rows[:, column] = np.array(labels, object)[values.astype(np.intp)]
         elif kinds[column] in ("instant", "duration"):

@@ -42,7 +42,7 @@ def add_derived(
             return _date_part(graph, sources[0], feature.detail)
     raise ValueError(
         "this model reads the words of free text, which the ONNX export cannot do; serve the "
-        "file that save() writes, or fit with derived_features=False"
+        "file that save() writes, or fit again with that column in categorical_features"
     )
 
 

@@ -1,6 +1,7 @@
 """Trees as text and tables, with the caller's own column names, categories and dates."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,7 +118,7 @@ class TreeReader:
             return "is not missing"
         if node.categories is None:
             (bound,) = display_values(np.array([node.threshold]), self._kinds[node.feature])
-            text = f"<= {_digits(bound) if isinstance(bound, float) else bound}"
+            text = f"<= {_bound_text(bound)}"
         elif not (text := _membership(node.categories)):
             return "is " + " or ".join(others)
         return " or ".join([text, *others])
@@ -151,6 +152,13 @@ def _membership(categories: LeftCategories) -> str:
     if count > MAX_LISTED:
         items.append(f"and {count - MAX_LISTED} more")
     return "in {" + ", ".join(items) + "}" if items else ""
+
+
+def _bound_text(bound: Any) -> str:
+    if isinstance(bound, timedelta) and bound.days < 0:
+        # Python would print minus one hour as "-1 day, 23:00:00".
+        return f"-({-bound})"
+    return _digits(bound) if isinstance(bound, float) else str(bound)
 
 
 def _digits(number: float) -> str:

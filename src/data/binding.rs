@@ -122,6 +122,14 @@ impl Schema {
         })
     }
 
+    /// Each row's cell in a feature of the table, if that holds text or categories there.
+    pub fn cells<'a>(&self, table: &'a Table, index: usize) -> Result<Vec<Option<&'a Label>>> {
+        let columns = self.bind(table)?;
+        let column = columns.get(index).ok_or_else(|| invalid!("there is no feature {index}"))?;
+        let labels = table.column(column.position).1.labels().unwrap_or_default();
+        Ok((0..table.n_rows()).map(|row| item_at(labels, column.values.get(row))).collect())
+    }
+
     /// The number that stands for one cell of a feature, in a column of [`Meaning::Encoded`].
     pub fn encode(&self, index: usize, cell: &Label) -> Result<f64> {
         let feature =

@@ -100,6 +100,13 @@ impl PyModel {
         PyArray1::from_vec(py, columns).reshape([table.n_columns(), table.n_rows()])
     }
 
+    /// Each row's text in one feature of the table, or `None` where it is missing.
+    fn texts(&self, table: PyTable, feature: usize) -> PyResult<Vec<Option<String>>> {
+        let table = table.view()?;
+        let cells = self.0.ensemble().schema.cells(&table, feature)?;
+        Ok(cells.into_iter().map(|cell| cell.map(ToString::to_string)).collect())
+    }
+
     /// The positions of the columns that the model needs, or `None` if it goes by position.
     fn needed_columns(&self, names: Vec<String>) -> PyResult<Option<Vec<usize>>> {
         Ok(self.0.ensemble().schema.needed_columns(&names)?)

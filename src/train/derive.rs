@@ -106,7 +106,8 @@ impl Trainer<'_> {
         let residuals = gathered.residuals(&self.encoding_targets(rows.train)?.residuals);
 
         let mut candidates = date_parts(&gathered);
-        let words = words::best(&gathered, &residuals);
+        let categorical = self.params.categorical_features.as_deref().unwrap_or_default();
+        let words = words::best(&gathered, &residuals, categorical);
         let mut found = Found::only(self.confirm_in_turn(rows, [&candidates, &words])?);
 
         let explored = self.quick_fit(rows, &found.confirmed, QuickFit::Explore)?;

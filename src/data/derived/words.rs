@@ -1,25 +1,46 @@
 //! The words of free text.
 
-use crate::data::category_match::fold;
 use crate::data::schema::item_at;
 use crate::data::{Label, text};
 use crate::memory;
 use crate::parallel::{self, check_interrupt};
+use std::borrow::Cow;
 use std::collections::HashMap;
+use unicode_normalization::UnicodeNormalization;
 use unicode_segmentation::UnicodeSegmentation;
 
 /// One task splits this many cells into words, which takes a few milliseconds.
 const CELLS_PER_TASK: usize = 512;
+
+/// Unicode's rules keep "end.Next" together, but in typed text that is a missing space.
+const FURTHER_BREAKS: [char; 3] = ['.', ':', '_'];
 
 /// Visits the words of a cell, by Unicode's rules for word boundaries, in lower case.
 ///
 /// A reader of files may turn a cell such as "NA" or "12" into a missing value or a number. Such
 /// cells therefore have no words, and a word needs a letter.
 pub fn for_each_word(cell: &Label, visit: impl FnMut(&str)) {
-    let is_text = |cell: &&str| !text::is_missing(cell) && text::parse_number(cell).is_none();
-    let Some(cell) = cell.text().filter(is_text) else { return };
-    let folded = fold(cell).replace('’', "'");
-    folded.unicode_words().filter(|word| word.contains(char::is_alphabetic)).for_each(visit);
+    let cell = match cell {
+        Label::Text(text) => Cow::from(text),
+        Label::Bytes(bytes) => String::from_utf8_lossy(bytes),
+        _ => return,
+    };
+    if text::is_missing(&cell) || text::parse_number(&cell).is_some() {
+        return;
+    }
+    let folded = fold_case(&cell);
+    let words = folded.unicode_words().flat_map(|word| word.split(FURTHER_BREAKS));
+    words.filter(|word| word.contains(char::is_alphabetic)).for_each(visit);
+}
+
+/// One spelling for all letter cases, widths and encodings of accents.
+fn fold_case(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    // Going through upper case makes "straße" and "STRASSE" the same.
+    let normalized: String = text.nfkc().collect();
+    normalized.to_uppercase().to_lowercase().replace('’', "'").nfc().collect()
 }
 
 /// Which of some words each distinct cell of a column has.

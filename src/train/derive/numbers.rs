@@ -58,8 +58,10 @@ pub fn candidates(
         let operators = [Add, Subtract, Multiply, Divide];
         candidates.extend(operators.map(|operator| Derived::Arithmetic { columns, operator }));
     }
+    // A table most often lists a start before its end, so this way round the difference is positive.
+    let differences = pairs(&dates).map(|[start, end]| [end, start]);
     candidates
-        .extend(pairs(&dates).map(|columns| Derived::Arithmetic { columns, operator: Subtract }));
+        .extend(differences.map(|columns| Derived::Arithmetic { columns, operator: Subtract }));
     let has_many = |of: &&NumberColumn| has_values(of.values.iter().copied(), MIN_RELATIVE_VALUES);
     for number in numbers.iter().filter(has_many).take(N_RELATIVE) {
         candidates.extend(categories.iter().map(|&category| Derived::Relative {

@@ -4,7 +4,7 @@ use super::{SEARCH_TIME, schema_with};
 use crate::binning::BinningOptions;
 use crate::data::{Derived, Sample, Schema};
 use crate::error::Result;
-use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Splitter, Subsample};
+use crate::params::{Amount, Auto, MultiStrategy, Params, Policy, Scoring, Splitter, Subsample};
 use crate::train::Trainer;
 use crate::train::run::{Run, bin_validation};
 use crate::train::single::Stopping;
@@ -114,6 +114,7 @@ impl Trainer<'_> {
             max_features: Auto::Is(Amount::Share(if is_screening { 1.0 } else { NODE_COLUMNS })),
             splitter: Auto::Is(Splitter::Best),
             max_bins: Some(MAX_BINS),
+            scoring: Scoring::Loss,
             ..self.params.clone()
         };
         if self.classes.len() > 2 {

@@ -31,8 +31,9 @@ struct Occurrences {
     sums: Vec<[f64; 2]>,
 }
 
-/// The best words of all columns of text, the best first.
-pub fn best(rows: &GatheredRows, residuals: &[Residuals]) -> Vec<Derived> {
+/// The best words of all columns of text, the best first. The caller has said that the
+/// `categorical` columns hold no free text.
+pub fn best(rows: &GatheredRows, residuals: &[Residuals], categorical: &[usize]) -> Vec<Derived> {
     let total = |of: &Residuals| [of.gradients.iter().sum(), of.hessians.iter().sum()];
     let totals: Vec<[f64; 2]> = residuals.iter().map(total).collect();
     let prior_share = PRIOR_ROWS / rows.n_rows() as f64;
@@ -49,7 +50,9 @@ pub fn best(rows: &GatheredRows, residuals: &[Residuals]) -> Vec<Derived> {
     };
 
     let mut scored = Vec::new();
-    for column in rows.free_columns(is_free_text) {
+    for column in
+        rows.free_columns(is_free_text).filter(|&at| !categorical.contains(&(at as usize)))
+    {
         let mut words: Vec<_> = count_words(rows, column, residuals).into_iter().collect();
         words.retain(|(_, found)| found.n_texts >= MIN_TEXTS);
         words.sort_unstable_by(|a, b| a.0.cmp(&b.0));
