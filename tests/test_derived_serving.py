@@ -127,7 +127,7 @@ def test_files_pickles_dicts_and_single_rows_give_the_same_bits():
 
 def test_words_are_found_in_any_case_and_punctuation():
     X = new_rows()[:1]
-    spellings = ["was late", "LATE!", "(Late)…", "\tlate\n", "so.late", "ｌａｔｅ", b"\xe9 late"]
+    spellings = ["was late", "LATE!", "(Late)…", "\tlate\n", "so.late", "\uff4cate", b"\xe9 late"]
     late = {fitted().predict(X.assign(note=[note]))[0] for note in spellings}
     other = {fitted().predict(X.assign(note=note))[0] for note in ["was lately", "", None, "NA"]}
     assert len(late) == len(other) == 1

@@ -1,7 +1,9 @@
 //! Loads any bytes as a model of each format, and then uses whatever loads in every way.
 #![no_main]
 
-use rboost::{Column, Derived, Explainer, Meaning, Model, Output, Params, PredictOptions, Stages, Table};
+use rboost::{
+    Column, Derived, Explainer, Meaning, Model, Output, Params, PredictOptions, Stages, Table,
+};
 
 const SIGNATURE: &[u8] = b"\x89RBOOST\n";
 const HEADER_LEN: usize = SIGNATURE.len() + size_of::<u32>();
