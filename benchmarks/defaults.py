@@ -95,9 +95,9 @@ R_SETS = {
     "leaf_id_flavia": ("modeldata", "species", "multiclass"),
     "scat": ("modeldata", "Species", "multiclass"),
     "diamonds": ("ggplot2", "price", "regression"),
-    "Computers": ("Ecdat", "price", "regression"),
-    "Boston": ("MASS", "medv", "regression"),
-    "Carseats": ("ISLR", "Sales", "regression"),
+    "stackoverflow": ("modeldata", "Remote", "binary"),
+    "car_prices": ("modeldata", "Price", "regression"),
+    "College": ("ISLR", "Grad.Rate", "regression"),
 }
 
 
