@@ -9,7 +9,7 @@ demo: .venv/built
 
 test: .venv/built
 	cargo test --features capi
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/ready
 	cargo fmt --check

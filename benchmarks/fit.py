@@ -1,5 +1,6 @@
 """Gradient boosting's fit, against every peer at equal work."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,6 @@ from benchmarks import peers, timing, workloads
 #: On more values than this, peers are screened on a tenth of the rounds, and multiclass work is
 #: 100 trees in all and not 100 for each class.
 LARGE = 4_000_000
-#: A peer that screens within this factor of the fastest also enters the race.
-CLOSE = 1.08
 TALL = [("binary", 1_000_000, 28), ("regression", 1_000_000, 28), ("regression", 3_000_000, 20)]
 
 
@@ -26,18 +25,13 @@ def finalists(job, work):
             setup = timing.once(
                 partial(peers.MAKERS[name](replace(job, trees=1)).fit, work.X, work.y)
             )
-            estimates[name] = setup + (estimates[name] - setup) * (job.trees - 1) / (
-                short.trees - 1
-            )
+            # On a busy machine the set-up can take longer than the whole short fit did.
+            per_round = max(estimates[name] - setup, 0) / (short.trees - 1)
+            estimates[name] += per_round * (job.trees - short.trees)
         elif short != job:
             del estimates[name]
-    fastest = sorted(estimates, key=estimates.get)[:2]
-    margin = CLOSE if work.X.size > LARGE else np.inf
-    return {
-        name: peers.MAKERS[name](job)
-        for name in fastest
-        if estimates[name] <= margin * estimates[fastest[0]]
-    }
+    # The estimates are noisy, so the race decides between the best two.
+    return {name: peers.MAKERS[name](job) for name in sorted(estimates, key=estimates.get)[:2]}
 
 
 def race(ours, job, work):
@@ -108,8 +102,11 @@ def sampling(options):
         "against that with all rows",
     )
     for task, rows, features in TALL:
+        title = f"{task} {rows // 1_000_000}M x {features}"
+        if not re.search(options.only, title):
+            continue
         work = workloads.generated(task, rows, features, seed=7, test_rows=rows // 5)
-        for name, job in jobs(f"{task} {rows // 1_000_000}M x {features}", work):
+        for name, job in jobs(title, work):
             models, times = race(peers.ours(job).set_params(subsample="auto"), job, work)
             exact = peers.ours(job)
             seconds = timing.seconds(timing.once(partial(exact.fit, work.X, work.y)))

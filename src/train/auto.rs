@@ -9,7 +9,7 @@ mod effort;
 mod recipes;
 mod trials;
 
-use super::derive::{Found, schema_with};
+use super::derive::schema_with;
 use super::folds::fold_pairs;
 use super::refit::{TRIAL_TIME, mean_curve, rounds_for_all_rows};
 use super::run::{Member, Run, bin_validation, describe_recipe};
@@ -17,7 +17,7 @@ use super::single::Stopping;
 use super::{FitOptions, Trainer};
 use crate::binning::BinnedData;
 use crate::boost::{BlendShare, Patience};
-use crate::data::{Sample, Schema};
+use crate::data::Sample;
 use crate::error::Result;
 use crate::model::{Ensemble, StopReason};
 use crate::params::{Auto, Params};
@@ -130,44 +130,6 @@ impl Trainer<'_> {
                 Ok(trainer.fit_single(all, given, stopping)?.ensemble)
             }
         }
-    }
-
-    /// Bins each fold with the features that were found in it, and tries the recipes on them.
-    fn bin_and_try<'b>(
-        &self,
-        whole: &BinnedData,
-        folds: &[(&Sample, &Sample)],
-        found: &[Found],
-        recipes: &'b [Recipe],
-        stopping: Stopping,
-        time: TrialTime,
-    ) -> Result<Vec<TriedRecipe<'b>>> {
-        let schemas = (found.iter().zip(folds))
-            .map(|(found, (train, _))| ByFeatures::schemas(found, whole.schema(), train))
-            .collect::<Result<Vec<_>>>()?;
-        let bin_fold = |&(train, held_out), schema| {
-            let train = self.bin_like(whole, train, schema)?;
-            let given = self.options.validation.map(|_| held_out);
-            let held_out = match bin_validation(&train, given)? {
-                Some(given) => given,
-                None => train.bin_alike(held_out, Some(whole))?,
-            };
-            Ok(BinnedFold { train, held_out })
-        };
-        let binned = (schemas.iter().zip(folds))
-            .map(|(schemas, fold)| schemas.try_map(|schema| bin_fold(fold, schema)))
-            .collect::<Result<Vec<_>>>()?;
-        self.try_recipes(recipes, &binned, stopping, time)
-    }
-
-    /// Bins some or all of the rows of `whole`, with its cuts.
-    fn bin_like<'b>(
-        &self,
-        whole: &BinnedData<'b>,
-        rows: &'b Sample<'b>,
-        schema: &'b Schema,
-    ) -> Result<BinnedData<'b>> {
-        whole.subset(rows, schema, &|sample| self.encoding_targets(sample))
     }
 
     /// The position of the recipe that does best on this share of the rows.

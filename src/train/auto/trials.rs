@@ -3,12 +3,14 @@
 use super::by_features::ByFeatures;
 use super::recipes::Recipe;
 use crate::binning::{BinnedData, BinnedMatrix};
+use crate::data::{Sample, Schema};
 use crate::error::Result;
 use crate::memory::catch_out_of_memory;
 use crate::model::StopReason;
 use crate::parallel;
 use crate::train::Trainer;
-use crate::train::run::{Fitted, Run};
+use crate::train::derive::Found;
+use crate::train::run::{Fitted, Run, bin_validation};
 use crate::train::single::Stopping;
 
 /// Rows to train on, and rows to judge by.
@@ -50,6 +52,44 @@ impl TriedRecipe<'_> {
 }
 
 impl Trainer<'_> {
+    /// Bins each fold with the features that were found in it, and tries the recipes on them.
+    pub(super) fn bin_and_try<'b>(
+        &self,
+        whole: &BinnedData,
+        folds: &[(&Sample, &Sample)],
+        found: &[Found],
+        recipes: &'b [Recipe],
+        stopping: Stopping,
+        time: TrialTime,
+    ) -> Result<Vec<TriedRecipe<'b>>> {
+        let schemas = (found.iter().zip(folds))
+            .map(|(found, (train, _))| ByFeatures::schemas(found, whole.schema(), train))
+            .collect::<Result<Vec<_>>>()?;
+        let bin_fold = |&(train, held_out), schema| {
+            let train = self.bin_like(whole, train, schema)?;
+            let given = self.options.validation.map(|_| held_out);
+            let held_out = match bin_validation(&train, given)? {
+                Some(given) => given,
+                None => train.bin_alike(held_out, Some(whole))?,
+            };
+            Ok(BinnedFold { train, held_out })
+        };
+        let binned = (schemas.iter().zip(folds))
+            .map(|(schemas, fold)| schemas.try_map(|schema| bin_fold(fold, schema)))
+            .collect::<Result<Vec<_>>>()?;
+        self.try_recipes(recipes, &binned, stopping, time)
+    }
+
+    /// Bins some or all of the rows of `whole`, with its cuts.
+    pub(super) fn bin_like<'b>(
+        &self,
+        whole: &BinnedData<'b>,
+        rows: &'b Sample<'b>,
+        schema: &'b Schema,
+    ) -> Result<BinnedData<'b>> {
+        whole.subset(rows, schema, &|sample| self.encoding_targets(sample))
+    }
+
     /// Tries each recipe on each fold, as far as the time allows.
     pub(super) fn try_recipes<'b>(
         &self,
