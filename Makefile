@@ -33,6 +33,7 @@ bench: wheel
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q 'pip>=25.1'
 	$(BIN)/pip install -q --group dev
+	$(BIN)/pip install -q --no-deps --group references
 	touch $@
 
 .venv/built: .venv/ready $(SOURCES)

@@ -28,7 +28,7 @@ mod weights;
 
 pub use calibration::Calibrator;
 pub use combiner::{Combiner, Tally};
-pub use custom::{CustomClassifiers, CustomLearner, CustomLearners, RowSource};
+pub use custom::{CustomClassifiers, CustomLearner, CustomLearners};
 pub use intercepts::{Calibration, ClassScores};
 pub use trees::{ClassificationTrees, RegressionTrees};
 pub use weights::RowWeights;

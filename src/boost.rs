@@ -21,7 +21,7 @@ pub use stop_rules::{Callback, Progress, StopRules};
 
 use crate::error::{Result, ensure};
 use crate::memory;
-use crate::model::{Combine, Ensemble, Link, StopReason, Tree};
+use crate::model::{Combine, Ensemble, History, Link, StopReason, Tree};
 use crate::parallel::check_interrupt;
 use std::any::Any;
 use std::sync::Arc;
@@ -29,6 +29,10 @@ use std::sync::Arc;
 /// The names of the losses in a model's history.
 pub const TRAIN_LOSS: &str = "train_loss";
 pub const VALIDATION_LOSS: &str = "validation_loss";
+/// The metric that decides when to stop has this name too, unless it is the loss.
+pub const VALIDATION_SCORE: &str = "validation_score";
+/// Every metric of validation rows has its own name after this.
+pub const VALIDATION_PREFIX: &str = "validation_";
 
 /// A family of boosters, with its state for each training row.
 pub trait Stagewise {
@@ -99,11 +103,13 @@ impl Stage {
 }
 
 /// Adds rounds to an ensemble that has none. A warm start first replays those of an `earlier` one.
+/// A fit without validation rows may have `estimates` of their metrics, which it reports instead.
 pub fn boost(
     booster: &mut dyn Stagewise,
     ensemble: &mut Ensemble,
     earlier: Option<&Ensemble>,
     mut validation: Option<&mut Validation>,
+    estimates: Option<&History>,
     rules: StopRules,
 ) -> Result<()> {
     let n_earlier = earlier.map_or(0, Ensemble::n_rounds);
@@ -129,11 +135,12 @@ pub fn boost(
             if let Some(validation) = validation.as_deref_mut() {
                 metrics.extend(validation.add(&stage, may_be_last)?);
             }
+            let estimates = estimates.into_iter().flatten();
+            metrics.extend(estimates.map(|(name, curve)| (name.as_str(), curve[round])));
             record(ensemble, stage, metrics);
             if is_new {
-                let progress = rules.progress(ensemble, train_loss);
                 stop_reason =
-                    stop_reason.or(rules.reason_to_stop(progress, validation.as_deref())?);
+                    stop_reason.or(rules.reason_to_stop(ensemble, validation.as_deref())?);
             }
         }
         if let Some(reason) = stop_reason {
@@ -163,7 +170,7 @@ fn replay(booster: &mut dyn Stagewise, earlier: &Ensemble, round: usize) -> Resu
 }
 
 /// Appends a round to the ensemble, and its metrics to the history.
-fn record(ensemble: &mut Ensemble, stage: Stage, metrics: Vec<(&'static str, f64)>) {
+fn record(ensemble: &mut Ensemble, stage: Stage, metrics: Vec<(&str, f64)>) {
     for (name, value) in metrics.into_iter().chain(stage.metrics) {
         ensemble.record.history.entry(name.into()).or_default().push(value);
     }

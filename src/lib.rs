@@ -54,21 +54,22 @@ mod capi;
 #[cfg(feature = "python")]
 mod python;
 
-pub use adaboost::{Combiner, CustomLearner, RowSource, Tally};
+pub use adaboost::{Combiner, CustomLearner, Tally};
 pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
     Column, Dataset, DatePart, Derived, Element, Feature, Indices, Kind, Label, Meaning, Number,
-    Operator, Schema, Strided, Table, TextRules,
+    Operator, RowSource, RowSubset, Schema, Strided, Table, TextRules,
 };
 pub use error::{Error, Result};
-pub use loss::CustomLoss;
+pub use loss::{CustomLoss, CustomMetric, MetricInput};
 pub use parallel::Transport;
 pub use params::{
     Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Params, Policy,
-    Quantiles, Scoring, Splitter, Subsample, TreeClassWeight,
+    Quantiles, RankMetric, Scoring, Splitter, Subsample, TreeClassWeight,
 };
 pub use predict::{Model, Output, PredictOptions, Stages};
 pub use shap::Explainer;
 pub use train::{
-    Cluster, CustomEnsemble, FitOptions, RowSplit, fit, fit_custom, ndcg, sample_weights,
+    Cluster, CustomEnsemble, FitOptions, RowSplit, concordance, fit, fit_custom, ndcg,
+    sample_weights,
 };

@@ -4,12 +4,14 @@
 //! [`stored::PARAM_CHANGES`].
 
 mod json;
+mod scoring;
 pub(crate) mod stored;
 mod values;
 
+pub use scoring::{RankMetric, Scoring};
 pub use values::{
     Algorithm, Amount, Auto, Booster, Impurity, LossName, MultiStrategy, OnChance, Policy,
-    Quantiles, Scoring, Splitter, Subsample, TreeClassWeight,
+    Quantiles, Splitter, Subsample, TreeClassWeight,
 };
 
 use crate::error::{Result, ensure};
@@ -104,6 +106,9 @@ params! {
     /// The least share of a tree's weight in a leaf.
     min_weight_fraction_leaf: f64 = 0.0,
         "a number in [0, 0.5]" if (0.0..=0.5).contains(min_weight_fraction_leaf);
+    /// The least sum of hessians in a leaf of gradient boosting.
+    min_child_weight: f64 = 0.0,
+        "a number >= 0" if is_penalty(*min_child_weight);
     /// The least gain of a split. For AdaBoost, this is scikit-learn's `min_impurity_decrease`.
     min_split_gain: f64 = 0.0,
         "a number >= 0" if is_penalty(*min_split_gain);
@@ -172,8 +177,10 @@ params! {
     /// Whether to stop at the best round on validation rows.
     early_stopping: Auto<bool> = Auto::Auto,
         "\"auto\", True or False (the patience is n_iter_no_change)";
-    /// The metric of early stopping.
-    scoring: Scoring = Scoring::Loss;
+    /// The metric of early stopping, and any others to report.
+    scoring: Scoring = Scoring::Loss,
+        "a metric, or several with distinct names, of which \"loss\" and \"score\" are taken"
+        if scoring.is_valid();
     /// The share of the rows that is held out if early stopping has no validation rows.
     validation_fraction: Auto<f64> = auto_if_gradient(booster, 0.1),
         "\"auto\" or a number in (0, 1)"
@@ -266,6 +273,10 @@ impl Params {
         ensure!(
             self.max_features_per_tree == Amount::Share(1.0) || !self.booster.is_adaboost(),
             "max_features_per_tree is not for AdaBoost; use max_features"
+        );
+        ensure!(
+            self.min_child_weight == 0.0 || !self.booster.is_adaboost(),
+            "min_child_weight is not for AdaBoost; use min_weight_fraction_leaf"
         );
 
         let is_binned = self.max_bins.is_some();

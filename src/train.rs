@@ -7,6 +7,8 @@ mod auto;
 mod calibration;
 mod callbacks;
 mod checks;
+mod conformal;
+mod curves;
 mod custom;
 mod derive;
 mod encoding_targets;
@@ -14,23 +16,26 @@ mod folds;
 mod inspect;
 mod refit;
 mod run;
+mod scored;
 mod single;
+mod survival;
 
 pub use custom::{CustomEnsemble, fit_custom};
-pub use inspect::{ndcg, sample_weights};
+pub use inspect::{concordance, ndcg, sample_weights};
 
 use crate::boost::{Callback, FittedLearner};
-use crate::data::{Dataset, Derived, Label, Sample};
-use crate::error::{Result, ensure};
-use crate::loss::CustomLoss;
+use crate::data::{Dataset, Derived, Label, RowSource, Sample};
+use crate::error::Result;
+use crate::loss::{CustomLoss, CustomMetric};
 use crate::memory::{self, catch_out_of_memory};
-use crate::model::Ensemble;
+use crate::model::{Ensemble, History};
 use crate::parallel::{self, Poll, ThreadPlan, Transport, catch_worker_loss};
-use crate::params::{Auto, Params};
+use crate::params::{Auto, Booster, LossName, Params};
 use crate::predict::Model;
 use crate::tree::HistogramPool;
 use callbacks::UserFunctions;
 use custom::CustomFit;
+use scored::ScoredRows;
 use single::Stopping;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,6 +58,8 @@ pub struct FitOptions<'a> {
     pub earlier: Option<&'a Model>,
     /// Replaces the loss of a gradient booster.
     pub loss: Option<CustomLoss<'a>>,
+    /// Computes each metric in `scoring` that is [`Scoring::Custom`](crate::Scoring::Custom).
+    pub metric: Option<CustomMetric<'a>>,
     /// Called after each round.
     pub callback: Option<Callback<'a>>,
     /// After a call, the callback is skipped for this long.
@@ -103,14 +110,7 @@ fn train(
     custom: Option<CustomFit>,
 ) -> Result<(Ensemble, Vec<FittedLearner>)> {
     params.check()?;
-    ensure!(
-        !params.booster.is_adaboost() || options.loss.is_none(),
-        "AdaBoost takes no loss function"
-    );
-    ensure!(
-        options.cluster.is_none() || params.max_bins.is_some(),
-        "max_bins=None needs every value in one place, so it cannot be used on a cluster"
-    );
+    checks::options(params, &options)?;
     catch_out_of_memory(|| checks::folds(params, &options, data.table.n_rows()))?;
     let start = Instant::now();
     // A custom learner takes nearly all of the time, and must run on the caller's thread.
@@ -122,6 +122,7 @@ fn train(
         callback: options.callback,
         trial_callback: options.trial_callback,
         loss: options.loss,
+        metric: options.metric,
     };
     let job = |functions: UserFunctions| {
         let callback = (functions.callback)
@@ -132,15 +133,18 @@ fn train(
             callback: callback.as_ref().map(|callback| callback as Callback),
             trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
             loss: functions.loss,
+            metric: functions.metric,
             ..options
         };
         let histograms = &Arc::default();
         let trainer = Trainer {
             params,
             classes: &data.classes,
+            n_classes: if is_multilabel(params, data) { 0 } else { data.classes.len() },
             options,
             custom,
             derived: None,
+            estimates: None,
             histograms,
             start,
             skips_validation_loss: false,
@@ -148,6 +152,12 @@ fn train(
         catch_worker_loss(|| trainer.fit(data))
     };
     parallel::interruptible(options.poll, || callbacks::run_on_threads(threads, functions, job))
+}
+
+fn is_multilabel(params: &Params, data: &Dataset) -> bool {
+    params.booster == Booster::GradientBoostingClassifier
+        && data.classes.len() == 2
+        && data.targets.len() > data.table.n_rows()
 }
 
 /// The most threads that a fit has work for.
@@ -163,10 +173,15 @@ fn n_useful_threads(params: &Params, data: &Dataset) -> usize {
 struct Trainer<'a> {
     params: &'a Params,
     classes: &'a [Label],
+    /// The classes of which each row has one. Several labels are learned as several targets, and so
+    /// count as none.
+    n_classes: usize,
     options: FitOptions<'a>,
     custom: Option<CustomFit<'a>>,
     /// The derived features of its schemas. It is `None` until a search has chosen them.
     derived: Option<&'a [Derived]>,
+    /// For a refit on all rows, what trials expect the metrics of held-out rows to be after each round.
+    estimates: Option<&'a History>,
     histograms: &'a Arc<HistogramPool>,
     start: Instant,
     /// Whether only the final scores of the validation rows are wanted, and no loss after each round.
@@ -183,20 +198,51 @@ impl<'a> Trainer<'a> {
                 let cluster = cluster.map(|cluster| Cluster { parts: &[], ..cluster });
                 let validation = checks::sample(data, params, self.classes.len(), "_val", cluster)?;
                 checks::same_form(&all, &validation)?;
-                Some(validation)
+                Some(Sample { source: RowSource::Validation, ..validation })
             }
             None => None,
         };
-        memory::require(checks::least_bytes(&all, self.classes.len()));
-        let is_automatic = params.booster.is_gradient_boosting()
-            && params.n_estimators == Auto::Auto
-            && params.early_stopping == Auto::Auto
-            && self.options.earlier.is_none();
-        if is_automatic {
-            Ok((self.fit_automatically(&all, validation.as_ref())?, Vec::new()))
+        memory::require(checks::least_bytes(&all, self.n_classes));
+        let (mut ensemble, learners) = if self.tunes_itself() {
+            (self.fit_automatically(&all, validation.as_ref())?, Vec::new())
         } else {
             let fitted = self.fit_single(&all, validation.as_ref(), Stopping::REQUESTED)?;
-            Ok((fitted.ensemble, fitted.learners))
+            (fitted.ensemble, fitted.learners)
+        };
+        if all.events.is_some() && ensemble.baseline_hazard.is_none() {
+            let scored = ScoredRows::predicted(&ensemble, &all)?;
+            ensemble.baseline_hazard = Some(survival::baseline_hazard(params, &[scored]));
+        }
+        Ok((ensemble, learners))
+    }
+
+    /// Whether this is gradient boosting's default fit.
+    fn tunes_itself(&self) -> bool {
+        self.params.booster.is_gradient_boosting()
+            && self.params.n_estimators == Auto::Auto
+            && self.params.early_stopping == Auto::Auto
+            && self.options.earlier.is_none()
+    }
+
+    /// Lets the default fit learn from held-out rows how widely new targets scatter around its
+    /// predictions. Training rows would show too little of that.
+    fn learn_spread<'b>(
+        &self,
+        ensemble: &mut Ensemble,
+        held_out: impl Iterator<Item = ScoredRows<'b>>,
+    ) {
+        if !self.tunes_itself() || self.options.loss.is_some() || ensemble.n_rounds() == 0 {
+            return;
+        }
+        match self.params.loss {
+            LossName::Quantile => {
+                conformal::shift_quantiles(ensemble, self.params, &Vec::from_iter(held_out));
+            }
+            LossName::Aft => {
+                let baseline = survival::baseline_hazard(self.params, &Vec::from_iter(held_out));
+                ensemble.baseline_hazard = Some(baseline);
+            }
+            _ => {}
         }
     }
 

@@ -80,6 +80,8 @@ pub struct GrowTask<'a> {
     pub criterion: Criterion,
     /// The factor that turns a gain in the rows' fixed-point units into the caller's units.
     pub gain_unit: f64,
+    /// The least weight of a leaf, in the rows' fixed-point units.
+    pub min_weight: f64,
     pub bag: Bag<'a>,
     /// The histogram of this worker's rows for each feature group, if the caller has it already.
     pub root: Option<&'a [Histogram]>,

@@ -127,6 +127,7 @@ impl Random {
             round_weights: vec![1.0; n_trees],
             combine: Combine::Sum,
             link: Link::Identity,
+            baseline_hazard: None,
             record: Record::default(),
         };
         Model::new(ensemble).unwrap()

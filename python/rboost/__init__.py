@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rboost._progress import Progress
     from rboost._steps import StepFunction
     from rboost._stored import Unsaved
+    from rboost._survival import GradientBoostingSurvival
 
 __all__ = [
     "AdaBoostClassifier",
@@ -26,6 +27,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
     "Model",
     "Progress",
     "StepFunction",
@@ -43,6 +45,7 @@ _LAZY_NAMES = {
     "GradientBoostingClassifier": "_gradient",
     "GradientBoostingRanker": "_gradient",
     "GradientBoostingRegressor": "_gradient",
+    "GradientBoostingSurvival": "_survival",
     "Progress": "_progress",
     "StepFunction": "_steps",
     "Unsaved": "_stored",

@@ -1,17 +1,19 @@
 """The AdaBoost estimators: SAMME and SAMME.R for classes, and AdaBoost.R2 for numbers."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rboost import _core
 from rboost._custom_model import CustomModel
 from rboost._estimator import Estimator, Request, Rows
+from rboost._fields import AdaBoostClassifierFields, AdaBoostRegressorFields
+from rboost._help import documented, explaining_names
 from rboost._learner_calls import LearnerCalls, Predictor, as_rows, blank_table, holdout_table
 from rboost._model import Model
 from rboost._params import defaults, for_rust
@@ -23,21 +25,14 @@ from rboost._tasks import Classifier, Regressor
 from rboost._typing import Array, Features, Vector
 from rboost._weak_learner import TREE_PARAMS, check_learner, is_custom, tags_of, tree_settings
 
-_DEFAULT = defaults("AdaBoostClassifier")
-_REGRESSOR = defaults("AdaBoostRegressor")
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
 class _AdaBoost(Estimator):
     #: What `estimator` must be: "classifier" or "regressor".
     _task: ClassVar[str]
 
-    estimator: Any = field(default=None, kw_only=False)
-    n_estimators: int | Literal["auto"] = _DEFAULT["n_estimators"]
-    learning_rate: float = _DEFAULT["learning_rate"]
-    subsample: float | Literal["balanced"] = _DEFAULT["subsample"]
-    on_chance: Literal["stop", "restart"] = _DEFAULT["on_chance"]
+    estimator: Any
 
+    @explaining_names
     def fit(
         self,
         X: Features,
@@ -238,46 +233,13 @@ def _tree_estimators() -> ModuleType:
 
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostClassifier(_AdaBoost, Classifier):
-    """AdaBoost for two or more classes, with calibrated probabilities.
-
-    Parameters
-    ----------
-    estimator : classifier or None
-        The weak learner. rboost grows a plain scikit-learn tree itself, and None means its own
-        trees. Any other estimator is cloned and fitted in each round.
-    n_estimators : int
-        The number of learners.
-    learning_rate : float
-        The factor on each learner's weight.
-    subsample : float or "balanced"
-        The share of the rows that each learner sees, or equally many of each class (RUSBoost).
-    max_depth : int or None
-        The depth of the trees; 1 gives stumps.
-    algorithm : "SAMME" or "SAMME.R"
-        Discrete AdaBoost, whose trees vote, or real AdaBoost, whose leaves give confidences.
-    criterion : "gini", "entropy" or "error"
-        What splits minimise.
-    calibrate : bool
-        Whether `predict_proba` is calibrated on rows that the trees did not see.
-    on_chance : "stop" or "restart"
-        What to do when a tree is no better than chance.
-    class_weight : dict, "balanced" or None
-        A factor on the initial weight of each class's rows.
-    cv : "auto", int, splitter or iterable of (train, test)
-        The folds in which rows are held out: a number of random ones, or your own.
-
-    `docs/parameters.md` describes the parameters that all estimators share.
-    """
+class AdaBoostClassifier(_AdaBoost, Classifier, AdaBoostClassifierFields):
+    """AdaBoost for two or more classes, with calibrated probabilities."""
 
     _booster = "AdaBoostClassifier"
     _task = "classifier"
-
-    max_depth: int | None = _DEFAULT["max_depth"]
-    algorithm: Literal["SAMME", "SAMME.R"] = _DEFAULT["algorithm"]
-    criterion: Literal["gini", "entropy", "error"] = _DEFAULT["criterion"]
-    calibrate: bool = _DEFAULT["calibrate"]
 
     def predict_proba(self, X: Features) -> Array:
         """The probability of each of `classes_`."""
@@ -317,37 +279,13 @@ class AdaBoostClassifier(_AdaBoost, Classifier):
 
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class AdaBoostRegressor(_AdaBoost, Regressor):
+class AdaBoostRegressor(_AdaBoost, Regressor, AdaBoostRegressorFields):
     """AdaBoost.R2: trees on weighted draws of the rows, combined by a weighted median.
 
     It often gets worse after some rounds; `early_stopping=True` keeps the best one.
-
-    Parameters
-    ----------
-    estimator : regressor or None
-        The weak learner. rboost grows a plain scikit-learn tree itself, and None means its own
-        trees. Any other estimator is cloned and fitted in each round.
-    n_estimators : int
-        The number of learners.
-    learning_rate : float
-        The factor on each learner's weight.
-    subsample : float
-        The size of each learner's weighted draw, as a share of the rows.
-    max_depth : int or None
-        The depth of the trees.
-    loss : "linear", "square" or "exponential"
-        How a row's error, relative to the largest, becomes its loss.
-    on_chance : "stop" or "restart"
-        What to do when a tree's mean loss reaches one half.
-    cv : "auto", int, splitter or iterable of (train, test)
-        The folds in which rows are held out: a number of random ones, or your own.
-
-    `docs/parameters.md` describes the parameters that all estimators share.
     """
 
     _booster = "AdaBoostRegressor"
     _task = "regressor"
-
-    max_depth: int | None = _REGRESSOR["max_depth"]
-    loss: Literal["linear", "square", "exponential"] = _REGRESSOR["loss"]

@@ -1,5 +1,6 @@
 """The categories that splits send left, without a pass over all categories for each split."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,10 +62,17 @@ class LeftCategories(NamedTuple):
         return labels, sum(map(len, ranges))
 
     def to_list(self) -> list[Any]:
-        order = self.input.order
-        parts = [order[part.start : part.stop] for part in self.input.left_ranges(self.split)]
-        positions = np.sort(np.concatenate(parts)).tolist() if parts else []
-        return [self.input.labels[position] for position in positions]
+        return list(compress(self.input.labels, self._is_left().tolist()))
+
+    def others(self) -> list[Any]:
+        """The categories that go right."""
+        return list(compress(self.input.labels, (~self._is_left()).tolist()))
+
+    def _is_left(self) -> Array:
+        is_left = np.zeros(len(self.input.labels), bool)
+        for part in self.input.left_ranges(self.split):
+            is_left[self.input.order[part.start : part.stop]] = True
+        return is_left
 
 
 def _running_smallest(positions: Array) -> Array:

@@ -91,6 +91,10 @@ class CustomModel(Model):
     def _annotated(self, **entries: Any) -> CustomModel:
         return CustomModel(self.combiner, self.template, self.learners, self._annotations | entries)
 
+    def _truncated(self, n_rounds: int) -> CustomModel:
+        combiner = self.combiner.truncated(n_rounds)
+        return CustomModel(combiner, self.template, self.learners[:n_rounds], self._annotations)
+
     def _compute(self, X: Features, output: Output, offset: Vector, n_jobs: int | None) -> Array:
         *_, tally = self._tallies(X)
         return tally.output(output)

@@ -1,5 +1,6 @@
 """A model's derived features as plain Python data, and their names."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 MISSING_CODE = 0
 UNSEEN_CODE = 1
 FIRST_CATEGORY_CODE = 2
+
+_DETAIL_KEYS = {"arithmetic": "operator", "oblique": "weights", "date_part": "part", "word": "word"}
 
 
 class _Unquoted(str):
@@ -48,6 +51,28 @@ class Derived(NamedTuple):
             case "date_part":
                 return f"{self.detail}({names[0]})"
         return f'"{self.detail}" in {names[0]}'
+
+    def formula(
+        self,
+        column_names: Sequence[str],
+        categories: Sequence[Sequence[Any]],
+        missing_codes: Sequence[int],
+    ) -> str:
+        """All that it takes to compute the feature, as JSON. `docs/explaining.md` has the keys."""
+        formula = {"kind": self.kind, "columns": [column_names[column] for column in self.columns]}
+        details: dict[str, Any] = {}
+        if self.kind == "relative":
+            _, column = self.columns
+            details = {
+                "categories": list(categories[column]),
+                "means": self.detail[FIRST_CATEGORY_CODE:],
+                "missing_mean": self.detail[missing_codes[column]],
+                "unseen_mean": self.detail[UNSEEN_CODE],
+            }
+        elif self.kind != "combination":
+            details = {_DETAIL_KEYS[self.kind]: self.detail}
+        # JSON has no bytes, which categories may be.
+        return json.dumps(formula | details, default=repr)
 
     def value_kind(self, column_kinds: Sequence[str]) -> str:
         """What its values are, in the words of `Model.feature_kinds`, or "word"."""

@@ -1,21 +1,27 @@
 """What all estimators share: common parameters, the call into Rust, fitted attributes and files."""
 
+import copy
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from importlib import import_module
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from rboost import _core, _stored
+from rboost import _core, _scoring, _stored
+from rboost._custom_loss import FlatLoss
 from rboost._explain import Explainable
 from rboost._features import as_table
+from rboost._fields import SharedFields
 from rboost._groups import group_numbers
+from rboost._help import name_advice
 from rboost._model import Model
-from rboost._params import defaults, for_rust
+from rboost._params import for_rust
 from rboost._progress import Callback, Reporter, reporting
+from rboost._scoring import ScorerCalls, ScoringRows
 from rboost._sklearn import BaseEstimator, NotFittedError
 from rboost._splits import chooses_rows, row_splits
 from rboost._targets import Dataset, as_numbers, as_weights, broadcast_scalar, factorize
@@ -24,11 +30,6 @@ from rboost._typing import Array, Features, Path, Vector
 if TYPE_CHECKING:
     import onnx
 
-_DEFAULT = defaults("AdaBoostClassifier")
-
-#: A user's loss as Rust calls it: from flat targets, flat scores and the number of rows to flat
-#: gradients and hessians.
-type FlatLoss = Callable[[Array, Array, int], tuple[Array, Array]]
 #: From labels, their name in messages, the number of rows and the weights to class positions.
 type LabelEncoder = Callable[[Vector, str, int, Array | None], Array]
 
@@ -59,9 +60,8 @@ class Request(NamedTuple):
     labels: tuple[Array, Array] | None = None
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(Explainable, BaseEstimator):
-    """The base of rboost's estimators. `docs/parameters.md` describes every parameter."""
+class Estimator(Explainable, SharedFields, BaseEstimator):
+    """The base of rboost's estimators. `_fields.py` declares their parameters."""
 
     #: The booster's name in Rust. A user's subclass inherits it.
     _booster: ClassVar[str]
@@ -70,20 +70,12 @@ class Estimator(Explainable, BaseEstimator):
     #: splitters do. Otherwise, groups that are meant for a splitter would be an error here.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
-    max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
-    min_samples_leaf: int | float | Literal["auto"] = _DEFAULT["min_samples_leaf"]
-    max_bins: int | None = _DEFAULT["max_bins"]
-    categorical_features: Any = _DEFAULT["categorical_features"]
-    early_stopping: bool | Literal["auto"] = _DEFAULT["early_stopping"]
-    scoring: str = _DEFAULT["scoring"]
-    validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
-    cv: Any = _DEFAULT["cv"]
-    n_iter_no_change: int = _DEFAULT["n_iter_no_change"]
-    max_time: float | None = _DEFAULT["max_time"]
-    warm_start: bool = False
-    random_state: Any = _DEFAULT["random_state"]
-    n_jobs: int | None = _DEFAULT["n_jobs"]
-    verbose: int = 0
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments."""
+        unknown = params.keys() - self.get_params(deep=False).keys()
+        if unknown and (advice := name_advice(type(self), sorted(unknown))):
+            raise ValueError(advice)
+        return super().set_params(**params)
 
     def _fit(self, train: Rows, validation: Rows, callbacks: Iterable[Callback] | None) -> Self:
         self._check_python_params()
@@ -105,7 +97,7 @@ class Estimator(Explainable, BaseEstimator):
                 f"no {self._model._learner_name} does better than chance on these rows; "
                 "the model predicts the prior"
             )
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn(message, UserWarning, stacklevel=4)
         return self
 
     def _params(self) -> dict[str, Any]:
@@ -127,6 +119,18 @@ class Estimator(Explainable, BaseEstimator):
         """Fit in Rust. `rboost.dask` overrides this to run it on each worker."""
         train, validation, annotations = self._datasets(self._for_reading(request))
         params, loss = self._rust_params(dict(request.params))
+        params["scoring"], scorers = _scoring.for_rust(
+            params["scoring"], lambda name: self._is_rust_metric(name, train)
+        )
+        metric = None
+        if scorers:
+            metric = ScorerCalls(
+                scorers,
+                self.__sklearn_tags__(),
+                np.array(train.classes, annotations["class_dtype"]) if train.classes else None,
+                ScoringRows(request.train.X, train),
+                request.validation and validation and ScoringRows(request.validation.X, validation),
+            )
         splits = []
         if chooses_rows(params["cv"]):
             rows = request.train
@@ -137,6 +141,7 @@ class Estimator(Explainable, BaseEstimator):
             splits=splits,
             earlier=None,
             loss=loss,
+            metric=metric,
             callback=request.reporter.callback,
             callback_pause=request.reporter.pause,
             trial_callback=request.reporter.trial_callback,
@@ -148,6 +153,10 @@ class Estimator(Explainable, BaseEstimator):
             cause, finished = error.args
             model = Model.from_bytes(finished)._annotated(**annotations) if finished else None
             raise _core.WorkerLost(cause, model) from None
+
+    def _is_rust_metric(self, name: str, train: Dataset) -> bool:
+        """Whether Rust gives what scikit-learn's metric of this name would, for these rows."""
+        return _core.has_metric(name)
 
     def _for_reading(self, request: Request) -> Request:
         """The request with the tables that Rust is to read."""
@@ -281,6 +290,36 @@ class Estimator(Explainable, BaseEstimator):
         }
 
     @property
+    def full_history_(self) -> dict[str, Array]:
+        """`history_` with the rounds after the best one, and with the spread over any folds.
+
+        A standard deviation's key ends in "_std". A curve that ends early is filled with NaN.
+        """
+        curves = self._model._description["full_history"] or self._model._description["history"]
+        length = max(map(len, curves.values()), default=0)
+        return {
+            name: np.pad(values, (0, length - len(values)), constant_values=np.nan)
+            for name, values in curves.items()
+        }
+
+    @property
+    def best_score_(self) -> float:
+        """The first metric of `scoring` on the validation rows, after the rounds that were kept.
+
+        Higher is better, except for the default, "loss".
+        """
+        history = self._model._description["history"]
+        if not (scores := history.get("validation_score") or history.get("validation_loss")):
+            raise AttributeError("best_score_ needs a fit with validation rows or held-out rows")
+        return float(scores[-1])
+
+    def truncated(self, n_rounds: int) -> Self:
+        """A new estimator with the same parameters, whose model has only the first rounds."""
+        estimator = copy.copy(self)
+        estimator.model_ = self._model.truncated(n_rounds)
+        return estimator
+
+    @property
     def feature_importances_(self) -> Array:
         """Each column's share of the splits' gain."""
         return self._model._core.feature_importances()
@@ -301,9 +340,17 @@ class Estimator(Explainable, BaseEstimator):
         """
         self._model._annotated(params=self._stored_params()).save(path)
 
-    def to_onnx(self) -> "onnx.ModelProto":
-        """The model at offset 0 as an ONNX graph. It needs the `onnx` package."""
-        return self._model.to_onnx()
+    def to_onnx(self, *, dtype: Any = np.float64) -> "onnx.ModelProto":
+        """The model at offset 0 as an ONNX graph on float64 or float32. It needs `onnx`."""
+        return self._model.to_onnx(dtype=dtype)
+
+    def onnx_converter(self) -> Callable[..., None]:
+        """skl2onnx calls this to convert the estimator, alone or at the end of a pipeline."""
+        return import_module("rboost._skl2onnx").convert  # type: ignore[no-any-return]
+
+    def onnx_shape_calculator(self) -> Callable[..., None]:
+        """skl2onnx calls this to learn the types and shapes of the estimator's outputs."""
+        return import_module("rboost._skl2onnx").declare_outputs  # type: ignore[no-any-return]
 
     def _stored_params(self) -> dict[str, Any]:
         params = self._params()

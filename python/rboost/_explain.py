@@ -53,7 +53,7 @@ class Explainable:
         table = model._table(X)
         columns = model._core.read(table)
         expected = self.expected_value_
-        classes = model.classes if values.ndim == 3 else None
+        classes = model.classes if values.ndim == 3 and not model._n_labels else None
         return shap.Explanation(
             values,
             base_values=np.broadcast_to(expected, (len(values), *np.shape(expected))).copy(),
@@ -78,6 +78,12 @@ class Explainable:
         With `expected_value_` the effects add up to the score, as SHAP values do.
         """
         return step_functions(self._model)
+
+    @property
+    def base_score_(self) -> float | Array:
+        """The raw score to which leaves add their values: one number, or one for each output."""
+        base = Ensemble(self._model._core).base
+        return base[0] if len(base) == 1 else np.array(base)
 
     def tree_table(self) -> dict[str, list[Any]]:
         """Every node of every tree, as columns for `pandas.DataFrame` or `polars.DataFrame`."""

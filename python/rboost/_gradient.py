@@ -1,31 +1,33 @@
 """Gradient boosting, and the boosting tree that is its simplest case."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from rboost import _core, _stored
-from rboost._estimator import Estimator, FlatLoss, Rows
-from rboost._params import defaults
+from rboost._custom_loss import FlatLoss, on_flat_arrays
+from rboost._estimator import Estimator, Rows
+from rboost._fields import (
+    BoostingTreeFields,
+    GradientClassifierFields,
+    GradientRegressorFields,
+    RankerFields,
+)
+from rboost._help import documented, explaining_names
+from rboost._multilabel import MultilabelClassifier
 from rboost._progress import Callback
 from rboost._public import public
-from rboost._tasks import Classifier, Regressor
+from rboost._tasks import Regressor
 from rboost._typing import Array, Features, Vector
-
-#: From the targets and the raw scores to each row's gradient and hessian.
-type LossFunction = Callable[[Array, Array], tuple[Any, Any]]
-type MultiStrategy = Literal["auto", "one_output_per_tree", "multi_output_tree"]
-
-_DEFAULT = defaults("GradientBoostingRegressor")
-_TREE = defaults("BoostingTreeRegressor")
 
 
 class _Additive(Estimator):
     """A model whose raw score is a plain sum, and so can take an offset."""
 
+    @explaining_names
     def fit(
         self,
         X: Features,
@@ -49,7 +51,7 @@ class _Additive(Estimator):
         return self._fit(Rows(X, y, sample_weight, offset, groups=groups), validation, callbacks)
 
     def predict(self, X: Features, *, offset: Vector = None) -> Array:
-        """The most probable class, the predicted target, or the score to rank by."""
+        """The most probable class, the predicted target, the score to rank by, or the risk."""
         return self._model.predict(X, offset=offset, n_jobs=self.n_jobs)
 
     def predict_raw(self, X: Features, *, offset: Vector = None) -> Array:
@@ -68,52 +70,17 @@ class _Additive(Estimator):
 
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class BoostingTreeRegressor(_Additive, Regressor):
-    """The boosting tree: from zero, each least-squares tree fits the residuals of those before.
-
-    Parameters
-    ----------
-    n_estimators : int
-        The number of trees.
-    max_depth : int or None
-        The depth of the trees; 1 gives stumps.
-    learning_rate : float
-        The factor on each tree.
-    cv : "auto", int, splitter or iterable of (train, test)
-        The folds in which rows are held out: a number of random ones, or your own.
-
-    `docs/parameters.md` describes the parameters that all estimators share.
-    """
+class BoostingTreeRegressor(_Additive, Regressor, BoostingTreeFields):
+    """The boosting tree: from zero, each least-squares tree fits the residuals of those before."""
 
     _booster = "BoostingTreeRegressor"
     _multi_output = True
 
-    n_estimators: int | Literal["auto"] = _TREE["n_estimators"]
-    max_depth: int | None = _TREE["max_depth"]
-    learning_rate: float = _TREE["learning_rate"]
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class _GradientBoosting(_Additive):
-    n_estimators: int | Literal["auto"] = _DEFAULT["n_estimators"]
-    learning_rate: float | Literal["auto"] = _DEFAULT["learning_rate"]
-    grow_policy: Literal["auto", "depthwise", "leafwise", "symmetric"] = _DEFAULT["grow_policy"]
-    max_depth: int | Literal["auto"] | None = _DEFAULT["max_depth"]
-    max_leaf_nodes: int | Literal["auto"] | None = _DEFAULT["max_leaf_nodes"]
-    min_samples_leaf: int | float | Literal["auto"] = _DEFAULT["min_samples_leaf"]
-    l2_regularization: float | Literal["auto"] = _DEFAULT["l2_regularization"]
-    l1_regularization: float = _DEFAULT["l1_regularization"]
-    min_split_gain: float = _DEFAULT["min_split_gain"]
-    subsample: float | Literal["auto"] = _DEFAULT["subsample"]
-    max_features: float | Literal["auto", "sqrt", "log2"] = _DEFAULT["max_features"]
-    max_features_per_tree: float | Literal["sqrt", "log2"] = _DEFAULT["max_features_per_tree"]
-    splitter: Literal["auto", "best", "random"] = _DEFAULT["splitter"]
-    multi_strategy: MultiStrategy = _DEFAULT["multi_strategy"]
-    monotonic_cst: Any = _DEFAULT["monotonic_cst"]
-    interaction_cst: Any = _DEFAULT["interaction_cst"]
-    derived_features: bool | Literal["auto"] = _DEFAULT["derived_features"]
-    validation_fraction: float | Literal["auto"] = _DEFAULT["validation_fraction"]
+class GradientBoosting(_Additive):
+    """What the gradient boosters share."""
 
     @property
     def learning_rate_(self) -> float:
@@ -145,66 +112,19 @@ class _GradientBoosting(_Additive):
         if not callable(params["loss"]):
             return params, None
         function = params.pop("loss")
-        return params, _on_flat_arrays(function)
-
-
-def _on_flat_arrays(function: LossFunction) -> FlatLoss:
-    """Adapt a user's loss, which sees (rows, outputs), to Rust's flat arrays in column order."""
-
-    def by_row(values: Array, n_rows: int) -> Array:
-        return values if len(values) == n_rows else values.reshape(-1, n_rows).T
-
-    def flat(values: Any, shape: tuple[int, ...]) -> Array:
-        return np.broadcast_to(values, shape).astype(np.float64).ravel("F")
-
-    def call(targets: Array, scores: Array, n_rows: int) -> tuple[Array, Array]:
-        scores = by_row(scores, n_rows)
-        result = function(by_row(targets, n_rows), scores)
-        if not _are_derivatives(result, scores.shape):
-            raise ValueError(
-                f"the loss function must return gradients and hessians of shape {scores.shape}"
-            )
-        gradients, hessians = result
-        return flat(gradients, scores.shape), flat(hessians, scores.shape)
-
-    return call
-
-
-def _are_derivatives(result: Any, shape: tuple[int, ...]) -> bool:
-    """Whether this is a pair of gradients and hessians. One number may stand for all hessians."""
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        return False
-    gradients, hessians = result
-    return np.shape(gradients) == shape and np.shape(hessians) in (shape, ())
+        return params, on_flat_arrays(function)
 
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingClassifier(_GradientBoosting, Classifier):
-    """Gradient-boosted trees for two or more classes.
-
-    Parameters
-    ----------
-    loss : "log_loss", "exponential" or a function
-        A function takes the class positions and raw scores, and returns gradients and hessians.
-    n_estimators : int or "auto"
-        The number of rounds. "auto" tries some recipes on held-out rows and fits their best blend.
-    derived_features : "auto" or bool
-        Whether to derive ratios, combinations, parts of dates, words and more from the columns.
-    class_weight : dict, "balanced" or None
-        A factor on the weight of each class's rows.
-    cv : "auto", int, splitter or iterable of (train, test)
-        The folds in which rows are held out: a number of random ones, or your own.
-
-    `docs/parameters.md` describes the others.
-    """
+class GradientBoostingClassifier(GradientBoosting, MultilabelClassifier, GradientClassifierFields):
+    """Gradient-boosted trees for two or more classes, or for several labels that are 0 or 1."""
 
     _booster = "GradientBoostingClassifier"
 
-    loss: Literal["log_loss", "exponential"] | LossFunction = defaults(_booster)["loss"]
-
     def predict_proba(self, X: Features, *, offset: Vector = None) -> Array:
-        """The probability of each of `classes_`."""
+        """The probability of each of `classes_`, or of each label if y had several."""
         return self._model._compute(X, "value", offset, self.n_jobs)
 
     def predict_log_proba(self, X: Features, *, offset: Vector = None) -> Array:
@@ -225,52 +145,24 @@ class GradientBoostingClassifier(_GradientBoosting, Classifier):
 
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRegressor(_GradientBoosting, Regressor):
-    """Gradient-boosted trees for one or several numeric targets.
-
-    Parameters
-    ----------
-    loss : str or a function
-        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie".
-        A function takes the targets and raw scores, and returns gradients and hessians.
-    n_estimators : int or "auto"
-        The number of rounds. "auto" tries some recipes on held-out rows and fits their best blend.
-    derived_features : "auto" or bool
-        Whether to derive ratios, combinations, parts of dates, words and more from the columns.
-    quantile : float or list of floats
-        What the quantile loss predicts. The predictions for a list never cross.
-    huber_quantile : float
-        The share of the residuals that the Huber loss squares.
-    power : float
-        The variance power of the Tweedie loss, between 1 and 2.
-    cv : "auto", int, splitter or iterable of (train, test)
-        The folds in which rows are held out: a number of random ones, or your own.
-
-    `docs/parameters.md` describes the others.
-    """
+class GradientBoostingRegressor(GradientBoosting, Regressor, GradientRegressorFields):
+    """Gradient-boosted trees for one or several numeric targets."""
 
     _booster = "GradientBoostingRegressor"
     _multi_output = True
 
-    loss: str | LossFunction = _DEFAULT["loss"]
-    quantile: float | Sequence[float] = _DEFAULT["quantile"]
-    huber_quantile: float = _DEFAULT["huber_quantile"]
-    power: float = _DEFAULT["power"]
-
 
 @public
+@documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class GradientBoostingRanker(_GradientBoosting):
-    """LambdaMART: scores that order each query's rows by relevance, from 0 to 31.
-
-    `docs/parameters.md` describes the parameters.
-    """
+class GradientBoostingRanker(GradientBoosting, RankerFields):
+    """LambdaMART: scores that order each query's rows by relevance, from 0 to 31."""
 
     _booster = "GradientBoostingRanker"
 
-    loss: Literal["lambdamart"] | LossFunction = defaults(_booster)["loss"]
-
+    @explaining_names
     def fit(
         self,
         X: Features,

@@ -72,7 +72,7 @@ def holdout_table(X: Features) -> Table:
     return table
 
 
-def _take(X: Features, rows: Array) -> Features:
+def take_rows(X: Features, rows: Array) -> Features:
     if isinstance(X, list | tuple):
         return [X[row] for row in rows.tolist()]
     if hasattr(X, "iloc"):
@@ -132,7 +132,7 @@ class LearnerCalls:
         @lru_cache(_SUBSETS_PER_ROUND)
         def subset(is_validation: bool, rows: bytes) -> Features:
             positions = np.frombuffer(rows, np.uint32).astype(np.intp)
-            return _take(X_val if is_validation else X, positions)
+            return take_rows(X_val if is_validation else X, positions)
 
         self._subset = subset
         self._last_rows: dict[str, bytes] = {}

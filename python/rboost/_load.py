@@ -15,6 +15,7 @@ from rboost._gradient import (
 )
 from rboost._model import Model
 from rboost._public import public
+from rboost._survival import GradientBoostingSurvival
 from rboost._typing import Path
 
 #: The only classes that a file can name.
@@ -25,6 +26,7 @@ _ESTIMATORS: tuple[type[Estimator], ...] = (
     GradientBoostingClassifier,
     GradientBoostingRanker,
     GradientBoostingRegressor,
+    GradientBoostingSurvival,
 )
 
 

@@ -1,6 +1,7 @@
 """A fitted model for serving. It needs nothing but NumPy."""
 
 import json
+import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -60,14 +61,23 @@ class Model:
         """Write the model. Whatever goes wrong, an earlier file at `path` stays whole."""
         self._core.save(path)
 
-    def to_onnx(self) -> "onnx.ModelProto":
-        """The model at offset 0 as an ONNX graph. It needs the `onnx` package."""
+    def to_onnx(self, *, dtype: Any = np.float64) -> "onnx.ModelProto":
+        """The model at offset 0 as an ONNX graph on float64 or float32. It needs `onnx`."""
         from rboost.onnx import to_onnx
 
-        return to_onnx(self)
+        return to_onnx(self, dtype=dtype)
 
-    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
-        return type(self).from_bytes, (self.to_bytes(),)
+    def truncated(self, n_rounds: int) -> Model:
+        """A new model with only the first rounds."""
+        if operator.index(n_rounds) < 1:
+            raise ValueError(f"n_rounds must be at least 1, not {n_rounds}")
+        return self._truncated(n_rounds)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"file": self.to_bytes()}
+
+    def __setstate__(self, state: dict[str, bytes]) -> None:
+        self._core = _core.Model.from_bytes(state["file"])
 
     def __repr__(self) -> str:
         return f"<rboost.Model: {self.n_rounds} rounds on {self.n_features} features>"
@@ -81,7 +91,7 @@ class Model:
     def predict_proba(
         self, X: Features, *, offset: Vector = None, n_jobs: int | None = None
     ) -> Array:
-        """A classifier's probabilities, with a column for each of `classes`."""
+        """A classifier's probabilities, with a column for each of `classes` or each label."""
         if self.classes is None:
             raise ValueError("this model is not a classifier; use predict")
         return self._compute(X, "value", offset, n_jobs)
@@ -91,6 +101,16 @@ class Model:
     ) -> Array:
         """The scores before the link."""
         return self._compute(X, "raw", offset, n_jobs)
+
+    def predict_survival(
+        self, X: Features, times: Vector, *, offset: Vector = None, n_jobs: int | None = None
+    ) -> Array:
+        """For a survival model, the probability that each row outlives each of the times."""
+        table = self._table(X)
+        offset = None if offset is None else _as_offset(offset, table)
+        times = np.atleast_1d(times)
+        times = as_numbers(times, "times", len(times))
+        return self._core.predict_survival(table, times, offset, n_jobs)
 
     def shap_values(self, X: Features, *, n_jobs: int | None = None) -> Array:
         """Each column's contribution to each row's score.
@@ -180,6 +200,11 @@ class Model:
         return Ensemble(self._core).link.name == "sorted"
 
     @cached_property
+    def _n_labels(self) -> int:
+        """The number of labels of a multilabel classifier, and otherwise 0."""
+        return Ensemble(self._core).n_outputs if self._description["is_multilabel"] else 0
+
+    @cached_property
     def _strict(self) -> Model:
         """The same model, but one that refuses extra columns as scikit-learn's estimators do."""
         return _StrictModel(self._core)
@@ -196,6 +221,9 @@ class Model:
         feature_axes = [self.n_features] * (2 if interactions else 1)
         values = flat.reshape(n_rows, *feature_axes, np.size(self.expected_value))
         return values[..., 0] if values.shape[-1] == 1 else values
+
+    def _truncated(self, n_rounds: int) -> Model:
+        return Model(self._core.truncated(n_rounds))
 
     def _annotated(self, **entries: Any) -> Model:
         """The same model with more annotations."""

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from rboost import _core
 from rboost._derived import FIRST_CATEGORY_CODE, UNSEEN_CODE, Derived
-from rboost._onnx_graph import Graph, tensor
+from rboost._onnx_graph import Graph
 from rboost._typing import Array
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
@@ -56,13 +56,8 @@ def _combination_code(graph: Graph, codes: list[str], bases: list[int], keys: li
     key = codes[0]
     for code, base in zip(codes[1:], bases[1:], strict=True):
         key = graph.add("Add", graph.add("Mul", key, base), code)
-    return graph.add(
-        "LabelEncoder",
-        key,
-        keys_tensor=tensor(keys, np.int64),
-        values_tensor=tensor(FIRST_CATEGORY_CODE + np.arange(len(keys)), np.int64),
-        default_tensor=tensor([UNSEEN_CODE]),
-    )
+    positions = range(FIRST_CATEGORY_CODE, FIRST_CATEGORY_CODE + len(keys))
+    return graph.look_up(key, np.array(keys, np.int64), positions, UNSEEN_CODE)
 
 
 def _date_part(graph: Graph, seconds: str, part: str) -> str:

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from rboost._ensemble import Ensemble, Split, Tree
 from rboost._onnx_graph import Graph, tensor
+from rboost._onnx_regressor import add_regressor
 from rboost._typing import Array
 
 #: TreeEnsemble's modes of a node.
@@ -175,6 +176,8 @@ def _integer_bytes(largest: int) -> int:
 
 def _tree_ensemble(graph: Graph, values: str, trees: list[Tree], n_outputs: int) -> str:
     """The sum of the trees."""
+    if graph.has_old_opsets:
+        return add_regressor(graph, values, trees or [_ZERO_TREE], n_outputs)
     roots: list[int] = []
     branches: list[_Branch] = []
     members: list[float] = []

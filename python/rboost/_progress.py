@@ -1,8 +1,9 @@
 """Callbacks and the progress bar."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rboost._public import public
@@ -22,6 +23,8 @@ class Progress(NamedTuple):
     n_rounds: int | None
     train_loss: float
     validation_loss: float | None
+    #: The validation rows' metrics, by their names in `scoring`. The loss is "loss".
+    scores: Mapping[str, float] = MappingProxyType({})
 
 
 #: Ends the fit by returning a true value.

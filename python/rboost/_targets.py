@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rboost import _core
 from rboost._columns import from_array, is_missing, read_column
 from rboost._features import Table
 from rboost._typing import Array, Vector
@@ -25,6 +26,12 @@ class Dataset(NamedTuple):
     offset: Array | None = None
     queries: Array | None = None
     groups: Array | None = None
+    events: Array | None = None
+
+    def target_rows(self) -> Array:
+        """The targets as (rows,), or as (rows, outputs)."""
+        n_rows, _ = _core.shape_of(self.table)
+        return self.targets if len(self.targets) == n_rows else self.targets.reshape(-1, n_rows).T
 
 
 def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int) -> Array:
@@ -132,6 +139,26 @@ def _factorize_objects(array: Array, name: str) -> tuple[Array, Array]:
     positions = {item: position for position, item in enumerate(seen)}
     codes = np.fromiter(map(positions.__getitem__, items), np.intp)
     return np.fromiter(seen, object), codes
+
+
+def has_several_columns(y: Vector) -> bool:
+    """Whether y is a table, as that of a multilabel classifier is."""
+    if isinstance(y, list | tuple):
+        return bool(y) and isinstance(y[0], list | tuple | np.ndarray) and len(y[0]) > 1
+    shape: tuple[int, ...] = getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def as_label_flags(y: Vector, name: str, n_rows: int) -> tuple[Array, Array]:
+    """The two values of a multilabel y, in its own type, and its columns one after another."""
+    array = read_rows(y, name, n_rows, max_dimensions=2)
+    if not np.isin(array, (0, 1)).all():
+        raise ValueError(
+            f"{name} has several columns, so each must be a label that is 0 or 1; for several "
+            "targets with other classes, use scikit-learn's MultiOutputClassifier"
+        )
+    dtype = array.dtype if array.dtype.kind in "biuf" else np.int64
+    return np.array([0, 1], dtype), array.astype(np.float64).ravel("F")
 
 
 def learn_classes(

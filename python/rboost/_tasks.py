@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rboost._estimator import Estimator, FlatLoss, Request, Rows
+from rboost import _core
+from rboost._custom_loss import FlatLoss
+from rboost._estimator import Estimator, Request, Rows
 from rboost._metrics import Moments, score_weights
 from rboost._sklearn import ClassifierMixin, RegressorMixin
 from rboost._targets import (
@@ -42,9 +43,8 @@ class _Scored:
         return float(self._score(predicted, y, score_weights(sample_weight, len(predicted))))
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(_Scored, ClassifierMixin, Estimator):
-    class_weight: Any = None
+    class_weight: Any
 
     @property
     def classes_(self) -> Array:
@@ -63,6 +63,10 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
         if isinstance(labels.tolist()[0], str) != isinstance(self.classes_.tolist()[0], str):
             raise TypeError("y and the labels that training saw are not both text or both numbers")
         return float(np.average(labels[codes] == predicted, weights=weights))
+
+    def _is_rust_metric(self, name: str, train: Dataset) -> bool:
+        # Rust's F1 is that of the second class, and scikit-learn's that of the label 1.
+        return _core.has_metric(name) and (name != "f1" or list(train.classes[1:]) == [1])
 
     def _staged_predict(self, X: Features, offset: Vector) -> Iterator[Array]:
         return map(self._model._labels, self._model._stages(X, "class", offset, self.n_jobs))
@@ -85,7 +89,7 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
             n_rows = len(train.targets)
             if known is None and len(classes) > max(n_rows, _MIN_ROWS_TO_JUDGE) / 2:
                 message = f"y has {len(classes)} classes in {n_rows} rows; use a regressor?"
-                warnings.warn(message, UserWarning, stacklevel=5)
+                warnings.warn(message, UserWarning, stacklevel=6)
         else:
             # A worker may lack some classes, so it learns them from the labels of all workers.
             labels, weights = request.labels

@@ -39,6 +39,8 @@ class Node(NamedTuple):
     output: int | None = None
     #: What a leaf adds to the raw score; in AdaBoost.R2, what it predicts.
     value: float | list[float] | None = None
+    #: How to compute a derived feature from the caller's columns, as JSON.
+    formula: str | None = None
 
 
 class TreeReader:
@@ -53,6 +55,10 @@ class TreeReader:
         self._names = names + [feature.name(names) for feature in derived]
         self._kinds = {feature.name(names): feature.value_kind(kinds) for feature in derived}
         self._kinds |= zip(names, kinds, strict=True)
+        self._formulas = [None] * len(names) + [
+            feature.formula(names, self._categories, self._ensemble.missing_codes)
+            for feature in derived
+        ]
         self.n_trees = self._ensemble.n_trees
         self.outputs = output_names(model, self._ensemble.n_outputs)
 
@@ -78,6 +84,7 @@ class TreeReader:
             "left": split.left,
             "right": split.right,
             "gain": split.gain,
+            "formula": self._formulas[column],
         }
         # A word and a combination are never missing.
         derived = self._ensemble.derived_at(column)
@@ -88,7 +95,8 @@ class TreeReader:
         if split.input not in self._category_inputs:
             labels = derived.combinations(self._categories) if derived else self._categories[column]
             self._category_inputs[split.input] = CategoryInput(labels, table)
-        special = np.array([table[MISSING_CODE], table[UNSEEN_CODE]])
+        missing_code = MISSING_CODE if derived else self._ensemble.missing_codes[column]
+        special = np.array([table[missing_code], table[UNSEEN_CODE]])
         missing_right, unseen_right = split.goes_right(special)
         return fields | {
             "categories": LeftCategories(self._category_inputs[split.input], split),
@@ -172,6 +180,8 @@ def one_line(text: Any) -> str:
 
 
 def output_names(model: Model, n_outputs: int) -> list[str]:
+    if model._n_labels:
+        return [f"label {output}" for output in range(n_outputs)]
     if model.classes is not None:
         # With two classes there is one output, which is the score of the second.
         return [f"class {one_line(label)}" for label in model.classes[-n_outputs:]]
@@ -191,6 +201,10 @@ def tree_table(model: Model) -> dict[str, list[Any]]:
     nodes = [node for tree in range(reader.n_trees) for node in reader.nodes(tree)]
     table = {name: [node[field] for node in nodes] for field, name in enumerate(Node._fields)}
     table["categories"] = [node.categories and node.categories.to_list() for node in nodes]
+    # Where unseen categories go left, a category that is not listed there could be on either side.
+    table["right_categories"] = [
+        node.categories.others() if node.categories and node.unseen_left else None for node in nodes
+    ]
     return table
 
 

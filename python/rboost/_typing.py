@@ -11,3 +11,6 @@ type Features = Any
 #: An array, a series or a list.
 type Vector = Any
 type Path = str | PathLike[str]
+#: The rows that Rust calls a function for: whether they are from X_val, their positions in it or
+#: in X unless they are all of its rows, and their number.
+type RowSubset = tuple[bool, Array | None, int]

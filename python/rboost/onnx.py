@@ -10,7 +10,7 @@ from rboost import _core
 from rboost._derived import FIRST_CATEGORY_CODE, UNSEEN_CODE
 from rboost._ensemble import Ensemble
 from rboost._onnx_derived import add_derived
-from rboost._onnx_graph import Graph, tensor
+from rboost._onnx_graph import Graph
 from rboost._onnx_trees import add_trees
 from rboost._typing import Array
 
@@ -29,38 +29,51 @@ class _Exportable(Protocol):
     def feature_names(self) -> list[str] | None: ...
     @property
     def categories(self) -> list[list[Any]]: ...
+    @property
+    def feature_kinds(self) -> list[str]: ...
 
 
-def to_onnx(model: _Exportable) -> onnx.ModelProto:
+def to_onnx(
+    model: _Exportable, *, dtype: Any = np.float64, has_old_opsets: bool = False
+) -> onnx.ModelProto:
     """The model at offset 0. Its last output is the probabilities or the predictions."""
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
+    if np.dtype(dtype) == np.float32 and "instant" in model.feature_kinds:
+        raise ValueError("float32 holds a date only to within minutes; export float64")
     ensemble = Ensemble(model._core)
-    graph = Graph(model.feature_names or [])
+    graph = Graph(model.feature_names or [], dtype, has_old_opsets=has_old_opsets)
     values = _input_values(graph, ensemble, model.categories)
     raw_scores = add_trees(graph, ensemble, values)
     predictions = _apply_link(graph, ensemble, raw_scores)
 
-    if model.classes is not None:
-        _output_labels(graph, model.classes, predictions)
-        graph.output("probabilities", predictions, TensorProto.DOUBLE, ["rows", len(model.classes)])
+    shape = ["rows", ensemble.n_outputs]
+    if model.classes is not None and ensemble.link.name == "sigmoid":
+        is_present = graph.add("Cast", graph.add("Greater", predictions, 0.5), to=TensorProto.INT64)
+        _output_labels(graph, model.classes, is_present, shape)
+        graph.output_numbers("probabilities", predictions, shape)
+    elif model.classes is not None:
+        most_probable = graph.add("ArgMax", predictions, axis=1, keepdims=0)
+        _output_labels(graph, model.classes, most_probable, ["rows"])
+        graph.output_numbers("probabilities", predictions, ["rows", len(model.classes)])
     elif ensemble.n_outputs == 1:
-        vector = graph.add("Squeeze", predictions, [1])
-        graph.output("predictions", vector, TensorProto.DOUBLE, ["rows"])
+        graph.output_numbers("predictions", graph.add("Squeeze", predictions, [1]), ["rows"])
     else:
-        graph.output("predictions", predictions, TensorProto.DOUBLE, ["rows", ensemble.n_outputs])
+        graph.output_numbers("predictions", predictions, shape)
     return graph.to_model()
 
 
-def _has_text(labels: list[Any]) -> bool:
+def has_text(labels: list[Any]) -> bool:
     return any(isinstance(label, str | bytes) for label in labels)
 
 
 def _input_values(graph: Graph, ensemble: Ensemble, categories: list[list[Any]]) -> str:
     """Declare the graph's inputs, and return a matrix of the values that the trees split on."""
     n_features = len(categories)
-    if any(map(_has_text, categories)):
+    if any(map(has_text, categories)):
         columns = _separate_columns(graph, categories)
     else:
-        matrix = graph.input("X", TensorProto.DOUBLE, ["rows", n_features])
+        matrix = graph.input_numbers("X", ["rows", n_features])
         if not any(categories) and not ensemble.derived:
             # TreeEnsemble needs a column, even if the model has no inputs.
             used = [source.column for source in ensemble.inputs] or [0]
@@ -84,15 +97,18 @@ def _separate_columns(graph: Graph, categories: list[list[Any]]) -> list[str]:
     names = graph.column_names or [""] * len(categories)
     columns = []
     for position, (name, labels) in enumerate(zip(names, categories, strict=True)):
-        element_type = TensorProto.STRING if _has_text(labels) else TensorProto.DOUBLE
-        vector = graph.input(name or f"x{position}", element_type, ["rows"])
+        name = name or f"x{position}"
+        if has_text(labels):
+            vector = graph.input(name, TensorProto.STRING, ["rows"])
+        else:
+            vector = graph.input_numbers(name, ["rows"])
         columns.append(graph.add("Reshape", vector, [-1, 1]))
     return columns
 
 
 def _category_codes(graph: Graph, column: str, labels: list[Any], missing_code: int) -> str:
     coded = list(enumerate(labels, FIRST_CATEGORY_CODE))
-    if _has_text(labels):
+    if has_text(labels):
         # ONNX has no missing text, so some strings stand for it unless they are categories.
         texts = dict.fromkeys(_MISSING_TEXTS, missing_code)
         for code, label in coded:
@@ -105,13 +121,7 @@ def _category_codes(graph: Graph, column: str, labels: list[Any], missing_code: 
             default_int64=UNSEEN_CODE,
         )
     numbers = {float(label): code for code, label in coded}
-    found = graph.add(
-        "LabelEncoder",
-        column,
-        keys_tensor=tensor(list(numbers)),
-        values_tensor=tensor(list(numbers.values())),
-        default_tensor=tensor([UNSEEN_CODE]),
-    )
+    found = graph.look_up(column, np.array(list(numbers)), numbers.values(), UNSEEN_CODE)
     return graph.add("Where", graph.add("IsNaN", column), missing_code, found)
 
 
@@ -124,6 +134,9 @@ def _apply_link(graph: Graph, ensemble: Ensemble, raw_scores: str) -> str:
             return raw_scores
         case "exp":
             return graph.add("Exp", raw_scores)
+        case "sigmoid":
+            odds_against = graph.add("Exp", graph.add("Neg", raw_scores))
+            return graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
         case "sorted":
             return graph.sort_rows(raw_scores, ensemble.n_outputs)[0]
         case "logistic":
@@ -148,13 +161,12 @@ def _calibrated_logits(graph: Graph, ensemble: Ensemble, raw_scores: str) -> str
     return graph.add("ScatterElements", logits, leader, highest, axis=1)
 
 
-def _output_labels(graph: Graph, classes: Array, probabilities: str) -> None:
+def _output_labels(graph: Graph, classes: Array, positions: str, shape: list[Any]) -> None:
     # ONNX has no type for dates or durations.
     is_time = classes.dtype.kind in "Mm"
     labels = classes.astype(np.int64) if is_time else np.array(classes.tolist())
-    most_probable = graph.add("ArgMax", probabilities, axis=1, keepdims=0)
-    if _has_text(classes.tolist()):
+    if has_text(classes.tolist()):
         element_type: int = TensorProto.STRING
     else:
         element_type = helper.np_dtype_to_tensor_dtype(labels.dtype)
-    graph.output("label", graph.add("Gather", labels, most_probable), element_type, ["rows"])
+    graph.output("label", graph.add("Gather", labels, positions), element_type, shape)

@@ -36,18 +36,34 @@ _FEW_ROUNDS = 20
 _ELBOW = 0.45
 
 
-def learning_curves(estimator: Estimator, *, ax: Axes | None = None) -> Axes:
-    """The loss after each round and, for AdaBoost's classifier, the bound on its training error."""
+def learning_curves(estimator: Estimator, metric: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """The loss, or a metric of `scoring`, after each round, also after the best one.
+
+    A band shows the standard deviation over folds. AdaBoost's classifier also gets the bound on its
+    training error.
+    """
     _require(estimator)
-    history = estimator.history_
+    history = estimator.full_history_
+    key = f"validation_{metric}"
+    if metric != "loss" and key not in history:
+        raise ValueError(f"the fit has no metric {metric!r} of validation rows")
     ax = _axes(ax)
-    rounds = np.arange(1, estimator.n_estimators_ + 1)
-    is_adaboost = isinstance(estimator, AdaBoostClassifier)
-    curves = {"training error" if is_adaboost else "training": history["train_loss"]}
-    if "validation_loss" in history:
-        curves["validation log loss" if is_adaboost else "validation"] = history["validation_loss"]
-    for label, values in curves.items():
-        ax.plot(rounds, values, label=label, marker="o" if len(rounds) < _FEW_ROUNDS else "")
+    rounds = np.arange(1, len(history["train_loss"]) + 1)
+    marker = "o" if len(rounds) < _FEW_ROUNDS else ""
+    is_adaboost = isinstance(estimator, AdaBoostClassifier) and metric == "loss"
+    if metric == "loss":
+        label = "training error" if is_adaboost else "training"
+        ax.plot(rounds, history["train_loss"], label=label, marker=marker, color=_BLUE)
+    if (curve := history.get(key)) is not None:
+        label = "validation log loss" if is_adaboost else "validation"
+        ax.plot(rounds, curve, label=label, marker=marker, color=_ORANGE)
+        if (spread := history.get(f"{key}_std")) is not None:
+            label = "standard deviation over folds"
+            ax.fill_between(
+                rounds, curve - spread, curve + spread, color=_LIGHT_ORANGE, label=label
+            )
+    if estimator.n_estimators_ < len(rounds):
+        ax.axvline(estimator.n_estimators_, ls=":", color="grey", label="last round kept")
     if is_adaboost and len(rounds):
         # Beyond 1 the bound says nothing, and would flatten the other curves.
         log_bound = np.log(history["normalizer"].clip(1e-300)).cumsum()
@@ -55,7 +71,8 @@ def learning_curves(estimator: Estimator, *, ax: Axes | None = None) -> Axes:
         ax.plot(rounds, bound, "--", color="grey", label="bound on the training error")
         ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="round", ylabel="error or loss" if is_adaboost else "loss")
+    ax.set_xlabel("round")
+    ax.set_ylabel("error or loss" if is_adaboost else _short(metric), **_PLAIN)
     ax.legend(frameon=False)
     return ax
 
@@ -245,7 +262,7 @@ def hardest_rows(
     top: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows that end with the max_length weight, by their index in X and with their targets."""
+    """The rows that end with the most weight, by their index in X and with their targets."""
     _require(estimator, "sample_weights", "an AdaBoost estimator")
     weights = estimator.sample_weights(X, y)
     targets = read_values(y).ravel()

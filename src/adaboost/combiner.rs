@@ -122,6 +122,11 @@ impl Combiner {
         &self.ensemble
     }
 
+    /// The combiner of the first learners only.
+    pub fn truncated(&self, n_rounds: usize) -> Result<Self> {
+        Self::new(self.ensemble.truncated(n_rounds)?)
+    }
+
     /// The largest margin that the learners could give one class over another.
     pub fn largest_margin(&self) -> f64 {
         let Combination { combine, n_classes, learning_rate } = self.combination;

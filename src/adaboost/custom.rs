@@ -5,7 +5,7 @@ use super::subsample::Subsampler;
 use super::weak_learner::{Attempt, Predictions, WeakFit, WeakLearner};
 use super::weights::{FixedPointWeights, FloatWeights, RowWeights};
 use crate::boost::{AddStage, FittedLearner, Stage};
-use crate::data::Sample;
+use crate::data::{RowSource, Sample};
 use crate::error::{Error, Result};
 use crate::memory;
 use crate::model::StopReason;
@@ -51,15 +51,6 @@ pub trait CustomLearner: Sync {
     }
 }
 
-/// The data set that row numbers refer to.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RowSource {
-    /// The training rows, of which some may be held out.
-    Training,
-    /// [`FitOptions::validation`](crate::FitOptions::validation).
-    Validation,
-}
-
 /// The draws of rows in one attempt. Each has its own random numbers.
 #[derive(Clone, Copy)]
 enum Draw {
@@ -91,13 +82,11 @@ impl<'a> CustomLearners<'a> {
 
     /// Adds each round's learner to the scores of validation rows.
     pub fn scorer(&self, rows: &'a Sample<'a>) -> AddStage<'a> {
-        let is_held_out = std::ptr::eq(rows.table, self.sample.table);
-        let source = if is_held_out { RowSource::Training } else { RowSource::Validation };
         let Self { learner, combination, .. } = *self;
         Box::new(move |stage, scores| {
             let fitted = stage.learner.as_ref().expect("each of these stages has a learner");
             let predicted =
-                uninterrupted(|| learner.predict(fitted, source, rows.rows.as_deref()))?;
+                uninterrupted(|| learner.predict(fitted, rows.source, rows.rows.as_deref()))?;
             combination.add(scores, predicted, stage.weight)
         })
     }

@@ -155,6 +155,7 @@ impl WeakLearner<FixedPointWeights<'_>> for ClassificationTrees<'_> {
         let bag = self.bag.as_ref();
         let row_weights = bag.map_or(weights.values(), |bag| &bag.weights);
         let task = GrowTask {
+            min_weight: 0.0,
             stats: class_stats(weights, row_weights, self.counts_rows()),
             total,
             criterion,

@@ -1,14 +1,15 @@
 //! Early stopping: validation rows are scored after each round, and tell which round was best.
 
-use super::{InitialModel, Stage, VALIDATION_LOSS};
+use super::{InitialModel, Stage, VALIDATION_LOSS, VALIDATION_PREFIX, VALIDATION_SCORE};
 use crate::binning::BinnedMatrix;
 use crate::data::Sample;
 use crate::error::Result;
-use crate::loss::Metric;
+use crate::loss::{CustomMetric, Metric};
 use crate::memory;
 use crate::model::Scores;
 use crate::params::Scoring;
 use crate::tree::RowPartition;
+use std::collections::BTreeMap;
 
 /// The loss of validation rows.
 #[derive(Clone, Copy)]
@@ -16,7 +17,8 @@ pub struct ValidationLoss {
     /// What the history reports.
     pub plain: f64,
     /// What decisions rest on. With several columns of targets, each one's loss is in a unit of its
-    /// own here. With one column, this is the plain loss.
+    /// own here. A log-likelihood of survival has no natural zero, so here it is exponentiated.
+    /// Otherwise this is the plain loss.
     pub scale_free: f64,
 }
 
@@ -70,13 +72,16 @@ struct Checkpoint {
 pub struct Validation<'a> {
     add_stage: AddStage<'a>,
     scores: Scores,
-    loss: Evaluate<'a>,
-    /// What early stopping watches, unless that is the loss.
-    metric: Option<Metric<'a>>,
+    /// `None` if the loss is not to be computed on these rows.
+    loss: Option<Evaluate<'a>>,
+    /// Each metric's key in the history, and the metric unless it is the loss. The first decides.
+    metrics: Vec<(String, Option<Metric<'a>>)>,
     /// `None` if the rows are only reported on.
     patience: Option<Patience>,
-    /// The scale-free loss after each round.
+    /// The scale-free loss after each round. Without a loss, it is minus the first metric.
     losses: Vec<f64>,
+    /// Whether the score has ever differed from that of the first round.
+    has_score_moved: bool,
     /// The last round that improved by more than the tolerance. Patience counts from it.
     last_improvement: Option<Checkpoint>,
     /// The best round, and the rows' scores after it.
@@ -87,22 +92,32 @@ impl<'a> Validation<'a> {
     pub fn new(
         rows: ValidationRows<'a>,
         initial: &InitialModel,
-        mut loss: Evaluate<'a>,
-        scoring: Scoring,
+        mut loss: Option<Evaluate<'a>>,
+        scoring: &Scoring,
+        custom: Option<CustomMetric<'a>>,
         patience: Option<Patience>,
     ) -> Result<Self> {
         let ValidationRows { sample, add_stage } = rows;
         let n_rows = sample.n_local_rows();
         let scores = Scores::new(&initial.base, initial.combine, n_rows, sample.offset.as_deref());
-        // Some losses are measured relative to the first scores that they see.
-        loss(&scores)?;
+        if let Some(loss) = &mut loss {
+            // Some losses are measured relative to the first scores that they see.
+            loss(&scores)?;
+        }
+        let mut metrics = Vec::new();
+        for (name, scoring) in scoring.metrics() {
+            let metric = (scoring != Scoring::Loss)
+                .then(|| Metric::new(&name, &scoring, sample, &initial.link, custom));
+            metrics.push((format!("{VALIDATION_PREFIX}{name}"), metric.transpose()?));
+        }
         Ok(Self {
             add_stage,
             scores,
             loss,
-            metric: Metric::new(scoring, sample, initial.link.clone())?,
+            metrics,
             patience,
             losses: Vec::new(),
+            has_score_moved: false,
             last_improvement: None,
             best: None,
         })
@@ -110,31 +125,41 @@ impl<'a> Validation<'a> {
 
     /// Adds a round to the rows' scores, and gives the entries for the history. The round can
     /// become the best one only if it `may_be_last`.
-    pub(super) fn add(
-        &mut self,
-        stage: &Stage,
-        may_be_last: bool,
-    ) -> Result<Vec<(&'static str, f64)>> {
+    pub(super) fn add(&mut self, stage: &Stage, may_be_last: bool) -> Result<BTreeMap<&str, f64>> {
         (self.add_stage)(stage, &mut self.scores)?;
-        let loss = (self.loss)(&self.scores)?;
-        self.losses.push(loss.scale_free);
-        let metric = self.metric.as_ref().map(|metric| metric.score(&self.scores));
+        let loss = self.loss.as_mut().map(|loss| loss(&self.scores)).transpose()?;
+        let scores = (self.metrics.iter())
+            .map(|(_, metric)| metric.as_ref().map(|metric| metric.score(&self.scores)).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        let scale_free = loss.map_or(-scores[0].unwrap_or(0.0), |loss| loss.scale_free);
+        self.losses.push(scale_free);
         if may_be_last {
-            self.track(metric.unwrap_or(-loss.scale_free));
+            self.track(scores[0].unwrap_or(-scale_free));
         }
-        let mut entries = vec![(VALIDATION_LOSS, loss.plain)];
-        entries.extend(metric.map(|score| ("validation_score", score)));
-        Ok(entries)
+
+        let plain = loss.map(|loss| loss.plain);
+        let named = self.metrics.iter().zip(&scores);
+        let named = named.map(|((key, _), score)| (key.as_str(), score.or(plain)));
+        let entries = named.chain([(VALIDATION_LOSS, plain), (VALIDATION_SCORE, scores[0])]);
+        Ok(entries.filter_map(|(key, value)| Some((key, value?))).collect())
     }
 
     fn track(&mut self, score: f64) {
         let Some(Patience { tolerance, .. }) = self.patience else { return };
         let now = Checkpoint { n_rounds: self.losses.len(), score };
-        if self.best.as_ref().is_none_or(|(best, _)| score > best.score) {
+        // With a rare class, a metric such as F1 stands still until the first row is predicted to be
+        // in it. Until then, the loss tells whether the fit is getting there.
+        let is_getting_there = self.best.as_ref().is_some_and(|(best, _)| {
+            self.has_score_moved |= score != best.score;
+            let best_loss = self.losses[best.n_rounds - 1];
+            let needed = best_loss - tolerance * best_loss.abs();
+            !self.has_score_moved && self.losses[now.n_rounds - 1] < needed
+        });
+        if is_getting_there || self.best.as_ref().is_none_or(|(best, _)| score > best.score) {
             self.best = Some((now, memory::copy(&self.scores.values)));
         }
         let is_improvement = |last: Checkpoint| score > last.score + tolerance * last.score.abs();
-        if self.last_improvement.is_none_or(is_improvement) {
+        if is_getting_there || self.last_improvement.is_none_or(is_improvement) {
             self.last_improvement = Some(now);
         }
     }

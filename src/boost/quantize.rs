@@ -118,6 +118,7 @@ impl Derivatives {
             total,
             criterion,
             gain_unit: gain_unit.clamp(GAIN_UNITS.start, GAIN_UNITS.end),
+            min_weight: (settings.min_child_weight * hessian_scale).min(MAX_SCALED_PENALTY),
             bag: bag.map_or(Bag::All, Bag::Marked),
             root: None,
             key,

@@ -37,6 +37,7 @@ pub struct Settings {
     /// Whether trees may find their splits on a [sample by gradient](super::gradient_sampling).
     pub samples_by_gradient: bool,
     pub penalties: Penalties,
+    pub min_child_weight: f64,
     pub tree: TreeParams,
     /// Whether splits are exact, and not between bins.
     pub is_exact: bool,
@@ -65,6 +66,7 @@ impl Settings {
             subsample: params.row_share(),
             samples_by_gradient: samples_by_gradient(params, schema, sample),
             penalties: Penalties { l1: params.l1_regularization, l2 },
+            min_child_weight: params.min_child_weight,
             tree: tree_params(params, schema, sample, n_classes)?,
             is_exact: params.max_bins.is_none(),
             multi_output_trees: params.multi_strategy == Auto::Is(MultiStrategy::MultiOutputTree),
@@ -137,7 +139,7 @@ pub fn default_l2(params: &Params, sample: &Sample) -> f64 {
         Poisson => 1.0,
         Tweedie => 2.0 - params.power,
         Linear | Square | Exponential | SquaredError | AbsoluteError | Huber | Quantile | Gamma
-        | LogLoss | LambdaMart => return 1.0,
+        | LogLoss | LambdaMart | Cox | Aft => return 1.0,
     };
     let means = sample.target_columns().map(|targets| sample.weights.mean(targets));
     let smallest_mean = means.fold(f64::MAX, f64::min).max(0.0);
@@ -153,8 +155,9 @@ fn samples_by_gradient(params: &Params, schema: &Schema, sample: &Sample) -> boo
         && params.min_split_gain == 0.0
         // A small category needs all of its rows, however many the others have.
         && !has_many_categories(schema)
-        // A ranker's loss does not say how much signal is left.
+        // The losses of ranking and of survival do not say how much signal is left.
         && sample.queries.is_none()
+        && sample.events.is_none()
 }
 
 fn usual_leaf_size(n_rows: usize) -> usize {

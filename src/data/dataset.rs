@@ -1,6 +1,6 @@
 //! Rows with their targets and weights, as the caller gives them.
 
-use super::{Label, RowRanks, Sample, Table, Weights, all_pass};
+use super::{Label, RowRanks, RowSource, Sample, Table, Weights, all_pass};
 use crate::error::{Result, ensure};
 use crate::parallel::AllReduce;
 use std::borrow::Cow;
@@ -14,7 +14,8 @@ pub struct Dataset<'a> {
     /// The features.
     pub table: Table<'a>,
     /// One target for each row; for a classifier, the position of its class in `classes`.
-    /// Several outputs lie one after another.
+    /// Several outputs lie one after another. A classifier with several is a multilabel one: its two
+    /// classes mean that a label is absent and that it is present.
     pub targets: &'a [f64],
     /// The class labels of a classifier.
     pub classes: Vec<Label>,
@@ -28,6 +29,8 @@ pub struct Dataset<'a> {
     /// The group that each row belongs to. A group's rows are held out together. Equal numbers mean
     /// the same group, on any worker.
     pub groups: Option<&'a [i64]>,
+    /// For survival, where the targets are times: whether each ended in the event or was censored.
+    pub events: Option<&'a [bool]>,
 }
 
 impl<'a> Dataset<'a> {
@@ -41,6 +44,7 @@ impl<'a> Dataset<'a> {
             offset: None,
             queries: None,
             groups: None,
+            events: None,
         }
     }
 
@@ -71,6 +75,7 @@ impl<'a> Dataset<'a> {
         );
 
         let mut sample = Sample {
+            source: RowSource::Training,
             table: &self.table,
             rows: None,
             targets: self.targets.into(),
@@ -80,6 +85,7 @@ impl<'a> Dataset<'a> {
             n_offsets: self.offset.map_or(0, <[_]>::len) / n_rows,
             queries: self.queries.map(Cow::from),
             groups: self.groups.map(Cow::from),
+            events: self.events.map(Cow::from),
             ranks: RowRanks::new(partitions.iter().copied(), allreduce),
         };
         if allreduce.any(!all_pass(self.weights.unwrap_or_default(), |weight| weight != 0.0)) {
@@ -113,6 +119,7 @@ impl<'a> Dataset<'a> {
         check("offset", self.offset.map(<[_]>::len), true)?;
         check("sample_weight", self.weights.map(<[_]>::len), false)?;
         check("groups", self.groups.map(<[_]>::len), false)?;
+        check("events", self.events.map(<[_]>::len), false)?;
         check("qid", self.queries.map(<[_]>::len), false)
     }
 

@@ -28,7 +28,7 @@ pub use derived::{BoundColumns, DatePart, Derived, Operator, for_each_word};
 pub use label::Label;
 pub(crate) use neighbours::Neighbours;
 pub use row_ranks::RowRanks;
-pub use sample::{MIN_CLASS_SHARE, Sample, pick};
+pub use sample::{MIN_CLASS_SHARE, RowSource, RowSubset, Sample, pick};
 pub(crate) use scans::all_pass;
 pub use schema::{Feature, Kind, Schema};
 pub use table::{Column, Meaning, Table};

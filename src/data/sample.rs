@@ -12,9 +12,30 @@ const CHUNK_ROWS: usize = 512;
 /// A class without rows gets this share, so that its logarithm is finite.
 pub const MIN_CLASS_SHARE: f64 = 1e-15;
 
+/// The data set that row numbers refer to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowSource {
+    /// The training rows, of which some may be held out.
+    Training,
+    /// [`FitOptions::validation`](crate::FitOptions::validation).
+    Validation,
+}
+
+/// Tells a function of the caller's which rows it is called for.
+#[derive(Clone, Copy, Debug)]
+pub struct RowSubset<'a> {
+    /// The data set that they are from.
+    pub source: RowSource,
+    /// Their ascending positions in it, or `None` for all of its rows.
+    pub positions: Option<&'a [u32]>,
+    /// Their number.
+    pub len: usize,
+}
+
 /// Some rows of a [`Dataset`](super::Dataset), all of positive weight, numbered from 0.
 /// On a cluster, a worker's sample may have no rows.
 pub struct Sample<'a> {
+    pub source: RowSource,
     pub table: &'a Table<'a>,
     /// Each row's number in the table, ascending. `None` if no row is left out.
     pub rows: Option<Vec<u32>>,
@@ -27,6 +48,7 @@ pub struct Sample<'a> {
     pub n_offsets: usize,
     pub queries: Option<Cow<'a, [i64]>>,
     pub groups: Option<Cow<'a, [i64]>>,
+    pub events: Option<Cow<'a, [bool]>>,
     pub ranks: RowRanks,
 }
 
@@ -43,6 +65,15 @@ impl<'a> Sample<'a> {
 
     pub fn allreduce(&self) -> AllReduce<'a> {
         self.weights.allreduce
+    }
+
+    pub fn as_subset(&self) -> RowSubset<'_> {
+        RowSubset { source: self.source, positions: self.rows.as_deref(), len: self.n_local_rows() }
+    }
+
+    /// A row's position in the table.
+    pub fn table_row(&self, row: usize) -> usize {
+        self.rows.as_ref().map_or(row, |rows| rows[row] as usize)
     }
 
     /// The targets that an output learns. A single column of targets serves all outputs.
@@ -155,6 +186,7 @@ impl<'a> Sample<'a> {
             offset: self.offset.as_ref().map(|values| pick(values, n_rows, &kept)),
             queries: self.queries.as_ref().map(|values| pick(values, n_rows, &kept)),
             groups: self.groups.as_ref().map(|values| pick(values, n_rows, &kept)),
+            events: self.events.as_ref().map(|values| pick(values, n_rows, &kept)),
             ranks: self.ranks.subset(&kept, allreduce),
             rows: Some(match &self.rows {
                 Some(rows) => pick(rows, n_rows, &kept).into_owned(),

@@ -1,15 +1,17 @@
 //! From the name of a loss to the loss.
 
-use super::classification::{Exponential, Logistic, Softmax};
+use super::classification::{CrossEntropy, Exponential, Logistic, Softmax};
 use super::custom::CustomObjective;
 use super::ranking::LambdaMart;
 use super::regression::{Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie};
+use super::survival::{AcceleratedFailureTime, Cox};
 use super::{CustomLoss, Loss, Pointwise};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
 use crate::params::{LossName, Params};
 
-/// The loss that the parameters name, or the caller's own, on a sample.
+/// The loss that the parameters name, or the caller's own, on a sample. A multilabel classifier
+/// has no classes here, since each label is learned as a share is.
 pub fn make_loss<'a>(
     sample: &'a Sample<'a>,
     params: &Params,
@@ -17,10 +19,12 @@ pub fn make_loss<'a>(
     custom: Option<CustomLoss<'a>>,
 ) -> Result<Box<dyn Loss + 'a>> {
     let named: Box<dyn Loss> = match params.loss {
+        LossName::LogLoss if n_classes == 0 => Box::new(Pointwise::new(CrossEntropy, sample)?),
         LossName::LogLoss if n_classes == 2 => Box::new(Pointwise::new(Logistic, sample)?),
         LossName::LogLoss => Box::new(Softmax::new(sample, n_classes)),
         LossName::Exponential if n_classes == 2 => Box::new(Pointwise::new(Exponential, sample)?),
         LossName::Exponential => {
+            ensure!(n_classes > 0, "loss=\"exponential\" does not take several labels");
             ensure!(n_classes < 2, "loss=\"exponential\" needs two classes, but y has {n_classes}");
             // With one class there is nothing to learn, under any loss.
             Box::new(Softmax::new(sample, n_classes))
@@ -36,6 +40,8 @@ pub fn make_loss<'a>(
         LossName::Gamma => Box::new(Pointwise::new(Gamma, sample)?),
         LossName::Tweedie => Box::new(Pointwise::new(Tweedie { power: params.power }, sample)?),
         LossName::LambdaMart => Box::new(LambdaMart::new(sample)?),
+        LossName::Cox => Box::new(Cox::new(sample)?),
+        LossName::Aft => Box::new(AcceleratedFailureTime::new(sample)?),
     };
     Ok(match custom {
         Some(function) => Box::new(CustomObjective::new(function, sample, named)),

@@ -57,6 +57,42 @@ impl PointwiseFormula for Logistic {
     }
 }
 
+/// The log loss of a target anywhere from 0 to 1: a share, or one of several labels.
+#[derive(Clone, Copy)]
+pub struct CrossEntropy;
+
+impl PointwiseFormula for CrossEntropy {
+    const LINK: Link = Link::Sigmoid;
+    const REPORTED_SCALE: f64 = 1.0;
+    const DOMAIN: &str = "a regressor's log_loss needs y from 0 to 1";
+
+    fn admits(target: f64) -> bool {
+        (0.0..=1.0).contains(&target)
+    }
+
+    #[inline(always)]
+    fn exponent(self, _: f64, score: f64) -> f64 {
+        -score.abs()
+    }
+
+    /// The smaller of the prediction and 1 minus it, which stays precise at both ends.
+    #[inline(always)]
+    fn common_term(self, _: f64, odds: f64) -> f64 {
+        odds / (1.0 + odds)
+    }
+
+    #[inline(always)]
+    fn value(self, target: f64, score: f64, smaller: f64) -> f64 {
+        at_least(score, 0.0) - target * score - ln(1.0 - smaller)
+    }
+
+    #[inline(always)]
+    fn derivatives(self, target: f64, score: f64, smaller: f64) -> (f64, f64) {
+        let gradient = if score > 0.0 { 1.0 - target - smaller } else { smaller - target };
+        (gradient, smaller * (1.0 - smaller))
+    }
+}
+
 /// AdaBoost's loss `exp(-y score)`, for two classes. The score is half of the log odds.
 #[derive(Clone, Copy)]
 pub struct Exponential;

@@ -2,15 +2,15 @@
 
 use super::baseline::bracket_baseline;
 use super::{DerivativeScale, Loss, derivative_scales};
-use crate::data::Sample;
+use crate::data::{RowSubset, Sample};
 use crate::error::{Result, ensure};
 use crate::memory;
 use crate::model::{Link, Scores};
 use std::ops::Range;
 
-/// A function from the targets, the raw scores and the number of rows to the gradients and
+/// A function from the targets, the raw scores and the rows that they belong to, to the gradients and
 /// hessians, before any weights. Several outputs lie one after another.
-pub type CustomLoss<'a> = &'a (dyn Fn(&[f64], &[f64], usize) -> Result<[Vec<f64>; 2]> + Sync);
+pub type CustomLoss<'a> = &'a (dyn Fn(&[f64], &[f64], RowSubset) -> Result<[Vec<f64>; 2]> + Sync);
 
 pub struct CustomObjective<'a> {
     function: CustomLoss<'a>,
@@ -69,11 +69,11 @@ impl<'a> CustomObjective<'a> {
 
     /// Calls the function, and checks what it gives. Negative hessians become zero.
     fn call(&self, scores: &[f64]) -> Result<[Vec<f64>; 2]> {
-        let n_rows = self.sample.n_local_rows();
-        if n_rows == 0 {
+        let rows = self.sample.as_subset();
+        if rows.len == 0 {
             return Ok([Vec::new(), Vec::new()]);
         }
-        let [gradients, mut hessians] = (self.function)(&self.sample.targets, scores, n_rows)?;
+        let [gradients, mut hessians] = (self.function)(&self.sample.targets, scores, rows)?;
         for (name, values) in [("gradients", &gradients), ("hessians", &hessians)] {
             ensure!(
                 values.len() == scores.len(),

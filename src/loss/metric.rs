@@ -1,210 +1,162 @@
 //! The metrics that `scoring` can name. Higher is better, as in scikit-learn.
 
+mod order;
+mod predicted;
 #[cfg(test)]
 mod tests;
 
-use super::Queries;
-use crate::data::{MIN_CLASS_SHARE, Sample};
-use crate::error::{Result, ensure};
+use super::RiskSets;
+use super::ranking::{Queries, REPORTED_RANKS};
+use crate::data::{RowSubset, Sample};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::model::{Link, Scores};
-use crate::numeric::math::{argmax, ln, order_key};
-use crate::parallel;
-use crate::params::Scoring;
+use crate::params::{RankMetric, Scoring};
+use predicted::PredictedSample;
 
-/// R² divides by no less than this, so that it is not NaN for a constant target.
-const MIN_VARIANCE: f64 = 1e-250;
+/// What a metric of the caller's own is computed from. The numbers go row after row.
+#[derive(Clone, Copy)]
+pub struct MetricInput<'a> {
+    /// The metric's name in [`Scoring::Several`], or else `"custom"`.
+    pub name: &'a str,
+    /// The rows that are scored.
+    pub rows: RowSubset<'a>,
+    /// Their raw scores, with any offset.
+    pub raw: &'a [f64],
+    /// Their predictions or class probabilities.
+    pub predictions: &'a [f64],
+}
+
+/// The function behind [`Scoring::Custom`]. Higher must be better.
+pub type CustomMetric<'a> = &'a (dyn Fn(MetricInput) -> Result<f64> + Sync);
+
+type Formula<'a> = Box<dyn Fn(&Scores) -> Result<f64> + Send + 'a>;
 
 /// A named metric on one sample.
 pub struct Metric<'a> {
-    scoring: Scoring,
-    sample: &'a Sample<'a>,
-    link: Link,
-    /// Only NDCG has these.
-    queries: Option<Queries<'a>>,
+    name: String,
+    formula: Formula<'a>,
 }
 
 impl<'a> Metric<'a> {
-    /// Gives `None` if the loss itself is to be watched.
-    pub fn new(scoring: Scoring, sample: &'a Sample<'a>, link: Link) -> Result<Option<Self>> {
-        let require = |is_met: bool, what: &str| -> Result<()> {
-            ensure!(is_met, "scoring={} needs {what}", serde_json::json!(scoring));
-            Ok(())
-        };
-        let is_classifier = matches!(link, Link::Logistic(_) | Link::Softmax(_));
-        let mut queries = None;
-        match scoring {
-            Scoring::Loss => return Ok(None),
-            Scoring::Accuracy | Scoring::BalancedAccuracy | Scoring::NegLogLoss => {
-                require(is_classifier, "a classifier")?;
-            }
-            Scoring::RocAuc | Scoring::AveragePrecision => {
-                require(
-                    sample.allreduce().is_single_worker(),
-                    "all validation rows on one machine",
-                )?;
-                let is_binary = matches!(link, Link::Logistic(_));
-                let has_both = sample.targets.contains(&0.0) && sample.targets.contains(&1.0);
-                require(is_binary && has_both, "two classes, both among the validation rows")?;
-            }
-            Scoring::NegMeanSquaredError
-            | Scoring::NegRootMeanSquaredError
-            | Scoring::NegMeanAbsoluteError
-            | Scoring::R2 => {
-                let is_regressor = !is_classifier && link != Link::Sorted;
-                require(is_regressor, "a regressor with one prediction for each target")?;
-            }
-            Scoring::Ndcg => {
-                require(sample.queries.is_some(), "a ranker")?;
-                queries = Some(Queries::new(sample)?);
-            }
+    /// `scoring` must be a single metric, and not the loss.
+    pub fn new(
+        name: &str,
+        scoring: &Scoring,
+        sample: &'a Sample<'a>,
+        link: &Link,
+        custom: Option<CustomMetric<'a>>,
+    ) -> Result<Self> {
+        if let Some(need) = unmet_need(scoring, sample, link) {
+            return Err(invalid!("scoring={name:?} needs {need}"));
         }
-        Ok(Some(Self { scoring, sample, link, queries }))
+        let formula = match (scoring, custom) {
+            (Scoring::Custom, Some(function)) => custom_formula(name, function, sample, link),
+            (Scoring::Custom, None) => return Err(invalid!("scoring={name:?} needs a function")),
+            _ => formula(scoring, sample, link)?,
+        };
+        Ok(Self { name: name.into(), formula })
     }
 
     /// The metric at these raw scores.
-    pub fn score(&self, scores: &Scores) -> f64 {
-        let predicted = || PredictedSample {
-            sample: self.sample,
-            predictions: scores.predictions(&self.link),
-            width: self.link.width(scores.n_outputs()),
-        };
-        match self.scoring {
-            Scoring::Accuracy => predicted().accuracy(),
-            Scoring::BalancedAccuracy => predicted().balanced_accuracy(),
-            Scoring::NegLogLoss => predicted().mean_log_likelihood(),
-            Scoring::RocAuc => roc_auc(self.sample, &scores.values),
-            Scoring::AveragePrecision => average_precision(self.sample, &scores.values),
-            Scoring::NegMeanSquaredError => -predicted().mean_over_outputs(PredictedSample::mse),
-            Scoring::NegRootMeanSquaredError => {
-                -predicted().mean_over_outputs(PredictedSample::rmse)
-            }
-            Scoring::NegMeanAbsoluteError => -predicted().mean_over_outputs(PredictedSample::mae),
-            Scoring::R2 => predicted().mean_r2(),
-            Scoring::Ndcg | Scoring::Loss => {
-                self.queries.as_ref().map_or(f64::NAN, |queries| queries.ndcg(&scores.values))
-            }
-        }
+    pub fn score(&self, scores: &Scores) -> Result<f64> {
+        let score = (self.formula)(scores)?;
+        ensure!(!score.is_nan(), "the metric {:?} is not defined on these rows", self.name);
+        Ok(score)
     }
 }
 
-/// A sample with a model's predictions or class probabilities for it.
-struct PredictedSample<'a> {
+/// What a metric needs and these rows or this model lack, in words.
+fn unmet_need(scoring: &Scoring, sample: &Sample, link: &Link) -> Option<&'static str> {
+    use Scoring::*;
+    let is_classifier = matches!(link, Link::Logistic(_) | Link::Softmax(_));
+    let is_binary = matches!(link, Link::Logistic(_));
+    let is_regressor = !is_classifier && *link != Link::Sorted && sample.events.is_none();
+    let has_both = || sample.targets.contains(&0.0) && sample.targets.contains(&1.0);
+    let is_spread = !sample.allreduce().is_single_worker();
+    Some(match scoring {
+        RocAuc | AveragePrecision | Concordance | Custom if is_spread => {
+            "all validation rows on one machine"
+        }
+        Accuracy | BalancedAccuracy | F1Macro | NegLogLoss if !is_classifier => "a classifier",
+        F1 if !is_binary => "two classes",
+        RocAuc | AveragePrecision if !(is_binary && has_both()) => {
+            "two classes, both among the validation rows"
+        }
+        NegMeanSquaredError | NegRootMeanSquaredError | NegMeanAbsoluteError | R2
+            if !is_regressor =>
+        {
+            "a regressor with one prediction for each target"
+        }
+        Ndcg | AtRank(_) if sample.queries.is_none() => "a ranker",
+        Concordance if sample.events.is_none() => "a survival model",
+        _ => return None,
+    })
+}
+
+fn formula<'a>(scoring: &Scoring, sample: &'a Sample<'a>, link: &Link) -> Result<Formula<'a>> {
+    let of_predictions = |metric: fn(PredictedSample) -> f64| -> Formula<'a> {
+        let link = link.clone();
+        Box::new(move |scores| Ok(metric(PredictedSample::new(sample, scores, &link))))
+    };
+    let of_queries = |n_ranks: usize, metric: fn(&Queries<'a>, &[f64]) -> f64| {
+        let queries = Queries::new(sample, n_ranks)?;
+        Ok::<Formula<'a>, Error>(Box::new(move |scores| Ok(metric(&queries, &scores.values))))
+    };
+    Ok(match *scoring {
+        Scoring::Accuracy => of_predictions(|rows| rows.accuracy()),
+        Scoring::BalancedAccuracy => of_predictions(|rows| rows.balanced_accuracy()),
+        Scoring::F1 => of_predictions(|rows| rows.f1_scores()[1].unwrap_or(0.0)),
+        Scoring::F1Macro => of_predictions(|rows| {
+            let scores = Vec::from_iter(rows.f1_scores().into_iter().flatten());
+            scores.iter().sum::<f64>() / scores.len() as f64
+        }),
+        Scoring::NegLogLoss => of_predictions(|rows| rows.mean_log_likelihood()),
+        Scoring::NegMeanSquaredError => {
+            of_predictions(|rows| -rows.mean_over_outputs(PredictedSample::mse))
+        }
+        Scoring::NegRootMeanSquaredError => {
+            of_predictions(|rows| -rows.mean_over_outputs(PredictedSample::rmse))
+        }
+        Scoring::NegMeanAbsoluteError => {
+            of_predictions(|rows| -rows.mean_over_outputs(PredictedSample::mae))
+        }
+        Scoring::R2 => of_predictions(|rows| rows.mean_r2()),
+        Scoring::RocAuc => Box::new(|scores| Ok(order::roc_auc(sample, &scores.values))),
+        Scoring::AveragePrecision => {
+            Box::new(|scores| Ok(order::average_precision(sample, &scores.values)))
+        }
+        Scoring::Concordance => {
+            let risk_sets = RiskSets::new(&sample.targets, |_| 0.0);
+            let events = sample.events.as_deref().unwrap_or_default();
+            Box::new(move |scores| {
+                Ok(order::concordance(sample, &risk_sets, events, &scores.values))
+            })
+        }
+        Scoring::Ndcg => of_queries(REPORTED_RANKS, Queries::ndcg)?,
+        Scoring::AtRank(RankMetric::Ndcg(n_ranks)) => of_queries(n_ranks.get(), Queries::ndcg)?,
+        Scoring::AtRank(RankMetric::Map(n_ranks)) => {
+            of_queries(n_ranks.get(), Queries::mean_average_precision)?
+        }
+        Scoring::Loss | Scoring::Custom | Scoring::Several(_) => {
+            unreachable!("these are not metrics with a formula")
+        }
+    })
+}
+
+fn custom_formula<'a>(
+    name: &str,
+    function: CustomMetric<'a>,
     sample: &'a Sample<'a>,
-    /// `width` values for each row, one row after another.
-    predictions: Vec<f64>,
-    width: usize,
-}
-
-impl PredictedSample<'_> {
-    fn row(&self, row: usize) -> &[f64] {
-        &self.predictions[row * self.width..][..self.width]
-    }
-
-    /// The weighted mean of a term for each row.
-    fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
-        self.sample.average(|rows, terms| rows.zip(terms).for_each(|(row, slot)| *slot = term(row)))
-    }
-
-    fn class(&self, row: usize) -> usize {
-        self.sample.targets[row] as usize
-    }
-
-    fn is_right(&self, row: usize) -> bool {
-        argmax(self.row(row)) == self.class(row)
-    }
-
-    fn accuracy(&self) -> f64 {
-        self.mean(|row| f64::from(self.is_right(row)))
-    }
-
-    /// The mean recall of the classes that have rows.
-    fn balanced_accuracy(&self) -> f64 {
-        let shares = self.sample.class_shares(self.width);
-        let n_present = shares.iter().filter(|&&share| share > MIN_CLASS_SHARE).count();
-        self.mean(|row| f64::from(self.is_right(row)) / shares[self.class(row)]) / n_present as f64
-    }
-
-    /// Probabilities are clipped as scikit-learn clips them.
-    fn mean_log_likelihood(&self) -> f64 {
-        self.mean(|row| ln(self.row(row)[self.class(row)].max(f64::EPSILON)))
-    }
-
-    fn mean_over_outputs(&self, metric: fn(&Self, usize) -> f64) -> f64 {
-        (0..self.width).map(|output| metric(self, output)).sum::<f64>() / self.width as f64
-    }
-
-    fn mse(&self, output: usize) -> f64 {
-        let targets = self.sample.target(output);
-        self.mean(|row| (self.row(row)[output] - targets[row]).powi(2))
-    }
-
-    fn rmse(&self, output: usize) -> f64 {
-        self.mse(output).sqrt()
-    }
-
-    fn mae(&self, output: usize) -> f64 {
-        let targets = self.sample.target(output);
-        self.mean(|row| (self.row(row)[output] - targets[row]).abs())
-    }
-
-    /// Among several outputs, one with constant targets scores 1 if it is exact and otherwise 0, as
-    /// in scikit-learn. Its errors would outweigh all others if they were divided by its variance.
-    fn mean_r2(&self) -> f64 {
-        if self.width == 1 {
-            return self.r2(0);
-        }
-        let of_output = |(output, is_constant): (usize, bool)| {
-            if is_constant { f64::from(self.mse(output) == 0.0) } else { self.r2(output) }
-        };
-        let outputs = self.sample.constant_targets().into_iter().enumerate();
-        outputs.map(of_output).sum::<f64>() / self.width as f64
-    }
-
-    fn r2(&self, output: usize) -> f64 {
-        let targets = self.sample.target(output);
-        let mean_target = self.sample.weights.mean(targets);
-        let variance = self.mean(|row| (targets[row] - mean_target).powi(2));
-        1.0 - self.mse(output) / variance.max(MIN_VARIANCE)
-    }
-}
-
-/// The area under the ROC curve. A tie between a positive and a negative row counts half.
-fn roc_auc(sample: &Sample, scores: &[f64]) -> f64 {
-    let mut area = 0.0;
-    let mut negatives = 0.0;
-    let mut positives = 0.0;
-    for_each_threshold(sample, scores, |[new_negatives, new_positives]| {
-        negatives += new_negatives;
-        positives += new_positives;
-        area += new_negatives * (positives - new_positives / 2.0);
-    });
-    area / positives / negatives
-}
-
-/// The precision at each threshold, weighted by the recall that the threshold adds.
-fn average_precision(sample: &Sample, scores: &[f64]) -> f64 {
-    let mut area = 0.0;
-    let mut negatives = 0.0;
-    let mut positives = 0.0;
-    for_each_threshold(sample, scores, |[new_negatives, new_positives]| {
-        negatives += new_negatives;
-        positives += new_positives;
-        area += new_positives * positives / (positives + negatives);
-    });
-    area / positives
-}
-
-/// Visits each distinct score from the highest down, with the weights of both classes at it.
-fn for_each_threshold(sample: &Sample, scores: &[f64], mut visit: impl FnMut([f64; 2])) {
-    // The sign of a row's weight tells its class, so that the visits read memory in order.
-    let signed_weight = |row: usize| sample.weights.get(row).copysign(sample.targets[row] - 0.5);
-    let key = |row: usize| order_key(-scores[row]);
-    let runs = parallel::sorted_runs(scores.len(), key, |row| signed_weight(row).to_bits());
-    for tied in runs.iter().flat_map(|run| run.chunk_by(|a, b| a.0 == b.0)) {
-        let mut class_weights = [0.0; 2];
-        for weight in tied.iter().map(|&(_, bits)| f64::from_bits(bits)) {
-            class_weights[usize::from(weight.is_sign_positive())] += weight.abs();
-        }
-        visit(class_weights);
-    }
+    link: &Link,
+) -> Formula<'a> {
+    let name = name.to_owned();
+    let link = link.clone();
+    Box::new(move |scores| {
+        function(MetricInput {
+            name: &name,
+            rows: sample.as_subset(),
+            raw: &scores.by_row(),
+            predictions: &scores.predictions(&link),
+        })
+    })
 }

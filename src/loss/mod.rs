@@ -12,18 +12,22 @@ mod output_scales;
 mod pointwise;
 mod ranking;
 mod regression;
+mod risk_sets;
+mod survival;
 #[cfg(test)]
 mod tests;
 mod weighted_quantile;
 
 pub use by_name::make_loss;
 pub use custom::CustomLoss;
-pub use metric::Metric;
-pub use output_scales::{DerivativeScale, derivative_scales, loss_units, scale_free_loss};
+pub use metric::{CustomMetric, Metric, MetricInput};
+pub use output_scales::{
+    DerivativeScale, derivative_scales, has_mixed_units, loss_units, scale_free_loss,
+};
 pub use pointwise::Pointwise;
-pub use ranking::Queries;
 pub use regression::SquaredError;
-pub use weighted_quantile::WeightedValues;
+pub use risk_sets::{RiskSets, hazard_ratios};
+pub use weighted_quantile::{WeightedValues, weighted_quantiles};
 
 use crate::error::Result;
 use crate::memory;

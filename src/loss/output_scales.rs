@@ -4,7 +4,13 @@ use super::Loss;
 use crate::data::Sample;
 use crate::error::Result;
 use crate::memory;
-use crate::model::{Combine, Scores};
+use crate::model::{Combine, Link, Scores};
+
+/// Whether there are several columns of targets that may differ in their units. Shares and labels
+/// have none, and scaling would let the noise of a rare label outweigh the others.
+pub fn has_mixed_units(sample: &Sample, link: &Link) -> bool {
+    sample.n_targets > 1 && *link != Link::Sigmoid
+}
 
 /// The typical size of one output's derivatives.
 #[derive(Clone, Copy)]

@@ -113,6 +113,7 @@ fn score_of_mean(link: Link, mean: f64) -> f64 {
         Link::Logistic(scale) => {
             (ln(mean.max(MIN_PROBABILITY)) - ln((1.0 - mean).max(MIN_PROBABILITY))) / scale
         }
+        Link::Sigmoid => score_of_mean(Link::Logistic(1.0), mean),
         _ => mean,
     }
 }
@@ -132,8 +133,8 @@ impl<F: PointwiseFormula> Loss for Pointwise<'_, F> {
         let base = means.iter().map(|&mean| score_of_mean(F::LINK, mean)).collect();
         // Under an offset the mean is only a first guess. With a single class it has to do, since
         // the gradients then cancel nowhere.
-        let has_one_class =
-            matches!(F::LINK, Link::Logistic(_)) && means[0] * (1.0 - means[0]) <= 0.0;
+        let has_one_class = matches!(F::LINK, Link::Logistic(_) | Link::Sigmoid)
+            && means.iter().any(|mean| mean * (1.0 - mean) <= 0.0);
         if sample.offset.is_some() && !has_one_class {
             solve_baseline(self, sample, base)
         } else {

@@ -1,4 +1,4 @@
-//! Learning to rank: NDCG, and the LambdaMART loss (Burges, 2010).
+//! Learning to rank: NDCG, MAP, and the LambdaMART loss (Burges, 2010).
 //!
 //! Each pair of a query's rows pushes the more relevant one up and the other down, in proportion
 //! to the NDCG that swapping them would change. A row's gradient, its lambda, sums those pushes.
@@ -14,11 +14,13 @@ use crate::numeric::rng::{Purpose, RngKey};
 use crate::numeric::simd::{inlined, vectorized};
 use crate::parallel::{self, AllReduce};
 use fearless_simd::{f64x4, prelude::*};
-use std::f64::consts::LN_2;
+use std::f64::consts::{LN_2, SQRT_2};
 use std::ops::Range;
 
-/// NDCG is reported over this many top rows.
-const REPORTED_RANKS: usize = 10;
+/// Unless `scoring` says otherwise, NDCG is reported over this many top rows.
+pub const REPORTED_RANKS: usize = 10;
+/// For average precision, a row is relevant above this gain, which is that of a relevance of 0.5.
+const MAX_IRRELEVANT_GAIN: f64 = SQRT_2 - 1.0 + 1e-12;
 /// A pair counts only if one of its rows is among this many at the top. The cost of a query then
 /// grows with its rows, and not with their square.
 const TRUNCATION_LEVEL: usize = 30;
@@ -42,7 +44,7 @@ fn dcg(gains: &[f64], discounts: &[f64], n_ranks: usize) -> f64 {
 struct Query {
     /// The rows and their gains. They are shuffled, so that the order of the data breaks no tie.
     rows: Vec<(usize, f64)>,
-    /// The best possible DCG over [`REPORTED_RANKS`] rows.
+    /// The best possible DCG over [`Queries::n_ranks`] rows.
     ideal_reported_dcg: f64,
     /// The best possible DCG over [`TRUNCATION_LEVEL`] rows.
     ideal_trained_dcg: f64,
@@ -51,7 +53,7 @@ struct Query {
 }
 
 impl Query {
-    fn new(sample: &Sample, rows: &[usize], discounts: &[f64]) -> Self {
+    fn new(sample: &Sample, rows: &[usize], discounts: &[f64], n_ranks: usize) -> Self {
         let gain = |row: usize| exp(sample.targets[row] * LN_2) - 1.0;
         let mut rows: Vec<(usize, f64)> = memory::collect(rows.iter().map(|&row| (row, gain(row))));
         // This is a Fisher-Yates shuffle. Its seed is fixed, so that NDCG depends on no seed.
@@ -63,7 +65,7 @@ impl Query {
         ideal_gains.sort_by(|a, b| b.total_cmp(a));
         let total_weight: f64 = rows.iter().map(|&(row, _)| sample.weights.get(row)).sum();
         Self {
-            ideal_reported_dcg: dcg(&ideal_gains, discounts, REPORTED_RANKS),
+            ideal_reported_dcg: dcg(&ideal_gains, discounts, n_ranks),
             ideal_trained_dcg: dcg(&ideal_gains, discounts, TRUNCATION_LEVEL),
             weight: total_weight / rows.len() as f64,
             rows,
@@ -120,12 +122,22 @@ impl RankedQuery {
     }
 
     /// This is 1 for a query without relevant rows, which any order ranks perfectly.
-    fn ndcg(&self, query: &Query, discounts: &[f64]) -> f64 {
+    fn ndcg(&self, query: &Query, discounts: &[f64], n_ranks: usize) -> f64 {
         if query.ideal_reported_dcg > 0.0 {
-            dcg(&self.gains, discounts, REPORTED_RANKS) / query.ideal_reported_dcg
+            dcg(&self.gains, discounts, n_ranks) / query.ideal_reported_dcg
         } else {
             1.0
         }
+    }
+
+    /// The mean precision at the relevant rows among the first. Like NDCG, it is 1 if none is relevant.
+    fn average_precision(&self, n_ranks: usize) -> f64 {
+        let relevant = (1..).zip(&self.gains).filter(|&(_, &gain)| gain > MAX_IRRELEVANT_GAIN);
+        let n_possible = relevant.clone().count().min(n_ranks);
+        let ranks = relevant.map(|(rank, _)| rank).take_while(|&rank| rank <= n_ranks);
+        let total: f64 =
+            ranks.zip(1..).map(|(rank, n_found)| f64::from(n_found) / rank as f64).sum();
+        if n_possible > 0 { total / n_possible as f64 } else { 1.0 }
     }
 
     /// Writes each row's gradient and hessian, in the order of [`Query::rows`].
@@ -193,11 +205,13 @@ pub struct Queries<'a> {
     queries: Vec<Query>,
     /// The discount of each rank, `1 / log2(rank + 2)`, with padding as in [`RankedQuery`].
     discounts: Vec<f64>,
+    /// Metrics look at this many of each query's top rows.
+    n_ranks: usize,
     allreduce: AllReduce<'a>,
 }
 
 impl<'a> Queries<'a> {
-    pub fn new(sample: &Sample<'a>) -> Result<Self> {
+    pub fn new(sample: &Sample<'a>, n_ranks: usize) -> Result<Self> {
         let Some(ids) = sample.queries.as_deref() else {
             return Err(invalid!("ranking needs qid, the query of each row"));
         };
@@ -211,33 +225,40 @@ impl<'a> Queries<'a> {
         let longest = by_query.clone().map(|rows| rows.len()).max().unwrap_or(0);
         let discounts: Vec<f64> =
             (0..longest + LANES).map(|rank| LN_2 / ln(rank as f64 + 2.0)).collect();
-        let queries = parallel::map(by_query, |rows| Query::new(sample, rows, &discounts));
-        Ok(Self { queries, discounts, allreduce: sample.allreduce() })
+        let queries = parallel::map(by_query, |rows| Query::new(sample, rows, &discounts, n_ranks));
+        Ok(Self { queries, discounts, n_ranks, allreduce: sample.allreduce() })
     }
 
-    /// The mean NDCG at 10. Each query counts by the mean weight of its rows.
+    /// The mean NDCG.
     pub fn ndcg(&self, scores: &[f64]) -> f64 {
-        self.rank_and_visit(scores, &mut vec![(); self.queries.len()], |_, _, _| {})
+        self.mean_over_rankings(scores, &mut vec![(); self.queries.len()], |query, ranked, _| {
+            ranked.ndcg(query, &self.discounts, self.n_ranks)
+        })
     }
 
-    /// Ranks each query's rows, and calls `visit` with the ranking and that query's item of
-    /// `outputs`. Gives the mean NDCG, so that training sorts only once for both.
-    fn rank_and_visit<T: Send>(
+    pub fn mean_average_precision(&self, scores: &[f64]) -> f64 {
+        self.mean_over_rankings(scores, &mut vec![(); self.queries.len()], |_, ranked, _| {
+            ranked.average_precision(self.n_ranks)
+        })
+    }
+
+    /// Ranks each query's rows, and calls `metric` with the ranking and that query's item of
+    /// `outputs`. Gives the mean of the results, in which a query counts by its rows' mean weight.
+    fn mean_over_rankings<T: Send>(
         &self,
         scores: &[f64],
         outputs: &mut [T],
-        visit: impl Fn(&Query, &mut RankedQuery, &mut T) + Sync,
+        metric: impl Fn(&Query, &mut RankedQuery, &mut T) -> f64 + Sync,
     ) -> f64 {
         let tasks = self.queries.chunks(QUERIES_PER_TASK).zip(outputs.chunks_mut(QUERIES_PER_TASK));
         let by_task = parallel::map(tasks, |(queries, outputs)| {
             let mut ranked = RankedQuery::default();
-            let mut weighted_ndcgs = Vec::with_capacity(queries.len());
+            let mut weighted = Vec::with_capacity(queries.len());
             for (query, output) in queries.iter().zip(outputs) {
                 ranked.rank(query, scores);
-                visit(query, &mut ranked, output);
-                weighted_ndcgs.push(ranked.ndcg(query, &self.discounts) * query.weight);
+                weighted.push(metric(query, &mut ranked, output) * query.weight);
             }
-            weighted_ndcgs
+            weighted
         });
         let weights: Vec<f64> = self.queries.iter().map(|query| query.weight).collect();
         let sums =
@@ -257,7 +278,7 @@ pub struct LambdaMart<'a> {
 
 impl<'a> LambdaMart<'a> {
     pub fn new(sample: &Sample<'a>) -> Result<Self> {
-        let queries = Queries::new(sample)?;
+        let queries = Queries::new(sample, REPORTED_RANKS)?;
         let mut positions = memory::zeroed(sample.n_local_rows());
         let rows = queries.queries.iter().flat_map(|query| &query.rows);
         for (&(row, _), position) in rows.zip(0..) {
@@ -282,9 +303,12 @@ impl Loss for LambdaMart<'_> {
         let mut rest = &mut self.lambdas[..];
         let mut by_query: Vec<_> =
             queries.iter().filter_map(|query| rest.split_off_mut(..query.rows.len())).collect();
-        let ndcg = self.queries.rank_and_visit(&scores.values, &mut by_query, |query, ranked, out| {
-            vectorized!(simd => ranked.write_lambdas(simd, query, discounts, out))
-        });
+        // One sort of each query serves both its lambdas and its NDCG.
+        let ndcg =
+            self.queries.mean_over_rankings(&scores.values, &mut by_query, |query, ranked, out| {
+                vectorized!(simd => ranked.write_lambdas(simd, query, discounts, out));
+                ranked.ndcg(query, discounts, REPORTED_RANKS)
+            });
         Ok(1.0 - ndcg)
     }
 

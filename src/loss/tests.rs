@@ -1,6 +1,6 @@
 //! The tests that every loss with a value passes: derivatives, best constant and domain.
 
-use super::classification::{Exponential, Logistic, Softmax};
+use super::classification::{CrossEntropy, Exponential, Logistic, Softmax};
 use super::pointwise::PointwiseFormula;
 use super::ranking::LambdaMart;
 use super::regression::{Gamma, Huber, Pinball, Poisson, SquaredError, Tweedie};
@@ -62,6 +62,7 @@ fn cases() -> Vec<LossCase> {
     vec![
         case("squared", |s| pointwise(SquaredError, s), real, 2.0),
         case("logistic", |s| pointwise(Logistic, s), binary, 1.0),
+        case("shares", |s| pointwise(CrossEntropy, s), |draw| draw, 1.0).refusing(1.5),
         case("exponential", |s| pointwise(Exponential, s), binary, 1.0),
         case("poisson", |s| pointwise(Poisson, s), count, 2.0).refusing(-1.0),
         case("gamma", |s| pointwise(Gamma, s), positive, 2.0).refusing(0.0),

@@ -1,7 +1,9 @@
 //! The ensemble: its trees, the values that they split on, and how their outputs are combined.
 
-use super::{Link, Record, Split, Tree};
+use super::{BaselineHazard, Link, Record, Split, StopReason, Tree};
 use crate::data::{BoundColumns, Derived, Label, RowSelection, Schema};
+use crate::error::{Result, ensure};
+use crate::memory;
 
 /// A value that trees split on, taken from one of the caller's columns or from a derived one.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +73,8 @@ pub struct Ensemble {
     pub combine: Combine,
     /// How raw scores become predictions.
     pub link: Link,
+    /// What a survival model's curves come from.
+    pub baseline_hazard: Option<BaselineHazard>,
     /// How the model came about.
     pub record: Record,
 }
@@ -89,6 +93,11 @@ impl Ensemble {
         self.base.len()
     }
 
+    /// Whether each output tells if the row has one of several labels.
+    pub fn is_multilabel(&self) -> bool {
+        self.link == Link::Sigmoid && !self.classes.is_empty()
+    }
+
     /// The trees of one round.
     pub fn round(&self, round: usize) -> &[Tree] {
         let trees_per_round = self.trees.len() / self.n_rounds();
@@ -101,8 +110,28 @@ impl Ensemble {
         self.schema.n_bytes() + inputs + Tree::total_bytes(&self.trees)
     }
 
-    /// Keeps the first rounds only.
+    /// A copy with the first rounds only. It lacks the baseline hazard, which fits only all rounds.
+    pub(crate) fn truncated(&self, n_rounds: usize) -> Result<Self> {
+        ensure!(
+            (1..=self.n_rounds()).contains(&n_rounds),
+            "n_rounds must be from 1 to the model's {} rounds, not {n_rounds}",
+            self.n_rounds()
+        );
+        memory::check(self.n_bytes())?;
+        let mut ensemble = self.clone();
+        if n_rounds < self.n_rounds() {
+            ensemble.truncate(n_rounds);
+            ensemble.baseline_hazard = None;
+            ensemble.record.stop_reason = StopReason::NEstimators;
+        }
+        Ok(ensemble)
+    }
+
+    /// Keeps the first rounds only. The full history still has the others.
     pub(crate) fn truncate(&mut self, n_rounds: usize) {
+        if n_rounds < self.n_rounds() && self.record.full_history.is_empty() {
+            self.record.full_history = self.record.history.clone();
+        }
         let trees_per_round = self.trees.len() / self.n_rounds().max(1);
         self.trees.truncate(trees_per_round * n_rounds);
         self.round_weights.truncate(n_rounds);

@@ -14,6 +14,8 @@ pub enum Link {
     Exp,
     /// The scores are quantiles, which are sorted so that they never cross.
     Sorted,
+    /// Each score is the log odds of a share, or of one of several labels.
+    Sigmoid,
     /// One score, times this scale, is the log odds of the second of two classes.
     Logistic(f64),
     /// The scores, times this scale, are log probabilities up to a constant.
@@ -50,6 +52,11 @@ impl Link {
             Self::Exp => {
                 for (out, &score) in out.iter_mut().zip(scores) {
                     *out = exp(score);
+                }
+            }
+            Self::Sigmoid => {
+                for (out, &score) in out.iter_mut().zip(scores) {
+                    *out = sigmoid(score);
                 }
             }
             Self::Sorted => {

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+/// Losses and other metrics by name, each with one value for each round.
+pub type History = BTreeMap<String, Vec<f64>>;
+
 /// How a model came about.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
@@ -13,8 +16,11 @@ pub struct Record {
     /// The recipes that were fitted or tried, with the values that automatic settings took, as a
     /// JSON list.
     pub recipes: String,
-    /// Losses and other metrics by name, each with one value for each round.
-    pub history: BTreeMap<String, Vec<f64>>,
+    /// The metrics of the rounds that were kept.
+    pub history: History,
+    /// The same with the rounds after the best one, and with the spread over folds. Its curves may
+    /// differ in length. It is empty if there is nothing to add.
+    pub full_history: History,
     /// The rounds before which AdaBoost drew new sample weights.
     pub restarts: Vec<u32>,
     /// Why boosting ended.

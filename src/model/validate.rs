@@ -29,6 +29,9 @@ impl Ensemble {
         self.check_schema()?;
         self.check_outputs()?;
         self.check_rounds()?;
+        if let Some(baseline) = &self.baseline_hazard {
+            require(baseline.is_valid() && self.n_outputs() == 1, "a bad baseline hazard")?;
+        }
         for input in &self.inputs {
             self.check_input(input)?;
         }
@@ -62,6 +65,7 @@ impl Ensemble {
         let is_scale = |scale: f64| scale > 0.0 && scale.is_finite();
         let link_fits = match self.link {
             Link::Identity | Link::Exp | Link::Sorted => n_classes == 0,
+            Link::Sigmoid => n_classes == 0 || (n_classes == 2 && n_outputs > 1),
             Link::Logistic(scale) => n_classes == 2 && n_outputs == 1 && is_scale(scale),
             Link::Softmax(scale) => n_classes == n_outputs && is_scale(scale),
             Link::Calibrated { scale, ref intercepts } => {

@@ -29,6 +29,7 @@ pub const PARAM_CHANGES: &[ParamChange] = &[
     ParamChange::Added { name: "tree_class_weight", before: "null" },
     ParamChange::Added { name: "max_features_per_tree", before: "1.0" },
     ParamChange::Added { name: "derived_features", before: "false" },
+    ParamChange::Added { name: "min_child_weight", before: "0.0" },
 ];
 
 impl Params {
@@ -121,7 +122,7 @@ mod tests {
         let booster = Booster::GradientBoostingRegressor;
         let expected = Params { random_state: 5, ..Params::new(booster) };
         let later = [
-            ("scoring", json!("f1")),
+            ("scoring", json!("jaccard")),
             ("loss", json!("cox")),
             ("max_bins", json!(1000)),
             ("max_depth", json!([1, 2])),

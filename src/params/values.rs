@@ -27,6 +27,7 @@ choices! {
         GradientBoostingClassifier = "GradientBoostingClassifier",
         GradientBoostingRegressor = "GradientBoostingRegressor",
         GradientBoostingRanker = "GradientBoostingRanker",
+        GradientBoostingSurvival = "GradientBoostingSurvival",
     }
     /// Discrete or real AdaBoost.
     Algorithm { Samme = "SAMME", SammeR = "SAMME.R" }
@@ -52,20 +53,8 @@ choices! {
         Tweedie = "tweedie",
         LogLoss = "log_loss",
         LambdaMart = "lambdamart",
-    }
-    /// The metric of early stopping, under scikit-learn's names.
-    Scoring {
-        Loss = "loss",
-        Accuracy = "accuracy",
-        BalancedAccuracy = "balanced_accuracy",
-        RocAuc = "roc_auc",
-        AveragePrecision = "average_precision",
-        NegLogLoss = "neg_log_loss",
-        NegMeanSquaredError = "neg_mean_squared_error",
-        NegRootMeanSquaredError = "neg_root_mean_squared_error",
-        NegMeanAbsoluteError = "neg_mean_absolute_error",
-        R2 = "r2",
-        Ndcg = "ndcg",
+        Cox = "cox",
+        Aft = "aft",
     }
 }
 
@@ -211,7 +200,7 @@ impl Booster {
         matches!(self, Self::AdaBoostClassifier | Self::AdaBoostRegressor)
     }
 
-    /// Whether it is one of the three gradient boosters, which the boosting tree is not.
+    /// Whether it is one of the gradient boosters, which the boosting tree is not.
     pub(crate) fn is_gradient_boosting(self) -> bool {
         !self.is_adaboost() && self != Self::BoostingTreeRegressor
     }
@@ -229,9 +218,10 @@ impl Booster {
             Self::BoostingTreeRegressor => &[SquaredError],
             Self::GradientBoostingClassifier => &[LogLoss, Exponential],
             Self::GradientBoostingRegressor => {
-                &[SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie]
+                &[SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma, Tweedie, LogLoss]
             }
             Self::GradientBoostingRanker => &[LambdaMart],
+            Self::GradientBoostingSurvival => &[Cox, Aft],
         }
     }
 }

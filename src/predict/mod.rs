@@ -12,6 +12,7 @@ mod output;
 mod schedule;
 mod single_row;
 mod staged;
+mod survival;
 
 pub(crate) use inputs::BoundInputs;
 pub use output::Output;
@@ -96,6 +97,11 @@ impl Model {
             takes_plain_rows: self.takes_plain_rows,
             engine: OnceBox::new(),
         }
+    }
+
+    /// The model after its first rounds, as a staged prediction sees it.
+    pub fn truncated(&self, n_rounds: usize) -> Result<Self> {
+        Self::new(self.ensemble.truncated(n_rounds)?)
     }
 
     /// How many numbers of an output each row gets.

@@ -14,7 +14,7 @@ pub enum Output {
     Decision,
     /// A regressor's or ranker's predictions, or a classifier's probabilities.
     Value,
-    /// The position of the most probable class.
+    /// The position of the most probable class. A multilabel classifier gives 0 or 1 for each label.
     Class,
 }
 
@@ -24,6 +24,7 @@ impl Output {
         match self {
             Self::Raw | Self::Decision => ensemble.n_outputs(),
             Self::Value => ensemble.link.width(ensemble.n_outputs()),
+            Self::Class if ensemble.is_multilabel() => ensemble.n_outputs(),
             Self::Class => 1,
         }
     }
@@ -53,6 +54,10 @@ pub fn write_output(
             }
         }
         Output::Value => vectorized!(link.apply(n_outputs, scores, results)),
+        Output::Class if ensemble.is_multilabel() => {
+            vectorized!(link.apply(n_outputs, scores, results));
+            results.iter_mut().for_each(|result| *result = f64::from(*result > 0.5));
+        }
         Output::Class => {
             // The class comes from the probabilities, so that they agree where rounding makes a
             // tie.

@@ -114,6 +114,10 @@ impl PyCombiner {
         export::describe(py, self.0.ensemble())
     }
 
+    fn truncated(&self, n_rounds: usize) -> PyResult<Self> {
+        Ok(Self(self.0.truncated(n_rounds)?))
+    }
+
     fn largest_margin(&self) -> f64 {
         self.0.largest_margin()
     }

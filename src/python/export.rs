@@ -30,6 +30,8 @@ pub fn describe<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'py
     description.set_item("annotations", &ensemble.record.annotations)?;
     description.set_item("recipes", &ensemble.record.recipes)?;
     description.set_item("history", &ensemble.record.history)?;
+    description.set_item("full_history", &ensemble.record.full_history)?;
+    description.set_item("is_multilabel", ensemble.is_multilabel())?;
     description.set_item("stop_reason", stop_reason_name(ensemble.record.stop_reason))?;
     Ok(description)
 }
@@ -136,6 +138,7 @@ fn link_fields(link: &Link) -> (&'static str, f64, Vec<f64>, f64) {
     let (name, scale, intercepts) = match *link {
         Link::Identity => ("identity", 1.0, Vec::new()),
         Link::Exp => ("exp", 1.0, Vec::new()),
+        Link::Sigmoid => ("sigmoid", 1.0, Vec::new()),
         Link::Sorted => ("sorted", 1.0, Vec::new()),
         Link::Logistic(scale) => ("logistic", scale, Vec::new()),
         Link::Softmax(scale) => ("softmax", scale, Vec::new()),

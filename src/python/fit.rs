@@ -1,4 +1,4 @@
-//! Training from Python, with Python's loss functions and callbacks.
+//! Training from Python, with Python's loss functions, metrics and callbacks.
 
 use super::array::{Array, slice};
 use super::cluster::PyCluster;
@@ -6,7 +6,10 @@ use super::model::PyModel;
 use super::table::PyDataset;
 use super::{call_python, check_signals, run_long};
 use crate::memory;
-use crate::{Callback, Cluster, CustomLoss, FitOptions, Params, Progress, Result, RowSplit};
+use crate::{
+    Callback, Cluster, CustomLoss, CustomMetric, FitOptions, MetricInput, Params, Progress, Result,
+    RowSource, RowSplit, RowSubset,
+};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use std::time::Duration;
@@ -18,6 +21,7 @@ pub struct PyFitOptions<'py> {
     splits: Vec<PyRowSplit<'py>>,
     earlier: Option<Py<PyModel>>,
     loss: Option<Py<PyAny>>,
+    metric: Option<Py<PyAny>>,
     callback: Option<Py<PyAny>>,
     /// In seconds.
     callback_pause: f64,
@@ -48,10 +52,12 @@ impl PyFitOptions<'_> {
         let validation = self.validation.as_ref().map(PyDataset::view).transpose()?;
         let splits: Vec<_> = self.splits.iter().map(PyRowSplit::view).collect::<PyResult<_>>()?;
         let loss = self.loss.as_ref().map(|function| {
-            move |targets: &[f64], scores: &[f64], n_rows| {
-                call_loss(function, targets, scores, n_rows)
+            move |targets: &[f64], scores: &[f64], rows: RowSubset| {
+                call_loss(function, targets, scores, rows)
             }
         });
+        let metric = (self.metric.as_ref())
+            .map(|function| move |input: MetricInput| call_metric(function, input));
         let callback = self
             .callback
             .as_ref()
@@ -67,6 +73,7 @@ impl PyFitOptions<'_> {
             splits: &splits,
             earlier: self.earlier.as_ref().map(|earlier| &earlier.get().0),
             loss: loss.as_ref().map(|loss| loss as CustomLoss),
+            metric: metric.as_ref().map(|metric| metric as CustomMetric),
             callback: callback.as_ref().map(|callback| callback as Callback),
             callback_pause: Duration::from_secs_f64(self.callback_pause),
             trial_callback: trial_callback.as_ref().map(|callback| callback as Callback),
@@ -91,22 +98,41 @@ fn call_loss(
     function: &Py<PyAny>,
     targets: &[f64],
     scores: &[f64],
-    n_rows: usize,
+    rows: RowSubset,
 ) -> Result<[Vec<f64>; 2]> {
     call_python(|py| {
         let targets = PyArray1::from_vec(py, memory::copy(targets));
         let scores = PyArray1::from_vec(py, memory::copy(scores));
-        let derivatives = function.bind(py).call1((targets, scores, n_rows))?;
+        let derivatives = function.bind(py).call1((targets, scores, rows_to_python(py, rows)))?;
         let (gradients, hessians): (Array, Array) = derivatives.extract()?;
         Ok([memory::copy(slice(&gradients)?), memory::copy(slice(&hessians)?)])
     })
 }
 
+/// The value of a user's metric.
+fn call_metric(function: &Py<PyAny>, input: MetricInput) -> Result<f64> {
+    call_python(|py| {
+        let raw = PyArray1::from_vec(py, memory::copy(input.raw));
+        let predictions = PyArray1::from_vec(py, memory::copy(input.predictions));
+        let rows = rows_to_python(py, input.rows);
+        function.bind(py).call1((input.name, rows, raw, predictions))?.extract()
+    })
+}
+
+/// `RowSubset` in `_typing.py`.
+fn rows_to_python<'py>(
+    py: Python<'py>,
+    rows: RowSubset,
+) -> (bool, Option<Bound<'py, PyArray1<u32>>>, usize) {
+    let positions = rows.positions.map(|rows| PyArray1::from_vec(py, memory::copy(rows)));
+    (rows.source == RowSource::Validation, positions, rows.len)
+}
+
 /// Whether a user's callback asks to stop.
 fn call_callback(function: &Py<PyAny>, progress: Progress) -> Result<bool> {
-    let Progress { round, n_rounds, train_loss, validation_loss } = progress;
+    let Progress { round, n_rounds, train_loss, validation_loss, scores } = progress;
     call_python(|py| {
-        function.bind(py).call1((round, n_rounds, train_loss, validation_loss))?.is_truthy()
+        function.bind(py).call1((round, n_rounds, train_loss, validation_loss, scores))?.is_truthy()
     })
 }
 
@@ -129,4 +155,12 @@ pub fn ndcg(py: Python, data: PyDataset, scores: Array) -> PyResult<f64> {
     let data = data.view()?;
     let scores = slice(&scores)?;
     run_long(py, || crate::ndcg(&data, scores))
+}
+
+/// The concordance index of the data's rows under these risk scores.
+#[pyfunction]
+pub fn concordance(py: Python, data: PyDataset, scores: Array) -> PyResult<f64> {
+    let data = data.view()?;
+    let scores = slice(&scores)?;
+    run_long(py, || crate::concordance(&data, scores))
 }

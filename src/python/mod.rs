@@ -77,11 +77,11 @@ mod _core {
     #[pymodule_export]
     use super::custom::{PyCombiner, PyTally, fit_custom};
     #[pymodule_export]
-    use super::fit::{fit, ndcg, sample_weights};
+    use super::fit::{concordance, fit, ndcg, sample_weights};
     #[pymodule_export]
     use super::model::{PyModel, PyStages};
     #[pymodule_export]
-    use super::params::{defaults, param_changes};
+    use super::params::{defaults, has_metric, param_changes};
     #[pymodule_export]
     use super::recorder::{fork_join_seconds, record_sections};
     #[pymodule_export]

@@ -48,6 +48,26 @@ impl PyModel {
         Ok(Self(self.0.annotated(annotations)))
     }
 
+    fn truncated(&self, py: Python, n_rounds: usize) -> PyResult<Self> {
+        Ok(Self(py.detach(|| self.0.truncated(n_rounds))?))
+    }
+
+    /// A row of survival probabilities for each row of the table.
+    fn predict_survival<'py>(
+        &self,
+        py: Python<'py>,
+        table: PyTable,
+        times: Array,
+        offset: Option<Array>,
+        n_jobs: Option<i64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let table = table.view()?;
+        let times = slice(&times)?;
+        let options = predict_options(offset.as_ref(), n_jobs)?;
+        let curves = py.detach(|| self.0.predict_survival(&table, times, options))?;
+        PyArray1::from_vec(py, curves).reshape([table.n_rows(), times.len()])
+    }
+
     /// One of the outputs "raw", "decision", "value" and "class" for each row.
     fn compute<'py>(
         &self,

@@ -1,7 +1,7 @@
 //! What the Python estimators learn about their parameters from Rust.
 
-use crate::Params;
 use crate::params::stored::PARAM_CHANGES;
+use crate::{Params, Scoring};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -15,4 +15,10 @@ pub fn defaults(params: &str) -> PyResult<String> {
 #[pyfunction]
 pub fn param_changes() -> String {
     json!(PARAM_CHANGES).to_string()
+}
+
+/// Whether Rust computes the metric of this name.
+#[pyfunction]
+pub fn has_metric(name: &str) -> bool {
+    serde_json::from_value(json!(name)).is_ok_and(|scoring: Scoring| scoring != Scoring::Custom)
 }

@@ -151,6 +151,7 @@ pub struct PyDataset<'py> {
     offset: Option<Array<'py>>,
     queries: Option<Array<'py>>,
     groups: Option<Array<'py>>,
+    events: Option<Vec<bool>>,
 }
 
 impl PyDataset<'_> {
@@ -163,6 +164,7 @@ impl PyDataset<'_> {
             offset: self.offset.as_ref().map(slice).transpose()?,
             queries: self.queries.as_ref().map(slice).transpose()?,
             groups: self.groups.as_ref().map(slice).transpose()?,
+            events: self.events.as_deref(),
         })
     }
 }

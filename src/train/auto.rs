@@ -9,10 +9,12 @@ mod effort;
 mod recipes;
 mod trials;
 
+use super::curves::{TrialCurves, mean};
 use super::derive::schema_with;
 use super::folds::fold_pairs;
-use super::refit::{TRIAL_TIME, mean_curve, rounds_for_all_rows};
-use super::run::{Member, Run, bin_validation, describe_recipe};
+use super::refit::{TRIAL_TIME, mean_rounds, rounds_for_all_rows};
+use super::run::{Member, Run, bin_validation, describe_recipe, last_validation_loss};
+use super::scored::ScoredRows;
 use super::single::Stopping;
 use super::{FitOptions, Trainer};
 use crate::binning::BinnedData;
@@ -38,11 +40,11 @@ impl Trainer<'_> {
         all: &Sample,
         given: Option<&Sample>,
     ) -> Result<Ensemble> {
-        let size = Size::of(all, self.params, self.classes.len());
+        let size = Size::of(all, self.params, self.n_classes);
         let effort = size.effort(self.validation_share(all));
         let stopping =
             Stopping { max_rounds: size.max_rounds(), tolerance: TOLERANCE, may_refit: true };
-        let mut recipes = recipes(self.params, all, &size, self.classes.len());
+        let mut recipes = recipes(self.params, all, &size, self.n_classes);
         if self.options.loss.is_some() {
             // The caller's loss is known only along the path of one fit, so it cannot compare blends.
             recipes.plain.truncate(1);
@@ -119,11 +121,21 @@ impl Trainer<'_> {
             let weights = self.blend_weights(&held_out, &finished)?;
             let wide = schemas.wide.as_ref().map(|schema| self.bin_like(&narrow, all, schema));
             let bins = ByFeatures { narrow, wide: wide.transpose()? };
-            return self.refit(&bins, given, &finished, &weights);
+            let mut ensemble = self.refit(&bins, given, &finished, &weights)?;
+            let scored = (0..finished[0].trials.len()).map(|fold| {
+                let trials = finished.iter().map(|tried| &tried.trials[fold]);
+                ScoredRows::blended(held_out[fold], weights.iter().copied().zip(trials))
+            });
+            self.learn_spread(&mut ensemble, scored);
+            return Ok(ensemble);
         }
         let first = tried.into_iter().flat_map(|tried| tried.trials).next();
         match first {
-            Some(first) if is_late && first.ensemble.n_rounds() > 0 => Ok(first.ensemble),
+            Some(mut first) if is_late && first.ensemble.n_rounds() > 0 => {
+                let scored = ScoredRows::of_run(folds[0].1, &first);
+                self.learn_spread(&mut first.ensemble, std::iter::once(scored));
+                Ok(first.ensemble)
+            }
             _ => {
                 let params = Params { early_stopping: Auto::Is(false), ..self.params.clone() };
                 let trainer = self.with_params(&params).with_derived(&found.merged.confirmed);
@@ -147,7 +159,7 @@ impl Trainer<'_> {
         let trainer = Trainer { options, ..self.with_params(&params) };
         let Some(fold) = trainer.trial_folds(&sample, &schema, 1)?.pop() else { return Ok(0) };
 
-        let n_classes = self.classes.len();
+        let n_classes = self.n_classes;
         let size = Size::of(&sample, self.params, n_classes);
         let recipes = recipes(self.params, &sample, &size, n_classes).plain;
         let found = self.search_and_confirm(&[(&fold.train, &fold.held_out)], &schema)?;
@@ -173,20 +185,21 @@ impl Trainer<'_> {
     ) -> Result<Ensemble> {
         let mut blend = Vec::new();
         let mut descriptions = Vec::new();
+        let mut weighted_trials = Vec::new();
         for (tried, &weight) in tried.iter().zip(weights) {
-            let mut curve = mean_curve(&tried.trials);
             // With the caller's validation rows, the trials were on all rows already.
-            let n_rounds =
-                if given.is_some() { curve.len() } else { rounds_for_all_rows(curve.len()) };
+            let n_rounds = mean_rounds(&tried.trials);
+            let n_rounds = if given.is_some() { n_rounds } else { rounds_for_all_rows(n_rounds) };
             let bins = bins.of(tried.recipe);
             let settings = self.settings(&tried.recipe.params, bins.schema(), bins.sample())?;
-            descriptions.push(describe_recipe(&settings, weight, n_rounds, curve.last().copied()));
-            if given.is_some() {
-                curve.clear();
-            }
+            let losses: Option<Vec<_>> =
+                tried.trials.iter().map(|trial| last_validation_loss(&trial.ensemble)).collect();
+            let loss = losses.as_deref().map(mean);
+            descriptions.push(describe_recipe(&settings, weight, n_rounds, loss));
             if weight > 0.0 {
-                let share = BlendShare { weight, n_rounds, curve };
+                let share = BlendShare { weight, n_rounds };
                 blend.push(Member { params: &tried.recipe.params, bins, share });
+                weighted_trials.push((weight, &tried.trials[..]));
             }
         }
         let n_rounds = blend.iter().map(|member| member.share.n_rounds).sum();
@@ -197,8 +210,13 @@ impl Trainer<'_> {
         let validation = validation.as_ref();
         let rules = self.stop_rules(bins.sample(), n_rounds);
         let patience = Some(Patience::ENDLESS);
+        let curves = given.is_none().then(|| TrialCurves::new(&weighted_trials, n_rounds));
+        let trainer = Trainer { estimates: curves.as_ref().map(|curves| &curves.means), ..*self };
         let mut ensemble =
-            self.run(Run { train: bins, validation, patience, rules, blend: &blend })?.ensemble;
+            trainer.run(Run { train: bins, validation, patience, rules, blend: &blend })?.ensemble;
+        if let Some(curves) = curves {
+            curves.complete(&mut ensemble.record);
+        }
         if ensemble.record.stop_reason == StopReason::NEstimators {
             // The number of rounds came from the trials, so their reason is the real one.
             ensemble.record.stop_reason = tried[0].trials[0].ensemble.record.stop_reason;

@@ -35,7 +35,7 @@ impl Trainer<'_> {
         all: &Sample,
         validation: Option<&Sample>,
     ) -> Result<Link> {
-        let priors = all.class_shares(self.classes.len());
+        let priors = all.class_shares(self.n_classes);
         let calibration = match validation {
             Some(rows) => Calibration::fit(&validation_scores(main, rows), &priors),
             None => match self.calibration_by_second_model(main, all, &priors) {

@@ -8,12 +8,35 @@ use crate::memory;
 use crate::model::Ensemble;
 use crate::numeric::math::round;
 use crate::parallel::AllReduce;
-use crate::params::{Auto, Booster, MAX_FOLDS, Params, Subsample, TreeClassWeight};
+use crate::params::{Auto, Booster, LossName, MAX_FOLDS, Params, Subsample, TreeClassWeight};
 
 /// Each row has a score for each class, and this many scores take 16 GB.
 const MAX_SCORES: usize = 1 << 31;
 /// Each column takes up to about this much in many small pieces, which cannot fail one by one.
 const BYTES_PER_COLUMN: usize = 1024;
+
+/// Checks that the options suit the parameters.
+pub fn options(params: &Params, options: &FitOptions) -> Result<()> {
+    if options.loss.is_some() {
+        ensure!(!params.booster.is_adaboost(), "AdaBoost takes no loss function");
+        ensure!(
+            params.booster != Booster::GradientBoostingSurvival,
+            "a survival model takes no loss function; its loss is \"cox\" or \"aft\""
+        );
+    }
+    if options.cluster.is_some() {
+        ensure!(
+            params.max_bins.is_some(),
+            "max_bins=None needs every value in one place, so it cannot be used on a cluster"
+        );
+        ensure!(
+            params.loss != LossName::Cox,
+            "loss=\"cox\" compares each row with all that outlive it, so it cannot be used on a \
+             cluster; use loss=\"aft\""
+        );
+    }
+    Ok(())
+}
 
 /// Checks rows against what the booster needs. Errors add `suffix` to the names of arguments.
 pub fn sample<'a>(
@@ -44,8 +67,11 @@ pub fn sample<'a>(
         "rows times classes is over the limit of {MAX_SCORES}"
     );
     memory::require(data.table.n_columns() * BYTES_PER_COLUMN);
-    let takes_many_targets =
-        matches!(booster, Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor);
+    let takes_many_targets = match booster {
+        Booster::GradientBoostingRegressor | Booster::BoostingTreeRegressor => true,
+        Booster::GradientBoostingClassifier => n_classes == 2,
+        _ => false,
+    };
     let max_targets = if takes_many_targets { limit } else { 1 };
     ensure!(
         sample.n_targets <= max_targets,
@@ -62,6 +88,15 @@ pub fn sample<'a>(
         sample.queries.is_some() == (booster == Booster::GradientBoostingRanker),
         "a ranker needs qid{suffix}, and no other booster takes it"
     );
+    ensure!(
+        sample.events.is_some() == (booster == Booster::GradientBoostingSurvival),
+        "a survival model needs events, and no other booster takes them"
+    );
+    if let Some(events) = &sample.events {
+        let has_event = sample.allreduce().any(events.contains(&true));
+        ensure!(has_event, "y{suffix} has no event, since all of its rows are censored");
+        ensure!(sample.n_offsets <= 1, "offset{suffix} must have one column");
+    }
     ensure!(!booster.is_adaboost() || sample.offset.is_none(), "AdaBoost takes no offset");
     if let Some(TreeClassWeight::Factors(factors)) = &params.tree_class_weight {
         ensure!(factors.len() == n_classes, "tree_class_weight needs a factor for each class");
@@ -153,6 +188,10 @@ pub fn warm_start(
         earlier.n_outputs() == initial.base.len(),
         "warm_start needs the same number of outputs as before, which was {}",
         earlier.n_outputs()
+    );
+    ensure!(
+        params.booster != Booster::GradientBoostingSurvival || earlier_params.loss == params.loss,
+        "warm_start of a survival model needs the same loss as before"
     );
     // The loss may change as long as the earlier trees' scores keep their meaning. AdaBoost's link
     // holds its calibration, which each fit makes anew.

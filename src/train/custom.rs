@@ -163,7 +163,7 @@ impl Trainer<'_> {
         rules: StopRules,
     ) -> Result<Fitted> {
         let params = self.params;
-        let n_classes = self.classes.len();
+        let n_classes = self.n_classes;
         let earlier = custom.earlier.map_or(&[][..], |earlier| earlier.learners);
         let learners = CustomLearners::new(custom.learner, earlier, params, train, n_classes);
         let schema = Schema::new(Vec::new());

@@ -16,7 +16,7 @@ const MAX_ENCODED_OUTPUTS: usize = 10;
 
 impl Trainer<'_> {
     pub(super) fn encoding_targets(&self, sample: &Sample) -> Result<EncodingTargets> {
-        let n_classes = self.classes.len();
+        let n_classes = self.n_classes;
         let loss_named = |loss, custom| {
             make_loss(sample, &Params { loss, ..self.params.clone() }, n_classes, custom)
         };
@@ -42,7 +42,7 @@ impl Trainer<'_> {
 
     /// What a gradient booster leaves unexplained, given the rows' scores.
     pub(super) fn residuals_at(&self, sample: &Sample, scores: &[f64]) -> Result<Vec<Residuals>> {
-        let n_classes = self.classes.len();
+        let n_classes = self.n_classes;
         let loss = make_loss(sample, self.params, n_classes, self.options.loss)?;
         residuals(sample, n_classes, loss, Some(scores))
     }

@@ -65,8 +65,8 @@ impl Trainer<'_> {
         }
         let n_rows = all.n_global_rows();
         let mut enough = ENOUGH_ROWS / n_rows as f64;
-        if self.classes.len() > 1 {
-            let mut counts = vec![0; self.classes.len()];
+        if self.n_classes > 1 {
+            let mut counts = vec![0; self.n_classes];
             all.targets.iter().for_each(|&class| counts[class as usize] += 1);
             let commonest = all.allreduce().sums(counts).into_iter().fold(0, usize::max);
             enough = enough.max(ENOUGH_MINORITY_ROWS / (n_rows - commonest) as f64);
@@ -94,7 +94,7 @@ impl Trainer<'_> {
         let mut layout = if declared.is_some() || self.has_cv() {
             Layout::Scattered
         } else {
-            Layout::find(all, schema, self.classes.len())?
+            Layout::find(all, schema, self.n_classes)?
         };
         if !request.may_hold_out_latest {
             layout = layout.spread_over_time();
@@ -184,7 +184,7 @@ impl Trainer<'_> {
         purpose: Use,
     ) -> Draw<'b> {
         let key = RngKey::new(self.params.random_state, Purpose::Holdout).at(purpose as usize);
-        Draw::new(sample, self.classes.len(), first_ranks, layout, share, key)
+        Draw::new(sample, self.n_classes, first_ranks, layout, share, key)
     }
 }
 
@@ -193,7 +193,7 @@ fn fold_of_split<'a>(all: &Sample<'a>, split: &RowSplit, number: usize) -> Resul
     let subset = |table_rows: &[u32]| {
         let mut is_listed = memory::zeroed(all.table.n_rows());
         table_rows.iter().for_each(|&row| is_listed[row as usize] = true);
-        all.subset(|row| is_listed[all.rows.as_ref().map_or(row, |rows| rows[row] as usize)])
+        all.subset(|row| is_listed[all.table_row(row)])
     };
     let fold =
         Fold { train: subset(split.train), held_out: subset(split.validation), needs_refit: true };

@@ -8,11 +8,11 @@ use crate::binning::{BinnedData, InputReader};
 use crate::boost::{Settings, Stage, Stagewise};
 use crate::data::{Dataset, Sample};
 use crate::error::{Result, ensure};
-use crate::loss::Queries;
+use crate::loss::Metric;
 use crate::memory::{self, catch_out_of_memory};
-use crate::model::{Combine, Ensemble};
+use crate::model::{Combine, Ensemble, Link, Scores};
 use crate::parallel::AllReduce;
-use crate::params::Params;
+use crate::params::{Params, Scoring};
 use crate::predict::Model;
 
 /// Each row's share of AdaBoost's weight after the model's first `n_rounds` rounds on these rows.
@@ -66,14 +66,23 @@ pub(super) fn replayed_weights<W: RowWeights>(
 
 /// The mean NDCG at 10 of scores for the rows of a ranking set.
 pub fn ndcg(data: &Dataset, scores: &[f64]) -> Result<f64> {
+    metric_of_order("ndcg", &Scoring::Ndcg, data, scores)
+}
+
+/// Harrell's concordance index of risk scores for the rows of a survival set.
+pub fn concordance(data: &Dataset, scores: &[f64]) -> Result<f64> {
+    metric_of_order("concordance", &Scoring::Concordance, data, scores)
+}
+
+fn metric_of_order(name: &str, scoring: &Scoring, data: &Dataset, scores: &[f64]) -> Result<f64> {
     let n_rows = data.table.n_rows();
     ensure!(scores.len() == n_rows, "there are {} scores for {n_rows} rows", scores.len());
     catch_out_of_memory(|| {
         let sample = data.sample("", AllReduce::default(), &[])?;
-        let kept: Option<Vec<f64>> = sample
-            .rows
-            .as_ref()
-            .map(|rows| memory::collect(rows.iter().map(|&row| scores[row as usize])));
-        Ok(Queries::new(&sample)?.ndcg(kept.as_deref().unwrap_or(scores)))
+        let mut kept = Scores::new(&[0.0], Combine::Sum, sample.n_local_rows(), None);
+        for (row, score) in kept.values.iter_mut().enumerate() {
+            *score = scores[sample.table_row(row)];
+        }
+        Metric::new(name, scoring, &sample, &Link::Identity, None)?.score(&kept)
     })
 }

@@ -2,15 +2,18 @@
 //! is then fitted on all rows.
 
 use super::Trainer;
+use super::curves::{TrialCurves, mean};
 use super::derive::Found;
 use super::folds::{Fold, FoldRequest};
 use super::run::{Fitted, attach_model};
+use super::scored::ScoredRows;
 use super::single::Stopping;
-use crate::boost::{Callback, StopRules, VALIDATION_LOSS};
+use crate::boost::{Callback, StopRules};
 use crate::data::{Sample, Schema};
 use crate::error::Result;
 use crate::model::StopReason;
 use crate::numeric::math::{exp, ln};
+use crate::params::LossName;
 
 /// The share of `max_time` in which trials run.
 pub const TRIAL_TIME: f64 = 0.4;
@@ -30,7 +33,12 @@ impl Trainer<'_> {
         let mut folds = self.folds(all, schema, request)?;
         // A fold that holds out all of a target's variation has nothing to learn from.
         let constant_targets = all.constant_targets();
-        folds.retain(|fold| fold.train.constant_targets() == constant_targets);
+        folds.retain(|fold| {
+            let constant = fold.train.constant_targets();
+            // Among many labels, some may well be too rare to be on both sides.
+            let has_labels = self.params.loss == LossName::LogLoss && constant.contains(&false);
+            constant == constant_targets || has_labels
+        });
         Ok(folds)
     }
 
@@ -65,25 +73,31 @@ impl Trainer<'_> {
         time: f64,
     ) -> Result<Option<Fitted>> {
         let mut trials = Vec::new();
+        let mut scored = Vec::new();
         for (number, Fold { train, held_out, .. }) in folds.iter().enumerate() {
             let trial_time = time * TRIAL_TIME * (number + 1) as f64 / folds.len() as f64;
             let patience = Some(self.patience(stopping));
-            trials.push(self.with_trial_rules(all, stopping, trial_time, |rules| {
+            let trial = self.with_trial_rules(all, stopping, trial_time, |rules| {
                 let trainer = self.with_derived(&found[number].confirmed);
                 trainer.bin_and_run(train, Some(held_out), patience, rules)
-            })?);
+            })?;
+            if trial.ensemble.n_rounds() > 0 {
+                trials.push(trial);
+                scored.push(held_out);
+            }
         }
-        trials.retain(|trial| trial.ensemble.n_rounds() > 0);
         let Some(first) = trials.first() else { return Ok(None) };
 
-        let curve = mean_curve(&trials);
-        let n_rounds = rounds_for_all_rows(curve.len()).min(stopping.max_rounds);
+        let n_rounds = rounds_for_all_rows(mean_rounds(&trials)).min(stopping.max_rounds);
+        let curves = TrialCurves::new(&[(1.0, &trials)], n_rounds);
         let rules = StopRules { deadline: self.deadline(time), ..self.stop_rules(all, n_rounds) };
-        let mut fitted = self.bin_and_run(all, None, None, rules)?;
-        let n_fitted = fitted.ensemble.n_rounds();
+        let trainer = Trainer { estimates: Some(&curves.means), ..*self };
+        let mut fitted = trainer.bin_and_run(all, None, None, rules)?;
+        let scored =
+            scored.into_iter().zip(&trials).map(|(rows, run)| ScoredRows::of_run(rows, run));
+        self.learn_spread(&mut fitted.ensemble, scored);
         let record = &mut fitted.ensemble.record;
-        let losses = (1..=n_fitted).map(|round| stretched(&curve, round, n_rounds));
-        record.history.insert(VALIDATION_LOSS.into(), losses.collect());
+        curves.complete(record);
         if record.stop_reason == StopReason::NEstimators && n_rounds < stopping.max_rounds {
             // The number of rounds came from the trials, so their reason is the real one.
             record.stop_reason = match first.ensemble.record.stop_reason {
@@ -100,22 +114,9 @@ pub fn rounds_for_all_rows(n_rounds: usize) -> usize {
     (n_rounds as f64 * REFIT_ROUNDS).round() as usize
 }
 
-/// The trials' mean validation loss after each round. Their curves are first stretched to the
-/// geometric mean of their lengths: a fold without a hard row can improve for ever, and must not
-/// outweigh the others.
-pub fn mean_curve(trials: &[Fitted]) -> Vec<f64> {
-    let n_trials = trials.len() as f64;
-    let curves = trials.iter().map(|trial| &trial.ensemble.record.history[VALIDATION_LOSS]);
-    let mean_log_length =
-        curves.clone().map(|curve| ln(curve.len() as f64)).sum::<f64>() / n_trials;
-    let length = exp(mean_log_length).round() as usize;
-    let mean_after = |round: usize| {
-        curves.clone().map(|curve| stretched(curve, round, length)).sum::<f64>() / n_trials
-    };
-    (1..=length).map(mean_after).collect()
-}
-
-/// A curve's value after a number of rounds, if it is stretched to `length` rounds.
-fn stretched(curve: &[f64], n_rounds: usize, length: usize) -> f64 {
-    curve[(n_rounds * curve.len()).div_ceil(length) - 1]
+/// The geometric mean of the trials' best rounds.
+pub fn mean_rounds(trials: &[Fitted]) -> usize {
+    let logarithms: Vec<f64> =
+        trials.iter().map(|trial| ln(trial.ensemble.n_rounds() as f64)).collect();
+    exp(mean(&logarithms)).round() as usize
 }

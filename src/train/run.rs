@@ -8,15 +8,17 @@ use crate::boost::{
     Blend, BlendShare, Evaluate, FittedLearner, GradientBoosting, Patience, Settings, Stagewise,
     StopRules, VALIDATION_LOSS, Validation, ValidationLoss, ValidationRows, boost,
 };
-use crate::data::{Sample, Schema};
+use crate::data::{RowSource, Sample, Schema};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::loss::{
-    Loss, Pointwise, SquaredError, loss_units, make_loss, mean_of_outputs, scale_free_loss,
+    Loss, Pointwise, SquaredError, has_mixed_units, loss_units, make_loss, mean_of_outputs,
+    scale_free_loss,
 };
 use crate::memory;
 use crate::model::{Ensemble, Input, Record, StopReason};
+use crate::numeric::math::exp;
 use crate::parallel::catch_worker_loss;
-use crate::params::{Booster, Params};
+use crate::params::{Booster, Params, Scoring};
 use crate::predict::Model;
 use crate::tree::Histogram;
 use serde_json::json;
@@ -100,7 +102,7 @@ impl<'a> Trainer<'a> {
         schema: &Schema,
         sample: &Sample,
     ) -> Result<Settings> {
-        let mut settings = Settings::new(params, schema, sample, self.classes.len())?;
+        let mut settings = Settings::new(params, schema, sample, self.n_classes)?;
         settings.tree.pool = self.histograms.clone();
         if let Some(earlier) = self.earlier() {
             settings.continue_from(earlier, params)?;
@@ -193,18 +195,17 @@ impl<'a> Trainer<'a> {
             checks::warm_start(earlier, params, self.classes, &initial)?;
         }
         let mut units = None;
-        if run.validation.is_some() && run.train.n_targets > 1 {
-            let mut loss = make_loss(run.train, params, self.classes.len(), self.options.loss)?;
+        if run.validation.is_some() && has_mixed_units(run.train, &initial.link) {
+            let mut loss = make_loss(run.train, params, self.n_classes, self.options.loss)?;
             units = Some(loss_units(&mut *loss, run.train, &initial.prior)?);
         }
         let mut validation = match run.validation {
             Some(rows) => {
-                let loss: Evaluate = if self.skips_validation_loss {
-                    Box::new(|_| Ok(ValidationLoss { plain: 0.0, scale_free: 0.0 }))
-                } else {
-                    self.validation_loss(rows.sample, units.clone())?
-                };
-                Some(Validation::new(rows, &initial, loss, params.scoring, run.patience)?)
+                let loss = (self.computes_loss_on(rows.sample))
+                    .then(|| self.validation_loss(rows.sample, units.clone()))
+                    .transpose()?;
+                let metric = self.options.metric;
+                Some(Validation::new(rows, &initial, loss, &params.scoring, metric, run.patience)?)
             }
             None => None,
         };
@@ -219,14 +220,14 @@ impl<'a> Trainer<'a> {
             round_weights: Vec::new(),
             combine: initial.combine,
             link: initial.link,
+            baseline_hazard: None,
             record: Record { params: params.to_json(), ..Record::default() },
         };
 
         let outcome = catch_worker_loss(|| {
-            boost(booster, &mut ensemble, earlier, validation.as_mut(), run.rules)
+            boost(booster, &mut ensemble, earlier, validation.as_mut(), self.estimates, run.rules)
         });
-        let losses = ensemble.record.history.get(VALIDATION_LOSS);
-        let last_loss = losses.and_then(|losses| losses.last().copied());
+        let last_loss = last_validation_loss(&ensemble);
         let recipe = describe_recipe(run.settings, 1.0, ensemble.n_rounds(), last_loss);
         ensemble.record.recipes = json!([recipe]).to_string();
         outcome.map_err(|error| attach_model(error, Some(&ensemble)))?;
@@ -250,7 +251,7 @@ impl<'a> Trainer<'a> {
         bins: &'b BinnedData<'b>,
     ) -> Result<Box<dyn Stagewise + 'b>> {
         let params = self.params;
-        let n_classes = self.classes.len();
+        let n_classes = self.n_classes;
         let loss = || make_loss(bins.sample(), params, n_classes, self.options.loss);
         let gradient_booster =
             |settings, bins| GradientBoosting::new(params, settings, bins, loss()?, self.earlier());
@@ -274,11 +275,20 @@ impl<'a> Trainer<'a> {
             _ => {
                 let mut members = Vec::new();
                 for (settings, member) in settings.iter().zip(blend) {
-                    members.push((gradient_booster(settings, member.bins)?, member.share.clone()));
+                    members.push((gradient_booster(settings, member.bins)?, member.share));
                 }
                 Box::new(Blend::new(members, loss()?)?)
             }
         })
+    }
+
+    /// Whether validation rows report the loss. The caller's own loss may rest on facts about the
+    /// training rows, so it is spared the caller's validation rows if a metric can stand in.
+    pub(super) fn computes_loss_on(&self, rows: &Sample) -> bool {
+        let is_spared = self.options.loss.is_some()
+            && rows.source == RowSource::Validation
+            && !self.params.scoring.includes(&Scoring::Loss);
+        !self.skips_validation_loss && !is_spared
     }
 
     /// The loss that validation rows report. Several columns of targets need their `units`.
@@ -298,12 +308,13 @@ impl<'a> Trainer<'a> {
                 }));
             }
             Booster::AdaBoostRegressor => Box::new(Pointwise::new(SquaredError, sample)?),
-            _ => make_loss(sample, self.params, self.classes.len(), self.options.loss)?,
+            _ => make_loss(sample, self.params, self.n_classes, self.options.loss)?,
         };
         Ok(Box::new(move |scores| {
             let Some(units) = &units else {
                 let plain = loss.evaluate(scores)?;
-                return Ok(ValidationLoss { plain, scale_free: plain });
+                let scale_free = if sample.events.is_some() { exp(plain) } else { plain };
+                return Ok(ValidationLoss { plain, scale_free });
             };
             let losses = loss.evaluate_outputs(scores)?;
             let plain = mean_of_outputs(&losses);
@@ -322,6 +333,11 @@ pub fn bin_validation<'a>(
         Error::Invalid(cause) => invalid!("X_val: {cause}"),
         other => other,
     })
+}
+
+/// The plain loss of the validation rows under the rounds that were kept.
+pub fn last_validation_loss(ensemble: &Ensemble) -> Option<f64> {
+    ensemble.record.history.get(VALIDATION_LOSS)?.last().copied()
 }
 
 /// An entry of [`Record::recipes`].

@@ -4,6 +4,7 @@ use super::Trainer;
 use super::derive::{Found, FoundInFolds};
 use super::folds::{Fold, FoldRequest, fold_pairs};
 use super::run::{Fitted, Run, attach_model, bin_validation};
+use super::scored::ScoredRows;
 use crate::boost::{Patience, StopRules};
 use crate::data::Sample;
 use crate::error::{Result, ensure};
@@ -83,7 +84,12 @@ impl Trainer<'_> {
                     deadline: self.deadline(time),
                     ..self.stop_rules(all, planned.unwrap_or(stopping.max_rounds))
                 };
-                trainer.bin_and_run(train, validation, patience, rules)?
+                let mut fitted = trainer.bin_and_run(train, validation, patience, rules)?;
+                if let Some(rows) = validation {
+                    let scored = ScoredRows::of_run(rows, &fitted);
+                    self.learn_spread(&mut fitted.ensemble, std::iter::once(scored));
+                }
+                fitted
             }
         };
 

@@ -193,7 +193,7 @@ impl<'a> TreeGrower<'a> {
         Some(child_bounds(bounds, self.params.constraints.direction(input), middle))
     }
 
-    /// Whether a node has enough rows to be split, and is not pure.
+    /// Whether a node has enough rows and weight to be split, and is not pure.
     pub(super) fn can_split(&self, task: &GrowTask, node: &OpenNode) -> bool {
         let is_pure = match task.criterion {
             Criterion::Newton { .. } => false,
@@ -203,7 +203,8 @@ impl<'a> TreeGrower<'a> {
             }
         };
         let min_rows = self.params.min_samples_split.max(2 * self.params.min_samples_leaf);
-        !is_pure && node.n_rows >= min_rows
+        let is_heavy_enough = task.stats.weight(&node.sums) as f64 >= 2.0 * task.min_weight;
+        !is_pure && node.n_rows >= min_rows && is_heavy_enough
     }
 
     /// What the search for a node's split needs to know about the node.
@@ -213,13 +214,14 @@ impl<'a> TreeGrower<'a> {
         // In both cases a limit on the weight does the job of the limit on the count.
         let weight_for_count = if task.stats.counted { 1.0 } else { min_count };
         let root_weight = task.stats.weight(&task.total) as f64;
+        let min_weight = task.min_weight.max(self.params.min_weight_fraction * root_weight);
         NodeContext {
             stats: task.stats,
             criterion: task.criterion,
             total: &node.sums,
             n_rows: node.n_rows,
             bounds: node.bounds,
-            min_weight: weight_for_count.max(self.params.min_weight_fraction * root_weight),
+            min_weight: min_weight.max(weight_for_count),
             min_count,
             noise: self.noise,
         }

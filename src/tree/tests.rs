@@ -95,6 +95,7 @@ fn assert_same_tree(bins: &BinnedData, naive: &NaiveSearch, params: &TreeParams,
     };
     assert!(expected.leaves.len() > 3);
     let task = GrowTask {
+        min_weight: 0.0,
         stats: naive.stats.row_stats(),
         total: naive.stats.sums(&rows),
         criterion: naive.criterion,
@@ -179,6 +180,7 @@ fn searching_ahead_changes_neither_the_tree_nor_the_leaves_of_the_rows() {
         let mut grower = TreeGrower::new(bins, params);
         gain_units.map(|gain_unit| {
             let task = GrowTask {
+                min_weight: 0.0,
                 stats: stats.row_stats(),
                 total: stats.sums(&rows_in(&[true; N_ROWS])),
                 criterion: UNPENALISED,

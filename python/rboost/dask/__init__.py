@@ -23,6 +23,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
     "WorkerLostError",
 ]
 
@@ -52,7 +53,8 @@ def _for_collections(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, X, *args, **kwargs)
         name = method.__name__
         arguments = inspect.signature(method).bind(self, X, *args, **kwargs).arguments
-        if name == "score":
+        # The concordance index compares all pairs of rows, so partitions cannot give it.
+        if name == "score" and not isinstance(self, rboost.GradientBoostingSurvival):
             return _lazy.score(self.to_local(), Rows(*map(arguments.get, Rows._fields)))
         if name in _LAZY_METHODS:
             return _lazy.predict(self.to_local(), name, X, arguments.get("offset"))
@@ -118,3 +120,7 @@ class GradientBoostingRegressor(_OnCluster, rboost.GradientBoostingRegressor):
 
 class GradientBoostingRanker(_OnCluster, rboost.GradientBoostingRanker):
     """`rboost.GradientBoostingRanker` on a Dask cluster."""
+
+
+class GradientBoostingSurvival(_OnCluster, rboost.GradientBoostingSurvival):
+    """`rboost.GradientBoostingSurvival` on a Dask cluster, where it needs `loss="aft"`."""

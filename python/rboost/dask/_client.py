@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future, KilledWorker, get_client
 
+from rboost._custom_loss import takes_rows
 from rboost._estimator import Estimator, Request
 from rboost._features import Columns
 from rboost._params import seed
 from rboost._progress import Reporter
 from rboost._splits import chooses_rows
+from rboost._targets import has_several_columns
 from rboost._tasks import Classifier
 from rboost.dask import _link, _parts, _worker
 from rboost.dask._parts import Summary
@@ -32,6 +34,8 @@ def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
             'for a Dask collection, cv must be "auto" or a number of folds, since a splitter needs '
             "all rows in one place; pass groups to keep rows together, or X_val to choose them"
         )
+    if takes_rows(request.params.get("loss")):
+        raise ValueError("a loss that takes rows needs X in one place, and not on a cluster")
     client = get_client()
     if request.validation and not _parts.is_lazy(request.validation.X):
         raise TypeError("X_val must be a Dask collection, as X is")
@@ -41,7 +45,10 @@ def fit(estimator_class: type[Estimator], request: Request) -> Outcome:
     # Partitions are numbered by their position in this list, where the training ones come first.
     futures = client.compute(train + validation, optimize_graph=False)
     n_train = len(train)
-    with_labels = [issubclass(estimator_class, Classifier)] * n_train + [False] * len(validation)
+    has_classes = issubclass(estimator_class, Classifier) and not has_several_columns(
+        request.train.y
+    )
+    with_labels = [has_classes] * n_train + [False] * len(validation)
     summaries = client.gather(client.map(_parts.summarise, futures, with_labels))
     _check_summaries(summaries[:n_train], "")
     _check_summaries(summaries[n_train:], "_val")

@@ -37,7 +37,7 @@ def predict(estimator: Any, method: str, X: Any, offset: Any) -> Any:
     if empty.ndim > 2:
         return X.map_partitions(call, *offsets, meta=empty)
     names = None
-    if method in ("predict_proba", "predict_log_proba"):
+    if method in ("predict_proba", "predict_log_proba") and not estimator.model_._n_labels:
         names = estimator.classes_
     elif method == "shap_values":
         names = estimator.model_._display_names

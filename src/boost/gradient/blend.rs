@@ -3,7 +3,7 @@
 //! A weighted mean of sums of trees is itself a sum of trees, so the result is an ordinary model.
 
 use super::GradientBoosting;
-use crate::boost::{InitialModel, Stage, Stagewise, VALIDATION_LOSS};
+use crate::boost::{InitialModel, Stage, Stagewise};
 use crate::error::{Result, invalid};
 use crate::loss::Loss;
 use crate::memory;
@@ -21,14 +21,11 @@ const MAX_SCORES_AHEAD: usize = 1 << 19;
 const MAX_TIME_AHEAD: Duration = Duration::from_millis(20);
 
 /// One booster's part in a blend.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct BlendShare {
     /// The weights of all shares sum to 1.
     pub weight: f64,
     pub n_rounds: usize,
-    /// Its learning curve on held-out rows, which is stretched over its `n_rounds` rounds.
-    /// Empty if none is to be reported.
-    pub curve: Vec<f64>,
 }
 
 struct BlendMember<'a> {
@@ -82,14 +79,6 @@ impl BlendMember<'_> {
     /// The share of its rounds that it will have done in the middle of its next one.
     fn progress(&self) -> f64 {
         (self.n_rounds_done as f64 + 0.5) / self.share.n_rounds as f64
-    }
-
-    /// Its learning curve's value at its current round, times its weight.
-    fn weighted_held_out_loss(&self) -> Option<f64> {
-        let BlendShare { weight, n_rounds, curve } = &self.share;
-        let n_points_done = (self.n_rounds_done * curve.len()).div_ceil(*n_rounds);
-        let loss = curve.get(n_points_done.saturating_sub(1))?;
-        Some(weight * loss)
     }
 }
 
@@ -186,14 +175,10 @@ impl Stagewise for Blend<'_> {
     }
 
     fn step(&mut self, _: usize) -> Result<Stage> {
-        let Some(mut stage) = self.step_next_member()? else {
+        let Some(stage) = self.step_next_member()? else {
             return Ok(Stage::none(StopReason::NoWeakLearner));
         };
         self.train_loss = self.evaluate()?;
-        let held_out_losses = self.members.iter().map(BlendMember::weighted_held_out_loss);
-        if let Some(loss) = held_out_losses.sum::<Option<f64>>() {
-            stage.metrics.push((VALIDATION_LOSS, loss));
-        }
         Ok(stage)
     }
 

@@ -5,7 +5,7 @@ use crate::boost::gradient_sampling::{GradientSample, sample_size};
 use crate::boost::{Derivatives, Settings};
 use crate::data::Sample;
 use crate::error::Result;
-use crate::loss::{Loss, WeightedValues, derivative_scales};
+use crate::loss::{Loss, WeightedValues, derivative_scales, has_mixed_units};
 use crate::memory;
 use crate::model::{Link, Scores, Tree, add_values};
 use crate::numeric::rng::{Purpose, RngKey};
@@ -79,7 +79,9 @@ impl<'a> TreeFitter<'a> {
     ) -> Self {
         let n_outputs = first_scores.n_outputs();
         let n_softmax_classes = matches!(loss.link(), Link::Softmax(_)).then_some(n_outputs);
-        let projection_factors = if settings.multi_output_trees && bins.sample().n_targets > 1 {
+        let needs_factors =
+            settings.multi_output_trees && has_mixed_units(bins.sample(), &loss.link());
+        let projection_factors = if needs_factors {
             standardizing_factors(&*loss, bins.sample(), first_scores)
         } else {
             vec![[1.0; 2]; n_outputs]
@@ -278,10 +280,10 @@ impl<'a> TreeFitter<'a> {
     }
 
     fn max_step(&self) -> f64 {
-        // A ranker has no link, but the differences of its scores are log odds.
-        let is_ranker = self.sample().queries.is_some();
+        // Ranking and survival have no link, but their scores are logarithms all the same.
+        let is_regressor = self.sample().queries.is_none() && self.sample().events.is_none();
         match self.loss.link() {
-            Link::Identity | Link::Sorted if !is_ranker => MAX_LINEAR_STEP,
+            Link::Identity | Link::Sorted if is_regressor => MAX_LINEAR_STEP,
             _ => MAX_LOG_STEP,
         }
     }

@@ -49,8 +49,8 @@ fn mean(sample: &Sample, term: impl Fn(usize) -> f64) -> f64 {
 }
 
 fn check(scoring: Scoring, sample: &Sample, link: Link, scores: &[f64], expected: f64) {
-    let metric = Metric::new(scoring, sample, link).unwrap().unwrap();
-    let found = metric.score(&scores_of(scores));
+    let metric = Metric::new("", &scoring, sample, &link, None).unwrap();
+    let found = metric.score(&scores_of(scores)).unwrap();
     assert!((found - expected).abs() < 1e-12, "{scoring:?} is {found}, not {expected}");
 }
 

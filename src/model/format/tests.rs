@@ -54,7 +54,9 @@ fn example() -> Ensemble {
         round_weights: vec![2.0],
         combine: Combine::Votes,
         link: Link::Logistic(8.0),
+        baseline_hazard: None,
         record: Record {
+            full_history: [("train_loss".into(), vec![0.5, 0.25, 0.2])].into(),
             params: "p".into(),
             annotations: "a".into(),
             recipes: "r".into(),

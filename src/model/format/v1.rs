@@ -141,6 +141,7 @@ impl From<EnsembleV1> for Ensemble {
             round_weights: stored.round_weights,
             combine: stored.combine.into(),
             link: stored.link.into(),
+            baseline_hazard: None,
             record: stored.record.into(),
         }
     }
@@ -243,6 +244,7 @@ impl From<RecordV1> for Record {
             annotations: stored.annotations,
             recipes: stored.recipes,
             history: stored.history,
+            full_history: BTreeMap::new(),
             restarts: stored.restarts,
             stop_reason,
         }

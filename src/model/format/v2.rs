@@ -19,15 +19,29 @@ use crate::error::Result;
 use crate::model::{Ensemble, Record};
 use derived::DerivedV2;
 use parts::{PartReader, PartWriter};
-use stored::{CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, StopReasonV2, TreeV2};
+use stored::{
+    BaselineHazardV2, CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, StopReasonV2,
+    TreeV2,
+};
 
 /// Appends the body to `bytes`.
 pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
     // Naming every field makes it a compile error to add one and forget it here.
-    let Ensemble { schema, classes, inputs, base, trees, round_weights, combine, link, record } =
-        ensemble;
+    let Ensemble {
+        schema,
+        classes,
+        inputs,
+        base,
+        trees,
+        round_weights,
+        combine,
+        link,
+        baseline_hazard,
+        record,
+    } = ensemble;
     let Schema { features, derived } = schema;
-    let Record { params, annotations, recipes, history, restarts, stop_reason } = record;
+    let Record { params, annotations, recipes, history, full_history, restarts, stop_reason } =
+        record;
 
     let mut parts = PartWriter::new(bytes);
     parts.required("features", &store_all::<_, FeatureV2>(features));
@@ -41,11 +55,17 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
     parts.required("round_weights", round_weights);
     parts.required("combine", &CombineV2::from(*combine));
     parts.required("link", &LinkV2::from(link.clone()));
+    if let Some(baseline) = baseline_hazard {
+        parts.required("baseline_hazard", &Some(BaselineHazardV2::from(baseline.clone())));
+    }
 
     parts.optional("params", params);
     parts.optional("annotations", annotations);
     parts.optional("recipes", recipes);
     parts.optional("history", history);
+    if !full_history.is_empty() {
+        parts.optional("full_history", full_history);
+    }
     parts.optional("restarts", restarts);
     parts.optional("stop_reason", &StopReasonV2::from(*stop_reason));
 }
@@ -62,11 +82,13 @@ pub fn read(body: &[u8]) -> Result<Ensemble> {
     let round_weights = parts.take::<Vec<f64>>("round_weights");
     let combine = parts.take::<CombineV2>("combine");
     let link = parts.take::<LinkV2>("link");
+    let baseline_hazard = parts.take_or_default::<Option<BaselineHazardV2>>("baseline_hazard");
     let record = Record {
         params: parts.take_or_default::<String>("params")?,
         annotations: parts.take_or_default::<String>("annotations")?,
         recipes: parts.take_or_default::<String>("recipes")?,
         history: parts.take_or_default::<HistoryV2>("history")?,
+        full_history: parts.take_or_default::<HistoryV2>("full_history")?,
         restarts: parts.take_or_default::<Vec<u32>>("restarts")?,
         stop_reason: parts.take_or_default::<StopReasonV2>("stop_reason")?.into(),
     };
@@ -81,6 +103,7 @@ pub fn read(body: &[u8]) -> Result<Ensemble> {
         round_weights: round_weights?,
         combine: combine?.into(),
         link: link?.into(),
+        baseline_hazard: baseline_hazard?.map(Into::into),
         record,
     })
 }

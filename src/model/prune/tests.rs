@@ -50,6 +50,7 @@ fn model(used_inputs: &[u32]) -> Ensemble {
         round_weights: vec![1.0; used_inputs.len()],
         combine: Combine::Sum,
         link: Link::Identity,
+        baseline_hazard: None,
         record: Record::default(),
     }
 }

@@ -68,7 +68,10 @@ impl Trainer<'_> {
         features: &[Derived],
         purpose: QuickFit,
     ) -> Result<QuickResult> {
-        let params = self.quick_params(purpose);
+        let mut params = self.quick_params(purpose);
+        if self.computes_loss_on(rows.held_out) {
+            params.scoring = Scoring::Loss;
+        }
         let trainer = self.with_params(&params);
         let schema = schema_with(rows.schema, features, rows.train)?;
         let options = BinningOptions {
@@ -114,10 +117,9 @@ impl Trainer<'_> {
             max_features: Auto::Is(Amount::Share(if is_screening { 1.0 } else { NODE_COLUMNS })),
             splitter: Auto::Is(Splitter::Best),
             max_bins: Some(MAX_BINS),
-            scoring: Scoring::Loss,
             ..self.params.clone()
         };
-        if self.classes.len() > 2 {
+        if self.n_classes > 2 {
             params.multi_strategy = Auto::Is(MultiStrategy::MultiOutputTree);
         }
         params

@@ -44,7 +44,13 @@ impl<'a> Draw<'a> {
         share: f64,
         key: RngKey,
     ) -> Self {
-        let class_of = |row: usize| if n_classes > 0 { sample.targets[row] as usize } else { 0 };
+        // Events and censored rows are drawn as two classes, so that each side has some events.
+        let class_of = |row: usize| match &sample.events {
+            Some(events) => usize::from(events[row]),
+            None if n_classes > 0 => sample.targets[row] as usize,
+            None => 0,
+        };
+        let n_classes = if sample.events.is_some() { 2 } else { n_classes };
         let is_first = |&row: &usize| first_ranks[row] == sample.ranks.rank(row);
         let count = |rows: Range<usize>| {
             let mut counts = vec![0; n_classes.max(1)];

@@ -7,7 +7,9 @@
 use super::store_all;
 use crate::data::{Feature, Kind, Label, TextRules};
 use crate::model::format::convert_all;
-use crate::model::{ByteSet, Combine, Input, Link, Node, Rule, Split, StopReason, Tree};
+use crate::model::{
+    BaselineHazard, ByteSet, Combine, Input, Link, Node, Rule, Split, StopReason, Tree,
+};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -92,6 +94,13 @@ pub enum LinkV2 {
     Logistic(f64),
     Softmax(f64),
     Calibrated { scale: f64, intercepts: Vec<f64> },
+    Sigmoid,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum BaselineHazardV2 {
+    Proportional { times: Vec<f64>, log_hazards: Vec<f64> },
+    Accelerated { log_times: Vec<f64>, log_hazards: Vec<f64> },
 }
 
 pub type HistoryV2 = BTreeMap<String, Vec<f64>>;
@@ -272,6 +281,7 @@ impl From<Link> for LinkV2 {
         match value {
             Link::Identity => Self::Identity,
             Link::Exp => Self::Exp,
+            Link::Sigmoid => Self::Sigmoid,
             Link::Sorted => Self::Sorted,
             Link::Logistic(scale) => Self::Logistic(scale),
             Link::Softmax(scale) => Self::Softmax(scale),
@@ -285,10 +295,34 @@ impl From<LinkV2> for Link {
         match stored {
             LinkV2::Identity => Self::Identity,
             LinkV2::Exp => Self::Exp,
+            LinkV2::Sigmoid => Self::Sigmoid,
             LinkV2::Sorted => Self::Sorted,
             LinkV2::Logistic(scale) => Self::Logistic(scale),
             LinkV2::Softmax(scale) => Self::Softmax(scale),
             LinkV2::Calibrated { scale, intercepts } => Self::Calibrated { scale, intercepts },
+        }
+    }
+}
+
+impl From<BaselineHazard> for BaselineHazardV2 {
+    fn from(BaselineHazard { is_accelerated, times, log_hazards }: BaselineHazard) -> Self {
+        if is_accelerated {
+            Self::Accelerated { log_times: times, log_hazards }
+        } else {
+            Self::Proportional { times, log_hazards }
+        }
+    }
+}
+
+impl From<BaselineHazardV2> for BaselineHazard {
+    fn from(stored: BaselineHazardV2) -> Self {
+        match stored {
+            BaselineHazardV2::Proportional { times, log_hazards } => {
+                Self { is_accelerated: false, times, log_hazards }
+            }
+            BaselineHazardV2::Accelerated { log_times, log_hazards } => {
+                Self { is_accelerated: true, times: log_times, log_hazards }
+            }
         }
     }
 }
