@@ -14,6 +14,7 @@ from benchmarks import (
     fit,
     inputs,
     losses,
+    objectives,
     predict,
     scale,
 )
@@ -29,6 +30,9 @@ RACES = {
     "letter": adaboost.letter,
     "fit": fit.run,
     "losses": losses.run,
+    "bands": objectives.bands,
+    "survival": objectives.survival,
+    "auc": objectives.watching_auc,
     "sampling": fit.sampling,
     "threads": fit.threads,
     "cores": cores.run,

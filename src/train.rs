@@ -238,7 +238,7 @@ impl<'a> Trainer<'a> {
             LossName::Quantile => {
                 conformal::shift_quantiles(ensemble, self.params, &Vec::from_iter(held_out));
             }
-            LossName::Aft => {
+            LossName::Cox | LossName::Aft => {
                 let baseline = survival::baseline_hazard(self.params, &Vec::from_iter(held_out));
                 ensemble.baseline_hazard = Some(baseline);
             }

@@ -107,6 +107,33 @@ def test_adaboosts_subsamples_and_tree_weights_give_one_machines_model(client, l
         assert_same(*both(client, local, layout, frame, y))
 
 
+def test_survival_labels_and_bands_are_one_machines(client):
+    layout = LAYOUTS["empty and uneven"]
+    frame, y = mixed_frame(1500)
+    outcome = pd.DataFrame({"event": np.arange(1500) % 3 > 0, "time": np.exp(y).round() + 1})
+    quick = {"n_estimators": 4, "max_depth": 3}
+    survival = rboost.GradientBoostingSurvival(loss="aft", **quick)
+    assert_same(*both(client, survival, layout, frame, outcome))
+    labels = pd.DataFrame({"low": y < 2, "high": y > 4})
+    local, remote = both(client, rboost.GradientBoostingClassifier(**quick), layout, frame, labels)
+    assert_same(local, remote)
+    lazy = spread(client, frame, layout)
+    assert (remote.predict_proba(lazy).compute() == local.predict_proba(frame)).all(axis=None)
+    bands = rboost.GradientBoostingRegressor(loss="quantile", max_depth=1, learning_rate=1.0)
+    bands.set_params(cv=2, n_iter_no_change=1, splitter="best", subsample=1.0, max_features=1.0)
+    assert_same(*both(client, bands, layout, frame, y))
+
+    for estimator, target, message in [
+        (rboost.dask.GradientBoostingSurvival(), outcome, 'use loss="aft"'),
+        (rboost.dask.GradientBoostingRegressor(loss=lambda y, raw, rows: 0), y, "takes rows"),
+        (rboost.dask.GradientBoostingRegressor(scoring="explained_variance"), y, "one machine"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            estimator.set_params(early_stopping=True, **quick).fit(
+                lazy, spread(client, target, layout)
+            )
+
+
 def test_derived_features_are_one_machines(client):
     frame, y = orders(1500)
     weights, layout = np.random.default_rng(0).uniform(1, 2, 1500), LAYOUTS["two, in turns"]

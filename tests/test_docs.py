@@ -62,7 +62,9 @@ def test_every_parameter_is_documented(make):
 def test_every_public_name_is_in_the_reference(make):
     text = (ROOT / "docs/api.md").read_text()
     own = [
-        kind for kind in (*make.func.__mro__, rboost.Model) if kind.__module__.startswith("rboost")
+        kind
+        for kind in (*make.func.__mro__, rboost.GradientBoostingSurvival, rboost.Model)
+        if kind.__module__.startswith("rboost")
     ]
     names = {
         name

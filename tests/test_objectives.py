@@ -62,9 +62,11 @@ def lightgbm_on_whole_numbers(objective, y, **params):
     """LightGBM's predictions and ours, on columns that both bin exactly."""
     whole = X.round()
     shared = {"n_estimators": 10, "max_depth": 3, **params}
-    theirs = {"min_child_samples": 0, "min_data_in_bin": 1, "reg_lambda": 1, "verbose": -1}
+    theirs = {"min_child_samples": 0, "min_data_in_bin": 1, "verbose": -1}
     peer = lightgbm.LGBMRegressor(objective=objective, **shared, **theirs).fit(whole, y)
-    ours = Regressor(loss="log_loss", min_samples_leaf=1, **shared).fit(whole, y)
+    ours = Regressor(loss="log_loss", min_samples_leaf=1, l2_regularization=0, **shared).fit(
+        whole, y
+    )
     return ours.predict(whole), peer.predict(whole)
 
 

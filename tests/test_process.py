@@ -163,6 +163,7 @@ def test_exceptions_from_user_code_reach_the_caller(make, n_rows):
 
 BAD_VALUES = {
     "multi_strategy": ["both"],
+    "min_child_weight": [-1],
     "n_estimators": [0, -1, 2.5, "many", None],
     "learning_rate": [0, -0.1, np.nan, np.inf, "fast"],
     "max_depth": [0, 1.5],

@@ -82,7 +82,9 @@ def _accept_zipmap_option(estimator_class: type) -> None:
         operator.inputs = inputs
         names = ["variable"] if estimator._model.classes is None else ["label", "probabilities"]
         for name in names:
-            operator.outputs.append(scope.declare_local_variable(name, data_types.FloatTensorType()))
+            operator.outputs.append(
+                scope.declare_local_variable(name, data_types.FloatTensorType())
+            )
         return operator.outputs
 
     options = {"zipmap": [True, False]}
