@@ -26,13 +26,14 @@ mod traversal;
 use crate::data::Table;
 use crate::error::{Result, ensure};
 use crate::memory;
-use crate::model::{Combine, Ensemble};
-use crate::numeric::simd::vectorized;
+use crate::model::{Combine, Ensemble, Tree};
+use crate::numeric::simd::{inlined, vectorized};
 use crate::parallel::{self, check_interrupt, interruptible};
 use crate::predict::{BoundInputs, Model, PredictOptions, RowSchedule, split_rows};
-use kernel::{Contributions, EdgeState};
+use kernel::{Contributions, Lanes, SplitState, TreeLanes};
 use players::Players;
 use quadrature::{QuadraturePoint, gauss_legendre};
+use std::array;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -40,6 +41,8 @@ use traversal::Traversal;
 
 /// The number of rows that go through a tree together, one in each SIMD lane.
 const TILE_ROWS: usize = 16;
+/// A single row takes this many outputs at a time through a tree that adds to several.
+const OUTPUT_LANES: usize = 4;
 /// Up to this many rows go one by one, because most of a tile would be empty.
 const MAX_SINGLE_ROWS: usize = TILE_ROWS / 4;
 /// Rows with more sums than this go one by one too, because a tile would take too much memory.
@@ -134,17 +137,21 @@ impl Explainer {
             work_per_row: n_sums + tree_work,
             tile_rows: TILE_ROWS,
         };
+        let is_for_all_outputs = |tree: &Tree| tree.width() == n_outputs;
         schedule.run(n_jobs, |rows, results| {
-            if rows.len() <= MAX_SINGLE_ROWS || n_sums > MAX_TILE_WIDTH {
-                self.explain::<1>(&inputs, rows, interactions, results)
+            if rows.len() > MAX_SINGLE_ROWS && n_sums <= MAX_TILE_WIDTH {
+                self.explain::<TILE_ROWS, 1>(&inputs, rows, interactions, results)
+            } else if n_outputs > 1 && self.ensemble.trees.iter().all(is_for_all_outputs) {
+                self.explain::<OUTPUT_LANES, OUTPUT_LANES>(&inputs, rows, interactions, results)
             } else {
-                self.explain::<TILE_ROWS>(&inputs, rows, interactions, results)
+                self.explain::<1, 1>(&inputs, rows, interactions, results)
             }
         })
     }
 
-    /// Writes the results of some rows, taking `W` rows at a time.
-    fn explain<const W: usize>(
+    /// Writes the results of some rows. The `W` lanes hold as many rows if `OUTPUTS` is 1, and
+    /// otherwise as many outputs of one row.
+    fn explain<const W: usize, const OUTPUTS: usize>(
         &self,
         inputs: &BoundInputs,
         rows: Range<usize>,
@@ -155,30 +162,44 @@ impl Explainer {
         let n_players = self.players.count();
         let n_outputs = ensemble.n_outputs();
         let width = results.len() / rows.len();
-        let per_output = n_cells(n_players, interactions);
+        let n_cells = n_cells(n_players, interactions);
         let (factor, _) = ensemble.decision_scale(ensemble.n_rounds());
 
         let max_depth = self.traversals.iter().map(|traversal| traversal.depth).max().unwrap_or(0);
-        let mut stacks = PathStacks::new(max_depth);
-        let mut values = memory::zeroed::<[f64; W]>(ensemble.inputs.len());
-        // The tile's sums by output, then player or pair of players, then row.
-        let mut sums = memory::zeroed::<[f64; W]>(per_output * n_outputs);
+        let mut paths = Paths::new(max_depth);
+        let mut values = memory::zeroed::<Lanes<W>>(ensemble.inputs.len());
+        // The tile's sums by output or group of outputs, then player or pair of players, then lane.
+        let mut sums = memory::zeroed::<Lanes<W>>(n_cells * n_outputs.div_ceil(OUTPUTS));
 
-        for (tile, results) in split_rows(rows, results, W, width) {
+        for (tile, results) in split_rows(rows, results, W / OUTPUTS, width) {
             for input in self.used_inputs.iter().map(|&input| input as usize) {
-                inputs.read(input, tile.clone(), &mut values[input][..tile.len()]);
+                let lanes = &mut values[input];
+                inputs.read(input, tile.clone(), &mut lanes[..tile.len()]);
+                if OUTPUTS > 1 {
+                    *lanes = [lanes[0]; W];
+                }
             }
             check_interrupt();
             sums.fill([0.0; W]);
-            for (index, tree) in ensemble.trees.iter().enumerate() {
-                let outputs = sums.chunks_mut(per_output).skip(tree.first_output as usize);
-                for (output, sums) in outputs.take(tree.width()).enumerate() {
+            for (tree, traversal) in ensemble.trees.iter().zip(&self.traversals) {
+                let tree_width = tree.width();
+                let groups = sums.chunks_mut(n_cells).skip(tree.first_output as usize);
+                for (output, sums) in (0..tree_width).step_by(OUTPUTS).zip(groups) {
+                    let leaf_value = inlined(
+                        #[inline(always)]
+                        |leaf: u32| {
+                            let values = &tree.values[leaf as usize * tree_width + output..];
+                            // Spare lanes get whatever follows, and their results are not used.
+                            array::from_fn(|lane| *values.get(lane % OUTPUTS).unwrap_or(&0.0))
+                        },
+                    );
+                    let lanes = TreeLanes { tree, traversal, inputs: &values, leaf_value };
                     let mut contributions =
                         Contributions { sums, n_columns: n_players, interactions };
-                    self.add_tree(index, output, &values, &mut stacks, &mut contributions);
+                    self.add_tree(&lanes, &mut paths, &mut contributions);
                 }
             }
-            for (output, sums) in sums.chunks_mut(per_output).enumerate() {
+            for (group, sums) in sums.chunks_mut(n_cells).enumerate() {
                 if interactions {
                     symmetrize_interactions(sums, n_players);
                     self.players.share_interactions(sums);
@@ -186,50 +207,46 @@ impl Explainer {
                     self.players.share_values(sums);
                 }
                 for (row, results) in results.chunks_mut(width).enumerate() {
-                    let results = results[output..].iter_mut().step_by(n_outputs);
-                    results.zip(&*sums).for_each(|(result, sum)| *result = sum[row] * factor);
+                    for (lane, output) in (row..).zip(group * OUTPUTS..n_outputs).take(OUTPUTS) {
+                        let results = results[output..].iter_mut().step_by(n_outputs);
+                        results.zip(&*sums).for_each(|(result, sum)| *result = sum[lane] * factor);
+                    }
                 }
             }
         }
     }
 
-    /// Adds the contributions of one output of one tree, in as many passes as its points need.
+    /// Adds the contributions of one tree, in as many passes as its points need.
     #[inline]
     fn add_tree<const W: usize>(
         &self,
-        index: usize,
-        output: usize,
-        values: &[[f64; W]],
-        stacks: &mut PathStacks<W>,
+        lanes: &TreeLanes<W, impl Fn(u32) -> Lanes<W>>,
+        paths: &mut Paths<W>,
         contributions: &mut Contributions<W>,
     ) {
-        let tree = &self.ensemble.trees[index];
-        let traversal = &self.traversals[index];
-        let (passes, rest) = self.rules[&n_points(traversal)].as_chunks::<POINTS_PER_PASS>();
+        let (passes, rest) = self.rules[&n_points(lanes.traversal)].as_chunks::<POINTS_PER_PASS>();
         for points in passes {
-            if tree.values.len() >= MIN_VALUES_TO_CHECK {
+            if lanes.tree.values.len() >= MIN_VALUES_TO_CHECK {
                 check_interrupt();
             }
-            let stack = &mut stacks.full;
-            vectorized!(kernel::run(tree, traversal, output, points, values, stack, contributions));
+            vectorized!(kernel::run(lanes, points, &mut paths.full, contributions));
         }
         if let Some(points) = rest.first_chunk::<SHALLOW_POINTS>() {
-            let stack = &mut stacks.shallow;
-            vectorized!(kernel::run(tree, traversal, output, points, values, stack, contributions));
+            vectorized!(kernel::run(lanes, points, &mut paths.shallow, contributions));
         }
     }
 }
 
 /// The kernel's working memory, for each of the two sizes of a pass.
-struct PathStacks<const W: usize> {
-    full: Vec<EdgeState<W, POINTS_PER_PASS>>,
-    shallow: Vec<EdgeState<W, SHALLOW_POINTS>>,
+struct Paths<const W: usize> {
+    full: Vec<SplitState<W, POINTS_PER_PASS>>,
+    shallow: Vec<SplitState<W, SHALLOW_POINTS>>,
 }
 
-impl<const W: usize> PathStacks<W> {
+impl<const W: usize> Paths<W> {
     fn new(max_depth: usize) -> Self {
         let len = max_depth + 1;
-        Self { full: vec![EdgeState::ROOT; len], shallow: vec![EdgeState::ROOT; len] }
+        Self { full: vec![SplitState::START; len], shallow: vec![SplitState::START; len] }
     }
 }
 

@@ -186,10 +186,10 @@ fn assert_close(found: &[f64], expected: &[f64], tolerance: f64, case: Case) {
 fn every_predictor_agrees_with_a_naive_traversal() {
     // These are two full bundles and one more tree, and a full tile and part of another.
     const N_TREES: usize = 9;
-    const N_ROWS: usize = 300;
+    const N_ROWS: usize = 550;
     let options = PredictOptions::default();
     let mut random = Random(1);
-    for case in cases(4, &[0, 1, 3, 7, 31, 63, 150, 189, 255, 400, 1500]) {
+    for case in cases(4, &[0, 1, 3, 7, 8, 31, 63, 255, 256, 2046, 2047]) {
         let model = random.model(case, N_TREES);
         let ensemble = model.ensemble();
         let values = random.rows(case, N_ROWS);

@@ -1,7 +1,7 @@
 //! A fitted decision tree, and the plain traversal that all faster ones are tested against.
 
 /// A set of byte values, as a bitset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ByteSet(pub [u8; 32]);
 
 impl ByteSet {

@@ -1,87 +1,135 @@
 //! Finds each number's bin among sorted thresholds, like NumPy's `searchsorted`.
 //!
-//! A value is compared with all the thresholds if there are few. Otherwise a lookup among evenly
-//! spaced buckets narrows the search, most often to one threshold, and a binary search finishes it.
+//! A value is compared with all the thresholds if there are few. Otherwise a lookup among buckets
+//! narrows the search, most often to one threshold, and a binary search finishes it.
 
-use crate::numeric::math::{at_least, order_key, to_int};
+use crate::memory;
+use crate::numeric::math::{at_least, order_key};
 use crate::numeric::simd::vectorized;
 use fearless_simd::{f64x8, prelude::*};
 
-/// The most thresholds of one bucketizer. Their 255 bins and the missing value then fit a byte.
-pub const MAX_THRESHOLDS: usize = 254;
-/// With this many buckets for each threshold, two thresholds seldom share a bucket.
-const BUCKETS_PER_THRESHOLD: usize = 6;
+/// There are up to this many buckets for each threshold, so that two thresholds seldom share one.
+const BUCKETS_PER_THRESHOLD: usize = 10;
 /// The buckets do not stretch to thresholds of this magnitude, so that their range is finite.
 const MAX_MAGNITUDE: f64 = 1e300;
-/// The buckets span at least this range, so that dividing by it gives a finite scale.
-const MIN_RANGE: f64 = 1e-290;
+/// Buckets are evenly spaced near the median threshold, and widen from some distance on. These are
+/// the distances that are tried, as shares of the thresholds' range.
+const EVEN_SHARES: [f64; 4] = [1.0, 3e-2, 1e-3, 1e-6];
 /// The bucket lookup, and each step of the binary search, costs about this many comparisons.
 const COMPARISONS_PER_STEP: usize = 6;
 /// The search takes this many values through each step together, so that their loads overlap.
 const SEARCH_BATCH_LEN: usize = 256;
 
+/// An integer that holds a bin.
+pub trait Bin: Copy + From<u8> + bytemuck::Zeroable {
+    fn of(position: usize) -> Self;
+    fn position(self) -> usize;
+}
+
+macro_rules! bins {
+    ($($type:ty),+) => {$(
+        impl Bin for $type {
+            #[inline(always)]
+            fn of(position: usize) -> Self {
+                position as Self
+            }
+
+            #[inline(always)]
+            fn position(self) -> usize {
+                self as usize
+            }
+        }
+    )+};
+}
+bins!(u8, u32);
+
 /// Sorted thresholds, prepared for binning many values.
 #[derive(Clone)]
-pub struct Bucketizer {
+pub struct Bucketizer<B = u8> {
     /// Order keys: one that only missing values do not exceed, then the thresholds', then padding.
     keys: Vec<u64>,
-    buckets: EvenBuckets,
+    buckets: Buckets,
     /// For each bucket, the number of keys in earlier buckets.
-    bucket_starts: Vec<u8>,
+    bucket_starts: Vec<B>,
     /// The number of binary search steps that the fullest bucket needs.
     n_steps: u32,
     /// The thresholds, if comparing with all of them is faster than searching.
     few_thresholds: Option<Vec<f64>>,
 }
 
-/// Buckets of equal width over the thresholds' range, and one more at each end.
+/// Buckets over the thresholds' range, and one more for what lies below it.
+///
+/// The bits of a float grow like its logarithm. So those of `|value - centre| + even_width` grow
+/// evenly near the centre and slowly far from it, which suits columns with long tails.
 #[derive(Clone, Copy)]
-struct EvenBuckets {
-    /// The centre of the first bucket.
-    origin: f64,
-    /// The number of buckets in one unit of the values.
-    scale: f64,
-    /// The index of the last bucket.
-    last: f64,
+struct Buckets {
+    centre: f64,
+    even_width: f64,
+    /// The lowest and the highest threshold.
+    ends: [f64; 2],
+    /// The [`Buckets::position`] at which the first bucket starts.
+    origin: i64,
+    /// A bucket spans two to this power positions.
+    shift: u32,
 }
 
-impl EvenBuckets {
-    fn new(thresholds: &[f64]) -> Self {
-        let moderate = thresholds.iter().copied().filter(|value| value.abs() < MAX_MAGNITUDE);
-        let lowest = moderate.clone().next().unwrap_or(0.0);
-        let highest = moderate.clone().next_back().unwrap_or(0.0);
-        let n_inner = BUCKETS_PER_THRESHOLD * thresholds.len();
-        let scale = n_inner.max(1) as f64 / (highest - lowest).max(MIN_RANGE);
-        Self { origin: lowest - 1.0 / scale, scale, last: (n_inner + 2) as f64 }
+impl Buckets {
+    fn new(thresholds: &[f64], even_share: f64) -> Self {
+        let moderate = |at: usize| {
+            thresholds.get(at).map_or(0.0, |value| value.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE))
+        };
+        let first = thresholds.partition_point(|&value| value <= -MAX_MAGNITUDE);
+        let end = thresholds.partition_point(|&value| value < MAX_MAGNITUDE).max(first + 1);
+        let [lowest, centre, highest] = [first, first.midpoint(end), end - 1].map(moderate);
+        let even_width = (highest - lowest) * even_share;
+        let mut buckets = Self { centre, even_width, ends: [lowest, highest], origin: 0, shift: 0 };
+        let span = buckets.position(highest).abs_diff(buckets.position(lowest));
+        let n_wanted = (BUCKETS_PER_THRESHOLD * thresholds.len().max(1)) as u64;
+        buckets.shift = (span / n_wanted).bit_width();
+        buckets.origin = buckets.position(lowest) - (1 << buckets.shift);
+        buckets
+    }
+
+    /// An integer that never falls as the value rises.
+    #[inline(always)]
+    fn position(self, value: f64) -> i64 {
+        let clamped = -at_least(-at_least(value, self.ends[0]), -self.ends[1]);
+        let distance = clamped - self.centre;
+        let size =
+            ((distance.abs() + self.even_width).to_bits() - self.even_width.to_bits()) as i64;
+        if distance < 0.0 { -size } else { size }
     }
 
     /// The bucket of a value. NaN is in the first. Rounding errors are harmless, because bins
     /// only rely on a larger value never getting an earlier bucket.
     #[inline(always)]
     fn index_of(self, value: f64) -> usize {
-        let position = at_least((value - self.origin) * self.scale, 0.0);
-        let clamped = if position < self.last { position } else { self.last };
-        to_int(clamped) as usize
+        let index = self.position(value).wrapping_sub(self.origin) as u64 >> self.shift;
+        if value >= self.ends[0] { index as usize } else { 0 }
     }
 }
 
-impl Bucketizer {
-    /// Prepares at most [`MAX_THRESHOLDS`] thresholds, which must be in ascending order.
+impl<B: Bin> Bucketizer<B> {
+    /// The thresholds must be in ascending order, and few enough for their bins to fit `B`.
     pub fn new(thresholds: &[f64]) -> Self {
-        assert!(thresholds.len() <= MAX_THRESHOLDS);
-        let buckets = EvenBuckets::new(thresholds);
+        assert!(B::of(thresholds.len() + 1).position() == thresholds.len() + 1);
         let bounds = [f64::NAN].iter().chain(thresholds).copied();
-        let mut keys: Vec<u64> = bounds.clone().map(order_key).collect();
-        let mut counts = vec![0u8; buckets.last as usize + 1];
-        bounds.for_each(|value| counts[buckets.index_of(value)] += 1);
-        let n_steps = counts.iter().fold(1, |fullest, &count| count.max(fullest)).ilog2() + 1;
-        // A search that starts in the last bucket can look this far past the last threshold.
-        keys.resize(keys.len() + (1 << n_steps), u64::MAX);
+        let steps_needed = |buckets: Buckets| {
+            let indices: Vec<usize> =
+                memory::collect(bounds.clone().map(|value| buckets.index_of(value)));
+            indices.chunk_by(|a, b| a == b).map(<[_]>::len).fold(1, usize::max).ilog2() + 1
+        };
+        let candidates = EVEN_SHARES.into_iter().map(|share| Buckets::new(thresholds, share));
+        let (n_steps, buckets) = (candidates.map(|buckets| (steps_needed(buckets), buckets)))
+            .min_by_key(|&(n_steps, _)| n_steps)
+            .expect("there are candidates");
 
-        let mut bucket_starts = counts;
-        let mut n_earlier = 0;
-        for count in &mut bucket_starts {
-            n_earlier += std::mem::replace(count, n_earlier);
+        let mut keys: Vec<u64> = memory::collect(bounds.clone().map(order_key));
+        // A search that starts in the last bucket can look this far past the last threshold.
+        memory::resize(&mut keys, thresholds.len() + 1 + (1 << n_steps), u64::MAX);
+        let mut bucket_starts = memory::with_capacity(buckets.index_of(f64::INFINITY) + 1);
+        for (n_earlier, value) in bounds.chain([f64::INFINITY]).enumerate() {
+            bucket_starts.resize(buckets.index_of(value) + 1, B::of(n_earlier));
         }
 
         let search_cost = COMPARISONS_PER_STEP * (1 + n_steps as usize);
@@ -90,7 +138,7 @@ impl Bucketizer {
     }
 
     /// Writes 0 for NaN, and for any other value one more than the number of thresholds below it.
-    pub fn bins(&self, values: &[f64], bins: &mut [u8]) {
+    pub fn bins(&self, values: &[f64], bins: &mut [B]) {
         match &self.few_thresholds {
             Some(thresholds) => {
                 vectorized!(simd => bins_by_counting(simd, thresholds, values, bins))
@@ -99,7 +147,7 @@ impl Bucketizer {
         }
     }
 
-    fn bins_by_search(&self, values: &[f64], bins: &mut [u8]) {
+    fn bins_by_search(&self, values: &[f64], bins: &mut [B]) {
         let mut value_keys = [0; SEARCH_BATCH_LEN];
         let mut value_buckets = [0; SEARCH_BATCH_LEN];
         let keys = &self.keys[..];
@@ -115,13 +163,13 @@ impl Bucketizer {
             });
             let bins = &mut bins[..values.len()];
             // A branch-free binary search: skip `step` keys if the last of them is below the value.
-            let mut steps = (0..self.n_steps).rev().map(|power| 1u8 << power);
+            let mut steps = (0..self.n_steps).rev().map(|power| 1usize << power);
             let first_step = steps.next().unwrap_or(1);
-            let last_skipped = &keys[usize::from(first_step) - 1..];
-            let search = |bins: &mut [u8], step: u8| {
+            let last_skipped = &keys[first_step - 1..];
+            let search = |bins: &mut [B], step: usize| {
                 for ((bin, &bucket), &key) in bins.iter_mut().zip(&value_buckets).zip(&value_keys) {
-                    let start = bucket_starts[bucket];
-                    *bin = start + step * u8::from(last_skipped[usize::from(start)] < key);
+                    let start = bucket_starts[bucket].position();
+                    *bin = B::of(start + step * usize::from(last_skipped[start] < key));
                 }
             };
             // One step is the most common case, and its loop needs no multiplication.
@@ -131,9 +179,10 @@ impl Bucketizer {
                 search(bins, first_step)
             }
             for step in steps {
-                let last_skipped = &keys[usize::from(step) - 1..];
+                let last_skipped = &keys[step - 1..];
                 for (bin, &key) in bins.iter_mut().zip(&value_keys) {
-                    *bin += step * u8::from(last_skipped[usize::from(*bin)] < key);
+                    let start = bin.position();
+                    *bin = B::of(start + step * usize::from(last_skipped[start] < key));
                 }
             }
         }
@@ -142,7 +191,7 @@ impl Bucketizer {
 
 /// Bins values by comparing them with every threshold, 16 values at a time.
 #[inline(always)]
-fn bins_by_counting<S: Simd>(simd: S, thresholds: &[f64], values: &[f64], bins: &mut [u8]) {
+fn bins_by_counting<S: Simd, B: Bin>(simd: S, thresholds: &[f64], values: &[f64], bins: &mut [B]) {
     let (chunks, tail) = values.as_chunks::<16>();
     for (values, bins) in chunks.iter().zip(bins.as_chunks_mut::<16>().0) {
         let first = f64x8::from_slice(simd, &values[..8]);
@@ -158,11 +207,11 @@ fn bins_by_counting<S: Simd>(simd: S, thresholds: &[f64], values: &[f64], bins: 
         let counts_32 = first_counts.narrow(second_counts);
         let counts_16 = counts_32.narrow(counts_32);
         let counts_8 = counts_16.narrow(counts_16);
-        *bins = counts_8.split().0.split().0.cast_unsigned().to_array();
+        *bins = counts_8.split().0.split().0.cast_unsigned().to_array().map(B::from);
     }
     for (value, bin) in tail.iter().zip(&mut bins[16 * chunks.len()..]) {
         let n_below = thresholds.iter().filter(|&threshold| value > threshold).count();
-        *bin = u8::from(!value.is_nan()) + n_below as u8;
+        *bin = B::of(usize::from(!value.is_nan()) + n_below);
     }
 }
 
@@ -171,6 +220,9 @@ mod tests {
     use super::*;
     use crate::numeric::rng::{Purpose, RngKey};
     use crate::numeric::simd::at_each_level;
+
+    /// The most thresholds whose bins, with that of the missing value, fit a byte.
+    const MAX_THRESHOLDS: usize = 254;
 
     fn naive_bin(thresholds: &[f64], value: f64) -> u8 {
         if value.is_nan() {

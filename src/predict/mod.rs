@@ -5,7 +5,6 @@
 //! after each round, and [`schedule`] divides the rows among threads.
 
 mod batch;
-mod breadth_first;
 mod engine;
 mod inputs;
 mod output;
@@ -13,6 +12,7 @@ mod schedule;
 mod single_row;
 mod staged;
 mod survival;
+mod symmetric;
 
 pub(crate) use inputs::BoundInputs;
 pub use output::Output;

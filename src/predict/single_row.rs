@@ -2,17 +2,22 @@
 //!
 //! Each value becomes an integer key, so that one comparison also sends a missing value its way.
 
-use super::breadth_first::{ListedNode, breadth_first};
+use super::symmetric::SymmetricTree;
 use crate::memory;
 use crate::model::{ByteSet, Node, Rule, Split, Tree};
 use crate::numeric::math::order_key;
 use crate::parallel::check_interrupt;
+use smallvec::SmallVec;
 use std::collections::HashMap;
+use std::ops::Range;
 
 /// This many trees are traversed in lockstep, which hides the latency of loading each node.
 const INTERLEAVED_TREES: usize = 8;
 /// Testing whether all trees have reached a leaf takes time, so it starts only at this depth.
 const MIN_DEPTH_FOR_EARLY_EXIT: usize = 8;
+/// The keys of this many inputs, and the leaves of this many trees, need no allocation.
+const INLINE_INPUTS: usize = 64;
+const INLINE_TREES: usize = 512;
 
 /// Each input has three keys, and a fourth place so that the kind of a key is in its low bits.
 const KEYS_PER_INPUT: u32 = 4;
@@ -23,10 +28,11 @@ const MISSING_RIGHT_KEY: u32 = 1;
 /// The key for categorical splits, which is the number of the category's group.
 const CATEGORY_KEY: u32 = 2;
 
-/// A split or a leaf. A leaf is its own left child and sends every key left, so a row stays in it.
+/// A split or a leaf. A leaf is its own left child and tests the key 0, so a row stays in it.
 #[derive(Clone, Copy)]
 struct FlatNode {
-    /// Greater keys go right. In a categorical split, this is the index of its set instead.
+    /// Greater keys go right. In a categorical split this is the index of its set instead, and in a
+    /// leaf it is where its values start.
     threshold: u64,
     /// The index of the row's key that it tests.
     key: u32,
@@ -34,13 +40,22 @@ struct FlatNode {
     left: u32,
 }
 
-/// A bundle of trees that are traversed together.
+/// A bundle of trees that are traversed together. Any spare places repeat the first tree.
 struct InterleavedTrees {
-    /// Places beyond the number of trees repeat the first root.
+    /// Their positions among all trees.
+    trees: [u32; INTERLEAVED_TREES],
     roots: [u32; INTERLEAVED_TREES],
-    /// Each tree's first output and its number of outputs.
-    outputs: Vec<(usize, usize)>,
     max_depth: usize,
+}
+
+/// A tree whose few distinct splits are all tested, so that no test has to wait for another.
+struct FlatSymmetricTree {
+    tree: u32,
+    /// Its nodes, from the highest bit of the outcome to the lowest.
+    splits: Range<u32>,
+    /// Where the values of its outcomes start.
+    first_value: u32,
+    width: u32,
 }
 
 /// All trees in flat arrays.
@@ -48,69 +63,98 @@ struct InterleavedTrees {
 pub struct SingleRowPredictor {
     /// The inputs that some split tests, in the order of their keys.
     used_inputs: Vec<usize>,
+    /// The index of the first key of each of those.
+    first_keys: HashMap<u32, u32>,
     nodes: Vec<FlatNode>,
-    /// For each node, where its values start if it is a leaf.
-    value_starts: Vec<u32>,
     values: Vec<f64>,
     /// The groups of categories that go right, for each categorical split.
     sets: Vec<ByteSet>,
     bundles: Vec<InterleavedTrees>,
+    symmetric: Vec<FlatSymmetricTree>,
+    /// Each tree's first output and its number of outputs.
+    outputs: Vec<(u32, u32)>,
 }
 
 impl SingleRowPredictor {
     pub fn new(trees: &[Tree]) -> Self {
         let mut predictor = Self::default();
-        let mut first_keys = HashMap::new();
-        for trees in trees.chunks(INTERLEAVED_TREES) {
+        // Each entry is a tree's depth, its position and its root.
+        let mut walked = Vec::new();
+        for (tree, position) in trees.iter().zip(0..) {
             check_interrupt();
-            let mut roots = [predictor.nodes.len() as u32; INTERLEAVED_TREES];
-            let mut outputs = Vec::with_capacity(trees.len());
-            let mut max_depth = 0;
-            for (tree, root) in trees.iter().zip(&mut roots) {
-                *root = predictor.nodes.len() as u32;
-                outputs.push((tree.first_output as usize, tree.width()));
-                max_depth = max_depth.max(predictor.push_tree(tree, &mut first_keys));
+            predictor.outputs.push((tree.first_output, tree.width() as u32));
+            match SymmetricTree::of(tree) {
+                Some(symmetric) => predictor.push_symmetric(tree, position, symmetric),
+                None => walked.push((depth_of(tree), position, predictor.push_tree(tree))),
             }
-            predictor.bundles.push(InterleavedTrees { roots, outputs, max_depth });
+        }
+        // A bundle takes as long as its deepest tree, so trees of like depth go together.
+        walked.sort_unstable();
+        for bundle in walked.chunks(INTERLEAVED_TREES) {
+            let members: [_; INTERLEAVED_TREES] =
+                std::array::from_fn(|at| bundle[at % bundle.len()]);
+            predictor.bundles.push(InterleavedTrees {
+                trees: members.map(|(_, position, _)| position),
+                roots: members.map(|(_, _, root)| root),
+                max_depth: bundle[bundle.len() - 1].0,
+            });
         }
         predictor
     }
 
-    /// Appends a tree's nodes in breadth-first order, and returns its depth.
-    /// `first_keys` has the index of the first key of each input that has been used so far.
-    fn push_tree(&mut self, tree: &Tree, first_keys: &mut HashMap<u32, u32>) -> usize {
-        let n_nodes = tree.splits.len() + tree.n_leaves();
-        memory::reserve(&mut self.nodes, n_nodes);
-        memory::reserve(&mut self.value_starts, n_nodes);
+    /// Appends a tree's nodes, and returns the index of its root. The children of the heavier child
+    /// come first, so that the likeliest paths lie in few cache lines.
+    fn push_tree(&mut self, tree: &Tree) -> u32 {
+        const UNSET: FlatNode = FlatNode { threshold: 0, key: 0, left: 0 };
+        memory::reserve(&mut self.nodes, tree.splits.len() + tree.n_leaves() + 1);
+        let first_value = self.values.len();
         memory::reserve(&mut self.values, tree.values.len());
+        self.values.extend(&tree.values);
 
+        let covers = tree.side_covers();
         let root = self.nodes.len() as u32;
-        let mut max_depth = 0;
-        for ListedNode { node, depth, left } in breadth_first(tree, &[tree.root()]) {
-            let left = root + left;
-            max_depth = depth;
-            self.value_starts.push(self.values.len() as u32);
-            let flat = match node {
+        self.nodes.push(UNSET);
+        let mut pending = vec![(tree.root(), root)];
+        while let Some((node, position)) = pending.pop() {
+            self.nodes[position as usize] = match node {
                 Node::Leaf(leaf) => {
-                    self.values.extend(tree.leaf_values(leaf as usize));
-                    FlatNode { threshold: u64::MAX, key: 0, left }
+                    let start = first_value + leaf as usize * tree.width();
+                    FlatNode { threshold: start as u64, key: 0, left: position }
                 }
                 Node::Split(index) => {
-                    self.flatten_split(&tree.splits[index as usize], left, first_keys)
+                    let split = &tree.splits[index as usize];
+                    let left = self.nodes.len() as u32;
+                    self.nodes.extend([UNSET; 2]);
+                    let [left_cover, right_cover] = covers[index as usize];
+                    let sides = if left_cover > right_cover { [1, 0] } else { [0, 1] };
+                    pending.extend(sides.map(|side| (split.children[side], left + side as u32)));
+                    self.flatten_split(split, left)
                 }
             };
-            self.nodes.push(flat);
         }
-        max_depth
+        root
     }
 
-    fn flatten_split(
-        &mut self,
-        split: &Split,
-        left: u32,
-        first_keys: &mut HashMap<u32, u32>,
-    ) -> FlatNode {
-        let first_key = *first_keys.entry(split.input).or_insert_with(|| {
+    fn push_symmetric(&mut self, tree: &Tree, position: u32, symmetric: SymmetricTree) {
+        let first_split = self.nodes.len() as u32;
+        for split in symmetric.splits.iter().rev() {
+            let node = self.flatten_split(split, 0);
+            memory::push(&mut self.nodes, node);
+        }
+        self.symmetric.push(FlatSymmetricTree {
+            tree: position,
+            splits: first_split..self.nodes.len() as u32,
+            first_value: self.values.len() as u32,
+            width: tree.width() as u32,
+        });
+        memory::reserve(&mut self.values, symmetric.leaves.len() * tree.width());
+        for leaf in symmetric.leaves {
+            self.values.extend(tree.leaf_values(leaf as usize));
+        }
+    }
+
+    fn flatten_split(&mut self, split: &Split, left: u32) -> FlatNode {
+        let first_key = *self.first_keys.entry(split.input).or_insert_with(|| {
             self.used_inputs.push(split.input as usize);
             KEYS_PER_INPUT * self.used_inputs.len() as u32
         });
@@ -130,8 +174,7 @@ impl SingleRowPredictor {
     /// Adds every tree's values to one row's scores, given the row's value for each input.
     pub fn add_row(&self, value_of: impl Fn(usize) -> f64, scores: &mut [f64]) {
         let has_sets = !self.sets.is_empty();
-        let mut keys = Vec::with_capacity(self.used_inputs.len() + 1);
-        // Leaves read key 0, so it has to exist even if no tree has a split.
+        let mut keys = SmallVec::<_, INLINE_INPUTS>::with_capacity(self.used_inputs.len() + 1);
         keys.push([0; KEYS_PER_INPUT as usize]);
         keys.extend(self.used_inputs.iter().map(|&input| {
             let value = value_of(input);
@@ -141,53 +184,62 @@ impl SingleRowPredictor {
             let category = if has_sets { value as u64 } else { 0 };
             [missing_left, missing_right, category, 0]
         }));
+        let mut starts = SmallVec::<u32, INLINE_TREES>::new();
+        starts.resize(self.outputs.len(), 0);
+        if has_sets {
+            self.find_values::<true>(keys.as_flattened(), &mut starts);
+        } else {
+            self.find_values::<false>(keys.as_flattened(), &mut starts);
+        }
 
-        for bundle in &self.bundles {
-            let leaves = if has_sets {
-                self.find_leaves::<true>(bundle, keys.as_flattened())
-            } else {
-                self.find_leaves::<false>(bundle, keys.as_flattened())
-            };
-            let starts = leaves.iter().map(|&leaf| self.value_starts[leaf] as usize);
-            let trees = starts.zip(&bundle.outputs);
-            if let [score] = scores {
-                *score = trees.fold(*score, |sum, (start, _)| sum + self.values[start]);
-                continue;
+        if let [score] = scores {
+            *score = starts.iter().fold(*score, |sum, &start| sum + self.values[start as usize]);
+            return;
+        }
+        for (&start, &(first_output, width)) in starts.iter().zip(&self.outputs) {
+            let scores = &mut scores[first_output as usize..][..width as usize];
+            for (score, value) in scores.iter_mut().zip(&self.values[start as usize..]) {
+                *score += value;
             }
-            for (start, &(first_output, width)) in trees {
-                let scores = &mut scores[first_output..][..width];
-                for (score, value) in scores.iter_mut().zip(&self.values[start..]) {
-                    *score += value;
+        }
+    }
+
+    /// Writes, for each tree, where the values of the row's leaf start.
+    fn find_values<const HAS_SETS: bool>(&self, keys: &[u64], starts: &mut [u32]) {
+        let nodes = &self.nodes[..];
+        let goes_right = |node: &FlatNode| {
+            let key = keys[node.key as usize];
+            u32::from(if HAS_SETS && node.key % KEYS_PER_INPUT == CATEGORY_KEY {
+                self.sets[node.threshold as usize].contains(key as u8)
+            } else {
+                key > node.threshold
+            })
+        };
+        for tree in &self.symmetric {
+            let splits = &nodes[tree.splits.start as usize..tree.splits.end as usize];
+            let outcome = splits.iter().fold(0, |outcome, node| 2 * outcome + goes_right(node));
+            starts[tree.tree as usize] = tree.first_value + outcome * tree.width;
+        }
+        let is_leaf = |&position: &u32| nodes[position as usize].left == position;
+        for bundle in &self.bundles {
+            let mut positions = bundle.roots;
+            for depth in 0..bundle.max_depth {
+                for position in &mut positions {
+                    let node = &nodes[*position as usize];
+                    *position = node.left + goes_right(node);
+                }
+                if depth >= MIN_DEPTH_FOR_EARLY_EXIT && positions.iter().all(is_leaf) {
+                    break;
                 }
             }
+            for (tree, position) in bundle.trees.into_iter().zip(positions) {
+                starts[tree as usize] = nodes[position as usize].threshold as u32;
+            }
         }
     }
+}
 
-    /// The node at which the row ends in each of a bundle's trees.
-    #[inline(always)]
-    fn find_leaves<const HAS_SETS: bool>(
-        &self,
-        bundle: &InterleavedTrees,
-        keys: &[u64],
-    ) -> [usize; INTERLEAVED_TREES] {
-        let mut positions = bundle.roots.map(|root| root as usize);
-        let nodes = &self.nodes[..];
-        let is_leaf = |&position: &usize| nodes[position].left as usize == position;
-        for depth in 0..bundle.max_depth {
-            for position in &mut positions {
-                let node = &nodes[*position];
-                let key = keys[node.key as usize];
-                let goes_right = if HAS_SETS && node.key % KEYS_PER_INPUT == CATEGORY_KEY {
-                    self.sets[node.threshold as usize].contains(key as u8)
-                } else {
-                    key > node.threshold
-                };
-                *position = node.left as usize + usize::from(goes_right);
-            }
-            if depth >= MIN_DEPTH_FOR_EARLY_EXIT && positions.iter().all(is_leaf) {
-                break;
-            }
-        }
-        positions
-    }
+fn depth_of(tree: &Tree) -> usize {
+    let heights = tree.fold_subtrees(|_| 0, |[left, right]: [usize; 2]| 1 + left.max(right));
+    heights.first().map_or(0, |[left, right]| 1 + left.max(right))
 }

@@ -1,243 +1,265 @@
-//! The TreeSHAP kernel: one pass over a tree, for `W` rows and `P` quadrature points at once.
+//! The TreeSHAP kernel: one pass over a tree, for `W` lanes and `P` quadrature points at once.
 //!
-//! The parent module defines factor, quotient and product. On the way down, each edge updates the
-//! product and notes how it changes its column's quotient. On the way up, it gives its column that
-//! change times the sum of value times product over the leaves below it. Along a path, the changes
-//! of one column add up to its quotient at the leaf.
+//! The parent module defines factor, quotient and product. At a split, let `z` be the share of the
+//! weight that goes right, and `Z` the product of the shares above it for the same column. A row's
+//! *surprise* there is 1 if it goes right and otherwise 0, minus `z`. It is 0 if the row has left the
+//! path at an earlier split on that column. With `B = Z (1 - t) + t`:
+//!
+//! - The share `z + surprise t / B` of the split's product goes to its right child, and the rest left.
+//! - The split's *mean* is that of its children under those shares. A leaf's mean is its value.
+//! - Its column gets `surprise Z / B²` times its product times its right child's mean less its left's.
+//!
+//! So products flow down the tree, and means and contributions flow back up.
 
 use super::quadrature::QuadraturePoint;
-use super::traversal::{Edge, EdgeMove, Traversal};
-use crate::model::{Rule, Tree};
+use super::traversal::{Move, PathSplit, Traversal};
+use crate::model::{Node, Rule, Tree};
+use crate::numeric::math::at_least;
+use crate::numeric::simd::inlined;
 
-/// An edge's terms are computed for a multiple of this many points, which fills whole vectors.
-const POINTS_PER_VECTOR: usize = 4;
-/// The room for the points of a pass, with that padding.
-const MAX_PADDED_POINTS: usize = 8;
-/// The `t` of a padding point. Its results are not used, so any value between 0 and 1 would do.
-const PADDING_T: f64 = 0.5;
+/// A share that is divided by counts as at least this. What it then multiplies is as small.
+const MIN_SHARE: f64 = 1e-14;
 
-/// One number for each row.
-type PerRow<const W: usize> = [f64; W];
+/// One number for each lane. The lanes are rows or, for a single row, outputs.
+pub type Lanes<const W: usize> = [f64; W];
 
-/// The state at the lower end of an edge on the current path. Its arrays go by point, then by row.
+/// The state of a split on the current path. Its arrays go by point, then by lane.
 #[derive(Clone)]
-pub struct EdgeState<const W: usize, const P: usize> {
-    /// All ones if the row takes this edge and every edge above it that tests the same column.
-    follows: [u64; W],
+#[repr(align(64))]
+pub struct SplitState<const W: usize, const P: usize> {
     /// The product of the factors of all columns so far, times the point's weight.
-    product: [PerRow<W>; P],
-    /// How much this edge changes the quotient of its column.
-    change: [PerRow<W>; P],
-    /// The sum of value times product over the leaves below that have been visited.
-    leaf_sum: [PerRow<W>; P],
+    product: [Lanes<W>; P],
+    /// The means of the children that are splits, once they have been visited.
+    child_means: [[Lanes<W>; P]; 2],
+    surprise: Lanes<W>,
+    /// For each child, all ones if the row goes there, and has kept to the path at every split above
+    /// that tests the same column.
+    follows: [[u64; W]; 2],
+    /// `t / B` and `Z / B²` at each point.
+    slopes: [f64; P],
+    factors: [f64; P],
+    right_share: f64,
     column: usize,
+    /// The child that the path goes on to.
+    side: usize,
 }
 
-impl<const W: usize, const P: usize> EdgeState<W, P> {
-    /// The state at the root, which every row reaches.
-    pub const ROOT: Self = {
-        let zeros = [[0.0; W]; P];
-        Self { follows: [u64::MAX; W], product: zeros, change: zeros, leaf_sum: zeros, column: 0 }
+impl<const W: usize, const P: usize> SplitState<W, P> {
+    /// What lies above the root. Every row follows it, and all of its product goes left, to the root.
+    pub const START: Self = Self {
+        product: [[0.0; W]; P],
+        child_means: [[[0.0; W]; P]; 2],
+        surprise: [0.0; W],
+        follows: [[u64::MAX; W]; 2],
+        slopes: [0.0; P],
+        factors: [0.0; P],
+        right_share: 0.0,
+        column: 0,
+        side: 0,
     };
+
+    /// The share of the product that goes right.
+    #[inline(always)]
+    fn share(&self, point: usize, lane: usize) -> f64 {
+        self.right_share + self.surprise[lane] * self.slopes[point]
+    }
 }
 
 /// Where the kernel adds its results.
 pub struct Contributions<'a, const W: usize> {
     /// One entry for each column or, with `interactions`, a square matrix of them.
-    pub sums: &'a mut [PerRow<W>],
+    pub sums: &'a mut [Lanes<W>],
     pub n_columns: usize,
     pub interactions: bool,
 }
 
-/// Adds the contributions of one of a tree's outputs at some quadrature points.
-/// `values` has each input's value for each row. `stack` has room for the root and every depth.
+/// A tree, and what its lanes stand for.
+pub struct TreeLanes<'a, const W: usize, F> {
+    pub tree: &'a Tree,
+    pub traversal: &'a Traversal,
+    /// Each input's value.
+    pub inputs: &'a [Lanes<W>],
+    /// Gives a leaf's value.
+    pub leaf_value: F,
+}
+
+/// Adds a tree's contributions at some quadrature points. `path` has room for every depth and one more.
 #[inline(always)]
 pub fn run<const W: usize, const P: usize>(
-    tree: &Tree,
-    traversal: &Traversal,
-    output: usize,
+    lanes: &TreeLanes<W, impl Fn(u32) -> Lanes<W>>,
     points: &[QuadraturePoint; P],
-    values: &[PerRow<W>],
-    stack: &mut [EdgeState<W, P>],
+    path: &mut [SplitState<W, P>],
     contributions: &mut Contributions<W>,
 ) {
-    for (product, point) in stack[0].product.iter_mut().zip(points) {
+    for (product, point) in path[0].product.iter_mut().zip(points) {
         *product = [point.weight; W];
     }
-    stack[0].leaf_sum = [[0.0; W]; P];
-    let leaf_values = &tree.values[output..];
-    let width = tree.width();
-    for &(step, edge) in &traversal.moves {
-        let edge = &traversal.edges[edge];
-        let (above, [state, ..]) = stack.split_at_mut(edge.depth) else {
-            unreachable!("the stack has room for every depth")
+    for &next in &lanes.traversal.moves {
+        let (Move::Down(index) | Move::Up(index)) = next;
+        let split = &lanes.tree.splits[index as usize];
+        let path_split = &lanes.traversal.splits[index as usize];
+        let (above, [state, ..]) = path.split_at_mut(path_split.depth + 1) else {
+            unreachable!("the path has room for every depth")
         };
-        if !matches!(step, EdgeMove::Up) {
-            let split = &tree.splits[edge.split];
-            let followed = above[edge.earlier_depth].follows;
-            let follows =
-                follow_edge(&split.rule, edge.is_right, &values[split.input as usize], &followed);
-            let terms = EdgeTerms::new(edge, points);
-            let [.., parent] = above else { unreachable!("every edge has the root above it") };
-            let leaf_value = match step {
-                EdgeMove::Leaf(leaf) => leaf_values[leaf * width],
-                _ => 0.0,
-            };
-            let mut product = [[0.0; W]; P];
-            let mut change = [[0.0; W]; P];
-            let mut leaf_sum = [[0.0; W]; P];
-            for point in 0..P {
-                for row in 0..W {
-                    let followed = followed[row];
-                    let follows = follows[row];
-                    let ratio = edge.share
-                        + masked(followed, terms.ratio_if_followed[point])
-                        + masked(follows, terms.ratio_if_follows[point]);
-                    product[point][row] = parent.product[point][row] * ratio;
-                    change[point][row] = masked(followed, terms.change_if_followed[point])
-                        + masked(follows, terms.change_if_follows[point]);
-                    leaf_sum[point][row] = product[point][row] * leaf_value;
-                }
-            }
-            // Half of all edges end in a leaf, and only interactions need a leaf's state stored.
-            if matches!(step, EdgeMove::Leaf(_)) && !contributions.interactions {
-                let contribution = &mut contributions.sums[edge.column];
-                add_edge(&leaf_sum, &change, &mut parent.leaf_sum, contribution);
-                continue;
-            }
-            state.product = product;
-            state.change = change;
-            state.leaf_sum = leaf_sum;
-            state.follows = follows;
-            state.column = edge.column;
+        if let Move::Down(_) = next {
+            let goes_right = goes_right(&split.rule, &lanes.inputs[split.input as usize]);
+            descend(path_split, &goes_right, points, above, state);
+            continue;
         }
-        if !matches!(step, EdgeMove::Down) {
-            ascend(state, above, contributions);
+        let state = &*state;
+        let stored = |side: usize| {
+            inlined(
+                #[inline(always)]
+                move |point: usize| &state.child_means[side][point],
+            )
+        };
+        let value_of = &lanes.leaf_value;
+        // Each case is compiled apart, so that a leaf's value stays in a register.
+        match split.children {
+            [Node::Split(_), Node::Split(_)] => {
+                ascend(state, stored(0), stored(1), above, contributions)
+            }
+            [Node::Split(_), Node::Leaf(right)] => {
+                let right = &value_of(right);
+                ascend(state, stored(0), |_| right, above, contributions);
+            }
+            [Node::Leaf(left), Node::Split(_)] => {
+                let left = &value_of(left);
+                ascend(state, |_| left, stored(1), above, contributions);
+            }
+            [Node::Leaf(left), Node::Leaf(right)] => {
+                let [left, right] = [&value_of(left), &value_of(right)];
+                ascend(state, |_| left, |_| right, above, contributions);
+            }
         }
     }
 }
 
-/// All ones if the condition holds, and otherwise zero.
+/// All ones in the lanes that go right, and otherwise zero.
 #[inline(always)]
-fn mask(condition: bool) -> u64 {
-    u64::from(condition).wrapping_neg()
-}
-
-/// The value if the mask is all ones, and 0.0 if it is zero.
-#[inline(always)]
-fn masked(mask: u64, value: f64) -> f64 {
-    f64::from_bits(mask & value.to_bits())
-}
-
-/// The masks of the rows that `followed` the column's earlier edges and also take this one.
-#[inline(always)]
-fn follow_edge<const W: usize>(
-    rule: &Rule,
-    is_right: bool,
-    values: &PerRow<W>,
-    followed: &[u64; W],
-) -> [u64; W] {
-    let mut follows = *followed;
-    let is_left = mask(!is_right);
-    let rows = follows.iter_mut().zip(values);
+fn goes_right<const W: usize>(rule: &Rule, values: &Lanes<W>) -> [u64; W] {
+    let mask = |condition: bool| u64::from(condition).wrapping_neg();
+    let mut masks = [0; W];
+    let lanes = masks.iter_mut().zip(values);
     // Each kind of rule has a loop of its own, so that the one for thresholds vectorises.
     match *rule {
         Rule::Threshold { threshold, missing_right } => {
-            for (follows, &value) in rows {
-                *follows &= mask(Rule::is_above(value, threshold, missing_right)) ^ is_left;
+            for (slot, &value) in lanes {
+                *slot = mask(Rule::is_above(value, threshold, missing_right));
             }
         }
-        Rule::Groups(_) => {
-            for (follows, &value) in rows {
-                *follows &= mask(rule.goes_right(value)) ^ is_left;
-            }
-        }
+        Rule::Groups(_) => lanes.for_each(|(slot, &value)| *slot = mask(rule.goes_right(value))),
     }
-    follows
+    masks
 }
 
-/// For each point, the ratio by which an edge multiplies the product, and its change to the
-/// quotient.
-///
-/// A row that did not follow the column's earlier edges has the edge's share as its ratio, and no
-/// change. A row that followed them adds the `if_followed` terms to those. A row that also follows
-/// this edge adds the `if_follows` terms as well. Masks can thus pick the case without a branch.
-#[derive(Default)]
-struct EdgeTerms {
-    ratio_if_followed: [f64; MAX_PADDED_POINTS],
-    ratio_if_follows: [f64; MAX_PADDED_POINTS],
-    change_if_followed: [f64; MAX_PADDED_POINTS],
-    change_if_follows: [f64; MAX_PADDED_POINTS],
-}
-
-impl EdgeTerms {
-    #[inline(always)]
-    fn new<const P: usize>(edge: &Edge, points: &[QuadraturePoint; P]) -> Self {
-        let mut terms = Self::default();
-        for index in 0..P.next_multiple_of(POINTS_PER_VECTOR) {
-            let t = points.get(index).map_or(PADDING_T, |point| point.t);
-            // These are the column's factors above and below the edge, for a row that follows it.
-            let before = edge.earlier_share * (1.0 - t) + t;
-            let after = edge.earlier_share * edge.share * (1.0 - t) + t;
-            // One division serves all four terms.
-            let reciprocal = 1.0 / (before * after * (1.0 - t));
-            let ratio = t * reciprocal * after * (1.0 - t);
-            terms.ratio_if_follows[index] = ratio;
-            terms.ratio_if_followed[index] = -edge.share * ratio;
-            terms.change_if_followed[index] = -reciprocal * after;
-            terms.change_if_follows[index] = reciprocal * before;
-        }
-        terms
-    }
-}
-
-/// Adds an edge's leaf sum to its parent's, and the edge's part to its column's contribution.
+/// Sets a split's state, from those `above` it.
 #[inline(always)]
-fn add_edge<const W: usize, const P: usize>(
-    leaf_sum: &[PerRow<W>; P],
-    change: &[PerRow<W>; P],
-    parent_leaf_sum: &mut [PerRow<W>; P],
-    contribution: &mut PerRow<W>,
+fn descend<const W: usize, const P: usize>(
+    split: &PathSplit,
+    goes_right: &[u64; W],
+    points: &[QuadraturePoint; P],
+    above: &mut [SplitState<W, P>],
+    state: &mut SplitState<W, P>,
 ) {
-    // With local sums the compiler knows that the arrays do not overlap, and vectorises.
-    let mut new_parent_sum = *parent_leaf_sum;
-    let mut integrals = [0.0; W];
+    above[split.depth].side = split.side;
+    let parent = &above[split.depth];
+    // A left child gets the rest of the product.
+    let [whole, sign] = [[1.0, -1.0], [0.0, 1.0]][split.side];
+    let share = whole + sign * parent.right_share;
     for point in 0..P {
-        for row in 0..W {
-            new_parent_sum[point][row] += leaf_sum[point][row];
-            integrals[row] += leaf_sum[point][row] * change[point][row];
+        let slope = sign * parent.slopes[point];
+        let mut product = parent.product[point];
+        for (product, surprise) in product.iter_mut().zip(&parent.surprise) {
+            *product *= share + surprise * slope;
         }
+        state.product[point] = product;
     }
-    *parent_leaf_sum = new_parent_sum;
-    contribution.iter_mut().zip(integrals).for_each(|(sum, integral)| *sum += integral);
+
+    let earlier = &above[split.earlier];
+    let followed = earlier.follows[earlier.side];
+    for lane in 0..W {
+        let surprise = f64::from_bits(goes_right[lane] & 1f64.to_bits()) - split.right_share;
+        state.surprise[lane] = f64::from_bits(surprise.to_bits() & followed[lane]);
+        state.follows[0][lane] = followed[lane] & !goes_right[lane];
+        state.follows[1][lane] = followed[lane] & goes_right[lane];
+    }
+    for (point, &QuadraturePoint { t, .. }) in points.iter().enumerate() {
+        let inverse = 1.0 / (split.earlier_share * (1.0 - t) + t);
+        state.slopes[point] = t * inverse;
+        state.factors[point] = split.earlier_share * inverse * inverse;
+    }
+    state.right_share = split.right_share;
+    state.column = split.column;
 }
 
-/// Moves up an edge whose leaves have all been visited. `above` is the path, from the root on.
+/// Gives a split's mean to its parent and its contribution to its column, from its children's means.
 #[inline(always)]
-fn ascend<const W: usize, const P: usize>(
-    state: &EdgeState<W, P>,
-    above: &mut [EdgeState<W, P>],
+fn ascend<'a, const W: usize, const P: usize>(
+    state: &SplitState<W, P>,
+    left: impl Fn(usize) -> &'a Lanes<W>,
+    right: impl Fn(usize) -> &'a Lanes<W>,
+    above: &mut [SplitState<W, P>],
     contributions: &mut Contributions<W>,
 ) {
-    let [.., parent] = above else { unreachable!("every edge has the root above it") };
-    let n_columns = contributions.n_columns;
-    // In the matrix of interactions, a column's own sum is on the diagonal.
-    let stride = if contributions.interactions { n_columns + 1 } else { 1 };
-    let own_sum = &mut contributions.sums[state.column * stride];
-    add_edge(&state.leaf_sum, &state.change, &mut parent.leaf_sum, own_sum);
-    if !contributions.interactions {
-        return;
+    let [.., parent] = above else { unreachable!("every split has the start above it") };
+    let means = &mut parent.child_means[parent.side];
+    let mut integral = [0.0; W];
+    for (point, means) in means.iter_mut().enumerate() {
+        let (left, right) = (left(point), right(point));
+        // With a local array the compiler knows that nothing overlaps, and vectorises.
+        let mut mean = [0.0; W];
+        for lane in 0..W {
+            let difference = right[lane] - left[lane];
+            mean[lane] = left[lane] + state.share(point, lane) * difference;
+            integral[lane] += state.factors[point] * difference * state.product[point][lane];
+        }
+        *means = mean;
     }
-    for other in above[1..].iter().filter(|other| other.column != state.column) {
-        let cell = &mut contributions.sums[state.column * n_columns + other.column];
-        let mut sums = *cell;
-        for point in 0..P {
-            for (row, sum) in sums.iter_mut().enumerate() {
-                *sum += state.leaf_sum[point][row]
-                    * state.change[point][row]
-                    * other.change[point][row];
+    // In the matrix of interactions, a column's own sum is on the diagonal.
+    let stride = if contributions.interactions { contributions.n_columns + 1 } else { 1 };
+    add_products(&mut contributions.sums[state.column * stride], &integral, &state.surprise);
+
+    if contributions.interactions {
+        let mut effects = state.product;
+        for (point, effects) in effects.iter_mut().enumerate() {
+            for (lane, effect) in effects.iter_mut().enumerate() {
+                let difference = right(point)[lane] - left(point)[lane];
+                *effect *= state.factors[point] * difference * state.surprise[lane];
             }
         }
-        *cell = sums;
+        add_interactions(state.column, &effects, &above[1..], contributions);
     }
+}
+
+/// Adds a split's `effects` at each point to its column's pair with that of each split above it.
+#[inline(always)]
+fn add_interactions<const W: usize, const P: usize>(
+    column: usize,
+    effects: &[Lanes<W>; P],
+    above: &[SplitState<W, P>],
+    contributions: &mut Contributions<W>,
+) {
+    for other in above.iter().filter(|other| other.column != column) {
+        let [whole, sign] = [[1.0, -1.0], [0.0, 1.0]][other.side];
+        let mut integral = [0.0; W];
+        for (point, effects) in effects.iter().enumerate() {
+            for lane in 0..W {
+                // The path's edge changes the other column's quotient by its surprise times this.
+                let share = at_least(whole + sign * other.share(point, lane), MIN_SHARE);
+                integral[lane] += effects[lane] * (sign * other.factors[point] / share);
+            }
+        }
+        let cell = &mut contributions.sums[column * contributions.n_columns + other.column];
+        add_products(cell, &integral, &other.surprise);
+    }
+}
+
+#[inline(always)]
+fn add_products<const W: usize>(sums: &mut Lanes<W>, first: &Lanes<W>, second: &Lanes<W>) {
+    let mut totals = *sums;
+    for lane in 0..W {
+        totals[lane] += first[lane] * second[lane];
+    }
+    *sums = totals;
 }

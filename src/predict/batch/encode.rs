@@ -1,217 +1,272 @@
-//! Encodes a tile of rows as bytes, so that a split is one byte comparison for many rows at once.
+//! Encodes a tile as sets of rows, from which any split's outcome follows in two instructions.
 //!
-//! A number becomes its bin among the thresholds that the model has for that input, and a category
-//! becomes the number of its group. An input can fill several byte columns: one for every 254
-//! thresholds, and one for each side that missing values are sent to.
+//! A number becomes its bin among the thresholds that the model has for that input. A bin is then
+//! read as two digits, and each value of each digit gets the set of rows that reach it. So 256 bins
+//! need 32 sets, and not 256. A categorical split gets the set of rows that go right.
 
-use super::{TILE_ROWS, VECTOR_ROWS};
+use super::TILE_ROWS;
+use super::category_set::{ShuffleSet, write_members};
+use super::row_sets::{BYTE_BITS, RowBytes, RowSet, as_bytes_mut, transpose, write_at_least};
+use crate::memory;
 use crate::model::{ByteSet, Rule, Split, Tree};
-use crate::numeric::bucketize::{Bucketizer, MAX_THRESHOLDS};
+use crate::numeric::bucketize::Bucketizer;
 use crate::numeric::simd::vectorized;
+use crate::parallel::row_chunks;
 use crate::predict::BoundInputs;
-use std::collections::{BTreeMap, HashMap};
+use fearless_simd::{Simd, u64x8};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// CPUs compare signed bytes. Flipping this bit makes bins signed, and keeps their order.
-const SIGN_BIT: u8 = 0x80;
+/// Every input is read for this many rows before the next rows, which keeps a row-major table's
+/// cache lines at hand.
+const READ_ROWS: usize = 256;
+/// The position of the set that has no rows.
+const NO_ROWS: u32 = 0;
 
-/// A byte column: one byte for each row of a tile, in vectors.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-pub struct TileColumn(pub [[i8; VECTOR_ROWS]; TILE_ROWS / VECTOR_ROWS]);
+/// Each row's bin in one input, where 0 is a missing value, or else its group of categories.
+pub type TileBins = [u32; TILE_ROWS];
 
-impl TileColumn {
-    #[inline(always)]
-    pub fn rows(&self) -> &[i8] {
-        self.0.as_flattened()
-    }
-
-    #[inline(always)]
-    pub fn rows_mut(&mut self) -> &mut [i8] {
-        self.0.as_flattened_mut()
-    }
-}
-
-/// A split, as a test of one byte column.
+/// A split, as positions among a tile's sets.
 #[derive(Clone, Copy, PartialEq)]
-pub struct ByteSplit {
-    pub byte_column: u32,
-    /// In a numeric split, greater bytes go right.
-    pub threshold: i8,
-    /// Zero in a numeric split. In a categorical one, one more than the index of its set.
-    set_number: u32,
+pub struct SetSplit {
+    /// The rows whose high digit reaches the split's. The next set has those where it is higher.
+    high: u32,
+    /// The rows whose low digit reaches the split's.
+    low: u32,
 }
 
-impl ByteSplit {
-    pub const ALWAYS_LEFT: Self = Self { byte_column: 0, threshold: i8::MAX, set_number: 0 };
-
-    pub fn is_categorical(self) -> bool {
-        self.set_number != 0
+impl SetSplit {
+    /// The rows that go right.
+    #[inline(always)]
+    pub fn goes_right<S: Simd>(self, simd: S, sets: &[RowSet]) -> u64x8<S> {
+        let [reach, exceed] = &sets[self.high as usize..][..2] else { unreachable!() };
+        exceed.load(simd) | (reach.load(simd) & sets[self.low as usize].load(simd))
     }
 }
 
-/// A set of bytes, laid out for lookups by byte shuffles, which can index 16 entries.
-///
-/// A byte's top bit picks one of two tables, its low four bits pick an entry, and the three bits
-/// between them pick a bit of that entry.
+/// A split, as a test of one row's [`TileBins`].
 #[derive(Clone, Copy)]
-pub struct ShuffleSet(pub [[u8; 16]; 2]);
-
-impl ShuffleSet {
-    fn new(set: &ByteSet) -> Self {
-        let mut tables = [[0; 16]; 2];
-        for byte in 0..=u8::MAX {
-            let (table, entry, bit) = Self::position_of(byte);
-            tables[table][entry] |= u8::from(set.contains(byte)) << bit;
-        }
-        Self(tables)
-    }
-
-    #[inline(always)]
-    fn position_of(byte: u8) -> (usize, usize, u8) {
-        (usize::from(byte / 128), usize::from(byte % 16), byte / 16 % 8)
-    }
-
-    #[inline(always)]
-    fn contains(&self, byte: u8) -> bool {
-        let (table, entry, bit) = Self::position_of(byte);
-        (self.0[table][entry] >> bit) & 1 == 1
-    }
+pub enum BinSplit<'a> {
+    /// Higher bins go right, and so do missing values if `missing_right`.
+    Threshold {
+        column: u32,
+        bin: u32,
+        missing_right: bool,
+    },
+    Groups {
+        column: u32,
+        right: &'a ByteSet,
+    },
 }
 
-/// Up to [`MAX_THRESHOLDS`] neighbouring thresholds of one input.
-struct ThresholdChunk {
-    bucketizer: Bucketizer,
-    /// The byte column for splits that send missing values left, and the one for those that send
-    /// them right. Each exists only if some split needs it.
-    byte_columns: [Option<u32>; 2],
+/// One thread's encoding of a tile.
+pub struct EncodedTile {
+    pub bins: Vec<TileBins>,
+    pub sets: Vec<RowSet>,
 }
 
-/// How one input is encoded.
-#[derive(Default)]
-struct InputEncoding {
-    /// The distinct thresholds of its numeric splits, in ascending order.
+/// How the numbers of one input are encoded.
+struct Numbers {
+    input: usize,
+    /// The distinct thresholds of its splits, in ascending order.
     thresholds: Vec<f64>,
-    chunks: Vec<ThresholdChunk>,
-    /// The byte column for its categorical splits, if it has any.
-    category_column: Option<u32>,
+    bucketizer: Bucketizer<u32>,
+    /// The number of bits in a bin's low digit, and in its high one.
+    low_bits: usize,
+    high_bits: usize,
+    /// Where the sets of the low digit start. Those of the high digit follow, and then the same with
+    /// the missing values added, if any split sends those right.
+    first_set: usize,
+    has_missing_right: bool,
 }
 
-/// Translates a model's splits into [`ByteSplit`]s, and rows into the bytes that those test.
-#[derive(Default)]
-pub struct ByteEncoder {
-    /// The inputs that some split tests.
-    encodings: BTreeMap<u32, InputEncoding>,
-    /// The distinct sets of groups that categorical splits send right.
-    sets: Vec<ShuffleSet>,
-    set_numbers: HashMap<ByteSet, u32>,
-    n_byte_columns: u32,
+/// How the groups of categories of one input are encoded.
+struct Groups {
+    input: usize,
+    /// The distinct sets that its splits send right, in ascending order.
+    right: Vec<ByteSet>,
+    shuffle_sets: Vec<ShuffleSet>,
+    first_set: usize,
 }
 
-impl ByteEncoder {
+/// Translates a model's splits into tests, and rows into what those test.
+pub struct Encoder {
+    /// In the order of their inputs. Each has a column of bins, and those of `groups` come last.
+    numbers: Vec<Numbers>,
+    groups: Vec<Groups>,
+    n_sets: usize,
+}
+
+impl Encoder {
     pub fn new(trees: &[Tree]) -> Self {
-        let mut encoder = Self::default();
+        let mut thresholds: BTreeMap<u32, (Vec<f64>, bool)> = BTreeMap::new();
+        let mut sets: BTreeMap<u32, Vec<ByteSet>> = BTreeMap::new();
         for split in trees.iter().flat_map(|tree| &tree.splits) {
-            let encoding = encoder.encodings.entry(split.input).or_default();
-            if let Rule::Threshold { threshold, .. } = split.rule {
-                encoding.thresholds.push(threshold);
+            match &split.rule {
+                &Rule::Threshold { threshold, missing_right } => {
+                    let (thresholds, has_missing_right) =
+                        thresholds.entry(split.input).or_default();
+                    memory::push(thresholds, threshold);
+                    *has_missing_right |= missing_right;
+                }
+                Rule::Groups(set) => memory::push(sets.entry(split.input).or_default(), **set),
             }
         }
-        for InputEncoding { thresholds, chunks, .. } in encoder.encodings.values_mut() {
-            thresholds.sort_unstable_by(f64::total_cmp);
-            thresholds.dedup();
-            chunks.extend(thresholds.chunks(MAX_THRESHOLDS).map(|thresholds| ThresholdChunk {
-                bucketizer: Bucketizer::new(thresholds),
-                byte_columns: [None; 2],
-            }));
+        let mut encoder =
+            Self { numbers: Vec::new(), groups: Vec::new(), n_sets: NO_ROWS as usize + 1 };
+        for (input, (thresholds, has_missing_right)) in thresholds {
+            let numbers = Numbers::new(input, thresholds, has_missing_right, encoder.n_sets);
+            encoder.n_sets = numbers.high_sets(has_missing_right).end;
+            encoder.numbers.push(numbers);
+        }
+        for (input, mut right) in sets {
+            right.sort_unstable();
+            right.dedup();
+            let shuffle_sets = memory::collect(right.iter().map(ShuffleSet::new));
+            let first_set = encoder.n_sets;
+            encoder.n_sets += right.len();
+            encoder.groups.push(Groups { input: input as usize, right, shuffle_sets, first_set });
         }
         encoder
     }
 
-    /// The number of byte columns that the splits translated so far need.
-    pub fn n_byte_columns(&self) -> usize {
-        self.n_byte_columns as usize
-    }
-
-    /// Translates a tree's splits, all of which must be among those that the encoder was made for.
-    pub fn byte_splits(&mut self, tree: &Tree) -> Vec<ByteSplit> {
-        tree.splits.iter().map(|split| self.byte_split(split)).collect()
-    }
-
-    fn byte_split(&mut self, split: &Split) -> ByteSplit {
-        let encoding = self.encodings.get_mut(&split.input).expect("every split was seen");
-        let new_column = || {
-            self.n_byte_columns += 1;
-            self.n_byte_columns - 1
-        };
+    /// Translates one of the splits that the encoder was made for.
+    pub fn bin_split<'a>(&self, split: &'a Split) -> BinSplit<'a> {
+        let input = split.input as usize;
         match &split.rule {
             &Rule::Threshold { threshold, missing_right } => {
-                let index = encoding.thresholds.partition_point(|&other| other < threshold);
-                let chunk = &mut encoding.chunks[index / MAX_THRESHOLDS];
-                let column = &mut chunk.byte_columns[usize::from(missing_right)];
-                // Where missing values go left they take bin 0, and the numbers start at 1.
-                let bin = (index % MAX_THRESHOLDS) as u8 + u8::from(!missing_right);
-                ByteSplit {
-                    byte_column: *column.get_or_insert_with(new_column),
-                    threshold: (bin ^ SIGN_BIT) as i8,
-                    set_number: 0,
+                let column = self.numbers.partition_point(|numbers| numbers.input < input);
+                let n_below =
+                    self.numbers[column].thresholds.partition_point(|&other| other < threshold);
+                BinSplit::Threshold {
+                    column: column as u32,
+                    bin: n_below as u32 + 1,
+                    missing_right,
                 }
             }
-            Rule::Groups(set) => ByteSplit {
-                byte_column: *encoding.category_column.get_or_insert_with(new_column),
-                threshold: 0,
-                set_number: *self.set_numbers.entry(**set).or_insert_with(|| {
-                    self.sets.push(ShuffleSet::new(set));
-                    self.sets.len() as u32
-                }),
-            },
-        }
-    }
-
-    /// Fills the byte columns for up to a tile of rows.
-    pub fn encode(
-        &self,
-        inputs: &BoundInputs,
-        rows: Range<usize>,
-        byte_columns: &mut [TileColumn],
-    ) {
-        let mut values = [0.0; TILE_ROWS];
-        let values = &mut values[..rows.len()];
-        let mut bins = [0; TILE_ROWS];
-        for (&input, encoding) in &self.encodings {
-            inputs.read(input as usize, rows.clone(), values);
-            if let Some(column) = encoding.category_column {
-                let bytes = byte_columns[column as usize].rows_mut();
-                bytes.iter_mut().zip(&*values).for_each(|(byte, &group)| *byte = group as u8 as i8);
-            }
-            for chunk in &encoding.chunks {
-                chunk.bucketizer.bins(values, &mut bins);
-                // Missing values have bin 0. To send them right, subtracting 1 wraps them to the
-                // top.
-                for (column, shift) in chunk.byte_columns.into_iter().zip([0, 1]) {
-                    let Some(column) = column else { continue };
-                    let bytes = byte_columns[column as usize].rows_mut();
-                    vectorized!(bytes.iter_mut().zip(bins).for_each(|(byte, bin)| {
-                        *byte = (bin.wrapping_sub(shift) ^ SIGN_BIT) as i8;
-                    }));
-                }
+            Rule::Groups(right) => {
+                let position = self.groups.partition_point(|groups| groups.input < input);
+                BinSplit::Groups { column: (self.numbers.len() + position) as u32, right }
             }
         }
     }
 
-    /// The set that a split sends right, if it is categorical.
-    #[inline(always)]
-    pub fn set_of(&self, split: ByteSplit) -> Option<&ShuffleSet> {
-        let index = split.set_number.checked_sub(1)?;
-        Some(&self.sets[index as usize])
-    }
-
-    /// Tests one byte.
-    #[inline(always)]
-    pub fn goes_right(&self, split: ByteSplit, byte: i8) -> bool {
-        match self.set_of(split) {
-            None => byte > split.threshold,
-            Some(set) => set.contains(byte as u8),
+    pub fn set_split(&self, split: &Split) -> SetSplit {
+        match self.bin_split(split) {
+            BinSplit::Threshold { column, bin, missing_right } => {
+                let numbers = &self.numbers[column as usize];
+                let least = bin as usize + 1;
+                let high = numbers.high_sets(missing_right).start + (least >> numbers.low_bits);
+                let low = numbers.first_set + least % (1 << numbers.low_bits);
+                SetSplit { high: high as u32, low: low as u32 }
+            }
+            BinSplit::Groups { column, right } => {
+                let groups = &self.groups[column as usize - self.numbers.len()];
+                let set = groups.first_set + groups.right.partition_point(|other| other < right);
+                SetSplit { high: set as u32 - 1, low: NO_ROWS }
+            }
         }
     }
+
+    /// The highest bin of a column.
+    pub fn last_bin(&self, column: u32) -> u32 {
+        let numbers = self.numbers.get(column as usize);
+        numbers.map_or(u8::MAX.into(), |numbers| numbers.thresholds.len() as u32 + 1)
+    }
+
+    pub fn new_tile(&self) -> EncodedTile {
+        let n_columns = self.numbers.len() + self.groups.len();
+        EncodedTile { bins: memory::zeroed(n_columns), sets: memory::zeroed(self.n_sets) }
+    }
+
+    /// Writes the bins of up to a tile of rows. Those of any further rows stay as they were.
+    pub fn write_bins(&self, inputs: &BoundInputs, rows: Range<usize>, tile: &mut EncodedTile) {
+        let (of_numbers, of_groups) = tile.bins.split_at_mut(self.numbers.len());
+        let mut values = [0.0; READ_ROWS];
+        for part in row_chunks(rows.clone(), READ_ROWS) {
+            let values = &mut values[..part.len()];
+            let start = part.start - rows.start;
+            for (numbers, bins) in self.numbers.iter().zip(&mut *of_numbers) {
+                inputs.read(numbers.input, part.clone(), values);
+                numbers.bucketizer.bins(values, &mut bins[start..]);
+            }
+            for (groups, bins) in self.groups.iter().zip(&mut *of_groups) {
+                inputs.read(groups.input, part.clone(), values);
+                let pairs = bins[start..].iter_mut().zip(&*values);
+                pairs.for_each(|(bin, &group)| *bin = u32::from(group as u8));
+            }
+        }
+    }
+
+    /// Writes the sets, from the bins.
+    pub fn write_sets(&self, tile: &mut EncodedTile) {
+        let EncodedTile { bins, sets } = tile;
+        vectorized!(simd => {
+            for (numbers, bins) in self.numbers.iter().zip(&*bins) {
+                numbers.write_sets(simd, bins, sets);
+            }
+            for (groups, bins) in self.groups.iter().zip(&bins[self.numbers.len()..]) {
+                let members = &mut sets[groups.first_set..];
+                write_members(simd, &groups.shuffle_sets, &byte_of(bins, 0), members);
+            }
+        });
+    }
+}
+
+impl Numbers {
+    fn new(
+        input: u32,
+        mut thresholds: Vec<f64>,
+        has_missing_right: bool,
+        first_set: usize,
+    ) -> Self {
+        thresholds.sort_unstable_by(f64::total_cmp);
+        thresholds.dedup();
+        let n_bits = (thresholds.len() + 1).bit_width() as usize;
+        Self {
+            input: input as usize,
+            bucketizer: Bucketizer::new(&thresholds),
+            thresholds,
+            low_bits: n_bits / 2,
+            high_bits: n_bits - n_bits / 2,
+            first_set,
+            has_missing_right,
+        }
+    }
+
+    fn high_sets(&self, with_missing: bool) -> Range<usize> {
+        let len = (1 << self.high_bits) + 1;
+        let start = self.first_set + (1 << self.low_bits) + 1 + len * usize::from(with_missing);
+        start..start + len
+    }
+
+    #[inline(always)]
+    fn write_sets<S: Simd>(&self, simd: S, bins: &TileBins, sets: &mut [RowSet]) {
+        let n_bits = self.low_bits + self.high_bits;
+        let mut by_byte = [[RowSet::NONE; BYTE_BITS]; size_of::<u32>()];
+        for (byte, bits) in by_byte.iter_mut().enumerate().take(n_bits.div_ceil(BYTE_BITS)) {
+            *bits = byte_of(bins, byte);
+            transpose(simd, bits);
+        }
+        let (low, high) = by_byte.as_flattened()[..n_bits].split_at(self.low_bits);
+        write_at_least(simd, low, &mut sets[self.first_set..]);
+        let plain = self.high_sets(false);
+        write_at_least(simd, high, &mut sets[plain.clone()]);
+        if self.has_missing_right {
+            let missing = !(sets[self.first_set + 1].load(simd) | sets[plain.start + 1].load(simd));
+            for (plain, with_missing) in plain.zip(self.high_sets(true)) {
+                sets[with_missing] = RowSet::of(sets[plain].load(simd) | missing);
+            }
+        }
+    }
+}
+
+/// One byte of each bin, counted from the lowest.
+#[inline(always)]
+fn byte_of(bins: &TileBins, byte: usize) -> RowBytes {
+    let mut bytes = [RowSet::NONE; BYTE_BITS];
+    for (slot, bin) in as_bytes_mut(&mut bytes).iter_mut().zip(bins) {
+        *slot = (bin >> (BYTE_BITS * byte)) as u8;
+    }
+    bytes
 }

@@ -1,17 +1,19 @@
-//! Batch prediction with SIMD, one tile of 256 rows at a time.
+//! Batch prediction with SIMD, one tile of 512 rows at a time.
 //!
-//! 1. [`encode`] turns the tile's values into bytes, so that one instruction tests many rows.
-//! 2. [`traverse`] runs each tree's program from [`compile`]. It tests every split on every row
-//!    without branches, and leaves each row with a byte that says where it exits the tree.
-//! 3. That byte indexes a table of the tree's values, which are added to the scores.
+//! 1. [`encode`] turns the tile's values into [sets of rows](row_sets), with a bit for each row.
+//! 2. [`traverse`] runs each tree's program from [`compile`]. It tests every split on all rows at
+//!    once, and leaves each row with a number that says where it exits the tree.
+//! 3. That number indexes a table of the tree's values, which are added to the scores.
 //!
-//! One byte cannot number the leaves of a large tree. Such a tree is cut into [`subtrees`], or its
-//! program covers only the top and a [`deep_walk`] does the rest.
+//! The program of a very large tree covers only its top, and a [`deep_walk`] does the rest. An
+//! ensemble of [`stumps`] needs no programs.
 
+mod category_set;
 mod compile;
 mod deep_walk;
 mod encode;
-mod subtrees;
+mod row_sets;
+mod stumps;
 mod traverse;
 
 use super::BoundInputs;
@@ -20,63 +22,57 @@ use crate::model::{Node, Tree};
 use crate::numeric::simd::vectorized;
 use crate::parallel::check_interrupt;
 use bytemuck::Zeroable;
-use compile::{CompiledSplits, compile_splits, symmetric_splits};
+use compile::compile_splits;
 use deep_walk::DeepWalk;
-use encode::{ByteEncoder, ByteSplit, TileColumn};
-use fearless_simd::Simd;
-use std::collections::BTreeMap;
+use encode::{EncodedTile, Encoder};
+use row_sets::{BYTE_BITS, as_bytes};
 use std::ops::Range;
-use subtrees::cut_into_subtrees;
-use traverse::TreeProgram;
+use stumps::StepFunctions;
+use traverse::{Boundaries, Exits, TreeProgram};
 
 /// The number of rows that are predicted together.
-pub const TILE_ROWS: usize = 256;
-/// The number of rows in one vector of bytes.
-const VECTOR_ROWS: usize = 64;
+pub const TILE_ROWS: usize = 512;
 /// The number of values that a byte can have.
 const BYTE_VALUES: usize = 256;
 /// The values of this many trees are added to a score while it is in a register.
 const BUNDLE_TREES: usize = 4;
-
-/// How to get from a row's exit byte to the index of its value, where one byte is not enough.
-enum SecondStep {
-    /// Another program gives the index's high byte.
-    HighByte(TreeProgram),
-    /// The row walks on from its exit to a leaf.
-    Walk(DeepWalk),
-}
+/// Where trees add to several outputs, this many of those are added at once.
+const LANES: usize = 4;
 
 struct CompiledTree {
     program: TreeProgram,
-    second_step: Option<SecondStep>,
-    outputs: Range<usize>,
-    /// Where its values start among the predictor's. They go output after output.
+    /// Takes rows from their exits to their leaves, if the exits are not all leaves.
+    walk: Option<DeepWalk>,
+    /// The first column of the tile's scores that it adds to, and their number.
+    columns: Range<usize>,
+    /// Where its values start among the predictor's. They go column after column.
     first_value: usize,
-    values_per_output: usize,
+    values_per_column: usize,
 }
 
 impl CompiledTree {
-    fn can_share_bundle_with(&self, other: &Self) -> bool {
-        self.second_step.is_none()
-            && other.second_step.is_none()
-            && self.outputs.len() == 1
-            && self.outputs == other.outputs
+    fn has_byte_exits(&self) -> bool {
+        self.walk.is_none() && self.program.n_bits() <= BYTE_BITS
     }
 }
 
 /// Trees compiled for tiles of rows.
 pub struct BatchPredictor {
-    encoder: ByteEncoder,
+    encoder: Encoder,
+    stumps: Option<StepFunctions>,
     /// The trees in bundles of up to [`BUNDLE_TREES`]. Those of one output are in their order.
     bundles: Vec<Vec<CompiledTree>>,
+    /// The outputs that share a column of scores: [`LANES`] if every tree has several, or else 1.
+    n_lanes: usize,
     /// All trees' values. Padding lets any byte index from any tree's start without a bounds check.
     values: Vec<f64>,
 }
 
 /// One thread's working memory for a tile.
 pub struct TileBuffers {
-    byte_columns: Vec<TileColumn>,
-    /// For each output, each row's score.
+    tile: EncodedTile,
+    boundaries: Box<Boundaries>,
+    /// By column, then row, then lane.
     scores: Vec<[f64; TILE_ROWS]>,
 }
 
@@ -85,90 +81,66 @@ impl BatchPredictor {
     pub fn new(trees: &[Tree], merge_stumps: bool) -> Self {
         // The encoder and the trees' programs take about as much as the trees do.
         memory::require(Tree::total_bytes(trees));
+        let encoder = Encoder::new(trees);
+        let (stumps, mut others): (Vec<_>, Vec<_>) =
+            trees.iter().partition(|tree| merge_stumps && tree.splits.len() == 1);
+        let stumps = merge_stumps.then(|| StepFunctions::new(stumps.into_iter(), &encoder));
+        let are_wide = others.iter().all(|tree| tree.width() > 1 && tree.first_output == 0);
+        let n_lanes = if are_wide && !merge_stumps { LANES } else { 1 };
+        // A stable sort brings each output's trees together, and keeps the order of that output's sum.
+        if others.iter().all(|tree| tree.width() == 1) {
+            others.sort_by_key(|tree| tree.first_output);
+        }
+
         let mut predictor =
-            Self { encoder: ByteEncoder::new(trees), bundles: Vec::new(), values: Vec::new() };
-        let mut compiled = Vec::new();
-        // The sum of the stumps that share their outputs and their byte column, for each byte.
-        let mut step_functions = BTreeMap::new();
-        for tree in trees {
-            check_interrupt();
-            let splits = predictor.encoder.byte_splits(tree);
-            if merge_stumps && let [split] = splits[..] {
-                let sums = step_functions
-                    .entry((tree.first_output as usize, tree.width(), split.byte_column))
-                    .or_insert_with(|| memory::zeroed(BYTE_VALUES * tree.width()));
-                predictor.add_to_step_function(tree, split, sums);
-            } else if symmetric_splits(tree, &splits).is_none()
-                && let Some(subtrees) = cut_into_subtrees(tree)
-            {
-                for subtree in &subtrees {
-                    let splits = predictor.encoder.byte_splits(subtree);
-                    compiled.push(predictor.compile(subtree, &splits));
-                }
-            } else {
-                compiled.push(predictor.compile(tree, &splits));
-            }
-        }
-        for ((first_output, width, byte_column), sums) in step_functions {
-            compiled.push(CompiledTree {
-                program: TreeProgram::StepFunction { byte_column },
-                second_step: None,
-                outputs: first_output..first_output + width,
-                first_value: predictor.values.len(),
-                values_per_output: BYTE_VALUES,
-            });
-            memory::reserve(&mut predictor.values, sums.len());
-            predictor.values.extend(sums);
-        }
-        let padded_len = predictor.values.len() + BYTE_VALUES;
+            Self { encoder, stumps, bundles: Vec::new(), n_lanes, values: Vec::new() };
+        others.into_iter().for_each(|tree| predictor.push(tree));
+        let padded_len = predictor.values.len() + BYTE_VALUES * n_lanes;
         memory::resize(&mut predictor.values, padded_len, 0.0);
-        predictor.bundles = bundle(compiled);
         predictor
     }
 
-    /// Adds a stump's value for each byte to `sums`, which go output after output.
-    fn add_to_step_function(&self, stump: &Tree, split: ByteSplit, sums: &mut [f64]) {
-        for byte in 0..=u8::MAX {
-            let side = usize::from(self.encoder.goes_right(split, byte as i8));
-            let Node::Leaf(leaf) = stump.splits[0].children[side] else { continue };
-            let sums = sums[usize::from(byte)..].iter_mut().step_by(BYTE_VALUES);
-            sums.zip(stump.leaf_values(leaf as usize)).for_each(|(sum, value)| *sum += value);
-        }
-    }
-
-    /// Compiles a tree, and appends its values to the predictor's.
-    fn compile(&mut self, tree: &Tree, splits: &[ByteSplit]) -> CompiledTree {
-        let CompiledSplits { program, high_byte, exits } = compile_splits(tree, splits);
+    /// Compiles a tree, and appends it and its values.
+    fn push(&mut self, tree: &Tree) {
+        check_interrupt();
+        let (program, exits) = compile_splits(tree, &self.encoder);
         let leaf_at = |exit: &Node| match *exit {
-            Node::Leaf(leaf) => Some(leaf),
+            Node::Leaf(leaf) => Some(leaf as usize),
             Node::Split(_) => None,
         };
-        let (second_step, leaves) = match exits.iter().map(leaf_at).collect() {
-            Some(leaves) => (high_byte.map(SecondStep::HighByte), leaves),
-            None => {
-                let (walk, leaves) = DeepWalk::new(tree, splits, &exits);
-                (Some(SecondStep::Walk(walk)), leaves)
-            }
-        };
+        let leaves: Option<Vec<usize>> = exits.iter().map(leaf_at).collect();
+        let walk = leaves.is_none().then(|| DeepWalk::new(tree, &self.encoder, &exits));
+        let leaves = leaves.unwrap_or_else(|| (0..tree.n_leaves()).collect());
+
         let first_value = self.values.len();
-        memory::reserve(&mut self.values, leaves.len() * tree.width());
-        for output in 0..tree.width() {
-            self.values.extend(leaves.iter().map(|&leaf| tree.leaf_values(leaf as usize)[output]));
+        let n_columns = tree.width().div_ceil(self.n_lanes);
+        let values_per_column = leaves.len() * self.n_lanes;
+        memory::reserve(&mut self.values, n_columns * values_per_column);
+        for first_output in (0..tree.width()).step_by(self.n_lanes) {
+            for &leaf in &leaves {
+                let padded = tree.leaf_values(leaf)[first_output..].iter().chain([&0.0; LANES]);
+                self.values.extend(padded.take(self.n_lanes));
+            }
         }
-        let first_output = tree.first_output as usize;
-        CompiledTree {
-            program,
-            second_step,
-            outputs: first_output..first_output + tree.width(),
-            first_value,
-            values_per_output: leaves.len(),
+        let columns = tree.first_output as usize..tree.first_output as usize + n_columns;
+        let tree = CompiledTree { program, walk, columns, first_value, values_per_column };
+        let can_join = |last: &[CompiledTree]| {
+            last.len() < BUNDLE_TREES
+                && last[0].columns == tree.columns
+                && last[0].has_byte_exits()
+                && tree.has_byte_exits()
+        };
+        match self.bundles.last_mut() {
+            Some(last) if can_join(last) => last.push(tree),
+            _ => self.bundles.push(vec![tree]),
         }
     }
 
     pub fn buffers(&self, n_outputs: usize) -> TileBuffers {
         TileBuffers {
-            byte_columns: memory::zeroed(self.encoder.n_byte_columns()),
-            scores: memory::zeroed(n_outputs),
+            tile: self.encoder.new_tile(),
+            boundaries: bytemuck::zeroed_box(),
+            scores: memory::zeroed(n_outputs.next_multiple_of(self.n_lanes)),
         }
     }
 
@@ -182,121 +154,119 @@ impl BatchPredictor {
         sums: &mut [f64],
     ) {
         let n_rows = rows.len();
-        for (scores, &base) in buffers.scores.iter_mut().zip(base) {
-            scores.fill(base);
+        self.encoder.write_bins(inputs, rows, &mut buffers.tile);
+        for (output, &base) in base.iter().enumerate() {
+            self.scores_of(output, buffers).take(n_rows).for_each(|score| *score = base);
         }
-        self.encoder.encode(inputs, rows, &mut buffers.byte_columns);
-        // A full tile gets a copy of the code with a constant length, in which the loops unroll.
-        vectorized!(simd => if n_rows == TILE_ROWS {
-            self.add_trees(simd, TILE_ROWS, buffers)
-        } else {
-            self.add_trees(simd, n_rows, buffers)
-        });
-        for (output, scores) in buffers.scores.iter().enumerate() {
-            let rows = sums.chunks_exact_mut(base.len());
-            rows.zip(scores).for_each(|(row, &score)| row[output] = score);
+        if let Some(stumps) = &self.stumps {
+            stumps.add(&buffers.tile.bins, n_rows, &mut buffers.scores);
         }
-    }
-
-    /// A tree's values for one of its outputs, and everything that follows them.
-    #[inline(always)]
-    fn values_of(&self, tree: &CompiledTree, output: usize) -> &[f64] {
-        &self.values[tree.first_value + output * tree.values_per_output..]
-    }
-
-    /// The same values, as a table that any byte can index.
-    #[inline(always)]
-    fn byte_table(&self, tree: &CompiledTree, output: usize) -> &[f64; BYTE_VALUES] {
-        self.values_of(tree, output).first_chunk().expect("the values are padded")
-    }
-
-    #[inline(always)]
-    fn add_trees<S: Simd>(&self, simd: S, n_rows: usize, buffers: &mut TileBuffers) {
-        let TileBuffers { byte_columns, scores } = buffers;
-        let n_vectors = n_rows.div_ceil(VECTOR_ROWS);
-        let mut exits = <[TileColumn; BUNDLE_TREES]>::zeroed();
-        for bundle in &self.bundles {
-            for (tree, exits) in bundle.iter().zip(&mut exits) {
-                tree.program.run(simd, &self.encoder, byte_columns, n_vectors, exits);
+        if !self.bundles.is_empty() {
+            self.encoder.write_sets(&mut buffers.tile);
+            match self.n_lanes {
+                LANES => self.add_trees::<LANES>(n_rows, buffers),
+                _ => self.add_trees::<1>(n_rows, buffers),
             }
-            let exits: &[[u8; TILE_ROWS]; BUNDLE_TREES] = bytemuck::cast_ref(&exits);
-            if let [a, b, c, d] = &bundle[..] {
-                let tables = [
-                    self.byte_table(a, 0),
-                    self.byte_table(b, 0),
-                    self.byte_table(c, 0),
-                    self.byte_table(d, 0),
-                ];
-                for (row, score) in scores[a.outputs.start][..n_rows].iter_mut().enumerate() {
-                    *score = tables
-                        .iter()
-                        .zip(exits)
-                        .fold(*score, |sum, (table, exits)| sum + table[usize::from(exits[row])]);
+        }
+        for output in 0..base.len() {
+            let rows = sums.chunks_exact_mut(base.len());
+            rows.zip(self.scores_of(output, buffers)).for_each(|(row, score)| row[output] = *score);
+        }
+    }
+
+    /// Each row's score for one output.
+    fn scores_of<'a>(
+        &self,
+        output: usize,
+        buffers: &'a mut TileBuffers,
+    ) -> impl Iterator<Item = &'a mut f64> + use<'a> {
+        let lane = output % self.n_lanes;
+        buffers.scores[output - lane..].as_flattened_mut()[lane..].iter_mut().step_by(self.n_lanes)
+    }
+
+    fn add_trees<const N: usize>(&self, n_rows: usize, buffers: &mut TileBuffers) {
+        let TileBuffers { tile, boundaries, scores } = buffers;
+        let (scores, _) = scores.as_flattened_mut().as_chunks_mut::<N>();
+        let (scores, _) = scores.as_chunks_mut::<TILE_ROWS>();
+        let mut exits = <[Exits; BUNDLE_TREES]>::zeroed();
+        for bundle in &self.bundles {
+            vectorized!(simd => for (tree, exits) in bundle.iter().zip(&mut exits) {
+                tree.program.run(simd, &tile.sets, boundaries, exits);
+            });
+            let first = &bundle[0];
+            let columns =
+                scores[first.columns.clone()].iter_mut().map(|scores| &mut scores[..n_rows]);
+            if !first.has_byte_exits() {
+                let indices = first.value_indices(&exits[0], tile, n_rows);
+                for (column, scores) in columns.enumerate() {
+                    let values = self.values_of::<N>(first, column);
+                    vectorized!(for (score, &index) in scores.iter_mut().zip(&indices) {
+                        add_lanes(score, &values[index as usize]);
+                    });
                 }
                 continue;
             }
-            for (tree, exits) in bundle.iter().zip(exits) {
-                let scores = &mut scores[tree.outputs.clone()];
-                if let Some(step) = &tree.second_step {
-                    let indices = self.run_second_step(simd, step, byte_columns, exits, n_rows);
-                    for (output, scores) in scores.iter_mut().enumerate() {
-                        let values = self.values_of(tree, output);
-                        for (score, &index) in scores[..n_rows].iter_mut().zip(&indices) {
-                            *score += values[index as usize];
-                        }
-                    }
-                } else {
-                    for (output, scores) in scores.iter_mut().enumerate() {
-                        let table = self.byte_table(tree, output);
-                        for (score, &exit) in scores[..n_rows].iter_mut().zip(exits) {
-                            *score += table[usize::from(exit)];
-                        }
-                    }
+            for (column, scores) in columns.enumerate() {
+                match bundle.first_chunk::<BUNDLE_TREES>() {
+                    Some(trees) => self.add_values(trees, &exits, column, scores),
+                    None => bundle
+                        .as_chunks::<1>()
+                        .0
+                        .iter()
+                        .zip(exits.as_chunks().0)
+                        .for_each(|(tree, exits)| self.add_values(tree, exits, column, scores)),
                 }
             }
         }
     }
 
-    /// The index of each row's value, given its exit byte.
-    #[inline(always)]
-    fn run_second_step<S: Simd>(
+    /// Adds some trees whose exits fit a byte to one column of scores.
+    fn add_values<const N: usize, const N_TREES: usize>(
         &self,
-        simd: S,
-        step: &SecondStep,
-        byte_columns: &[TileColumn],
-        exits: &[u8; TILE_ROWS],
-        n_rows: usize,
-    ) -> [u32; TILE_ROWS] {
-        match step {
-            SecondStep::Walk(walk) => walk.run(&self.encoder, byte_columns, exits, n_rows),
-            SecondStep::HighByte(program) => {
-                let n_vectors = n_rows.div_ceil(VECTOR_ROWS);
-                let mut high_bytes = TileColumn::zeroed();
-                program.run(simd, &self.encoder, byte_columns, n_vectors, &mut high_bytes);
-                let mut indices = [0; TILE_ROWS];
-                for ((index, &high), &low) in indices.iter_mut().zip(high_bytes.rows()).zip(exits) {
-                    *index = u32::from(high as u8) << u8::BITS | u32::from(low);
-                }
-                indices
+        trees: &[CompiledTree; N_TREES],
+        exits: &[Exits; N_TREES],
+        column: usize,
+        scores: &mut [[f64; N]],
+    ) {
+        let tables: [&[[f64; N]; BYTE_VALUES]; N_TREES] = trees
+            .each_ref()
+            .map(|tree| self.values_of(tree, column).first_chunk().expect("the values are padded"));
+        vectorized!(for (row, score) in (0..TILE_ROWS).zip(scores) {
+            let mut sum = *score;
+            for (table, [low, _]) in tables.iter().zip(exits) {
+                add_lanes(&mut sum, &table[usize::from(as_bytes(low)[row])]);
             }
-        }
+            *score = sum;
+        });
+    }
+
+    /// A tree's values for one of its columns, and everything that follows them.
+    fn values_of<const N: usize>(&self, tree: &CompiledTree, column: usize) -> &[[f64; N]] {
+        self.values[tree.first_value + column * tree.values_per_column..].as_chunks().0
     }
 }
 
-/// Groups neighbouring trees that can be added to a score together.
-fn bundle(mut trees: Vec<CompiledTree>) -> Vec<Vec<CompiledTree>> {
-    // A stable sort brings each output's trees together, and keeps the order of that output's sum.
-    if trees.iter().all(|tree| tree.outputs.len() == 1) {
-        trees.sort_by_key(|tree| tree.outputs.start);
-    }
-    let mut bundles: Vec<Vec<CompiledTree>> = Vec::new();
-    for tree in trees {
-        match bundles.last_mut() {
-            Some(last) if last.len() < BUNDLE_TREES && last[0].can_share_bundle_with(&tree) => {
-                last.push(tree)
-            }
-            _ => bundles.push(vec![tree]),
+impl CompiledTree {
+    /// The index of each row's value, where that needs more than a byte.
+    fn value_indices(
+        &self,
+        [low, high]: &Exits,
+        tile: &EncodedTile,
+        n_rows: usize,
+    ) -> [u32; TILE_ROWS] {
+        let mut indices = [0; TILE_ROWS];
+        let bytes = as_bytes(low).iter().zip(as_bytes(high));
+        vectorized!(for (index, (&low, &high)) in indices.iter_mut().zip(bytes) {
+            *index = u16::from_le_bytes([low, high]).into();
+        });
+        if let Some(walk) = &self.walk {
+            walk.run(&tile.bins, &mut indices[..n_rows]);
         }
+        indices
     }
-    bundles
+}
+
+#[inline(always)]
+fn add_lanes<const N: usize>(sums: &mut [f64; N], values: &[f64; N]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
 }
