@@ -52,13 +52,15 @@ mod train;
 #[cfg(feature = "capi")]
 mod capi;
 #[cfg(feature = "python")]
+mod convert;
+#[cfg(feature = "python")]
 mod python;
 
 pub use adaboost::{Combiner, CustomLearner, Tally};
 pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
     Column, Dataset, DatePart, Derived, Element, Feature, Indices, Kind, Label, Meaning, Number,
-    Operator, RowSource, RowSubset, Schema, Strided, Table, TextRules,
+    NumberRules, Operator, Rounding, RowSource, RowSubset, Schema, Strided, Table, TextRules,
 };
 pub use error::{Error, Result};
 pub use loss::{CustomLoss, CustomMetric, MetricInput};

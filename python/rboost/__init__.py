@@ -8,6 +8,7 @@ from rboost._model import Model
 
 if TYPE_CHECKING:
     from rboost._adaboost import AdaBoostClassifier, AdaBoostRegressor
+    from rboost._convert import convert
     from rboost._gradient import (
         BoostingTreeRegressor,
         GradientBoostingClassifier,
@@ -33,6 +34,7 @@ __all__ = [
     "StepFunction",
     "Unsaved",
     "__version__",
+    "convert",
     "load",
 ]
 
@@ -49,6 +51,7 @@ _LAZY_NAMES = {
     "Progress": "_progress",
     "StepFunction": "_steps",
     "Unsaved": "_stored",
+    "convert": "_convert",
     "load": "_load",
 }
 _LAZY_MODULES = ("dask", "onnx", "plot")

@@ -154,11 +154,12 @@ def from_codes(codes: Array, categories: list[Any], meaning: str) -> Column:
             times = from_objects([*categories, None])
             positions = np.nan_to_num(codes, nan=-1).astype(np.intp)
             return Column(times.values[positions], times.meaning)
-        categories = [_as_label(value) for value in categories]
+        categories = [as_label(value) for value in categories]
     return Column(codes, meaning, categories)
 
 
-def _as_label(value: Any) -> Any:
+def as_label(value: Any) -> Any:
+    """A category as one of the types that Rust takes."""
     if is_missing(value):
         return np.nan
     if meaning_of(type(value)) in _TIMES:

@@ -54,9 +54,19 @@ class Tree(NamedTuple):
     covers: list[float]
 
 
+class NumberRules(NamedTuple):
+    """How a converted model reads a column's numbers."""
+
+    #: The numbers in this range, with both its ends, are missing values.
+    missing_range: list[float] | None
+    absent_is_missing: bool
+    #: "toward_zero" or "float32_down", if a fraction stands for a whole category.
+    rounding: str | None
+
+
 class Link(NamedTuple):
     name: str
-    #: The factor on the raw scores of "logistic", "softmax" and "calibrated".
+    #: The factor on the raw scores of "logistic", "softmax", "calibrated" and "one_vs_rest".
     scale: float
     #: What "calibrated" adds to each class's scaled score.
     intercepts: list[float]
@@ -74,6 +84,7 @@ class Ensemble:
         self.derived = [Derived(*fields) for fields in structure["derived"]]
         #: For each column, the code of a missing cell. A category such as "NA" may stand for it.
         self.missing_codes: list[int] = structure["missing_codes"]
+        self.number_rules = [NumberRules(*fields) for fields in structure["number_rules"]]
         self.base: list[float] = structure["base"]
         self.n_trees: int = structure["n_trees"]
         self.round_weights: list[float] = structure["round_weights"]

@@ -1,5 +1,6 @@
 """Export to ONNX. It needs the `onnx` package; `docs/serving.md` describes the graph."""
 
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +9,7 @@ from onnx import TensorProto, helper
 
 from rboost import _core
 from rboost._derived import FIRST_CATEGORY_CODE, UNSEEN_CODE
-from rboost._ensemble import Ensemble
+from rboost._ensemble import Ensemble, NumberRules
 from rboost._onnx_derived import add_derived
 from rboost._onnx_graph import Graph
 from rboost._onnx_trees import add_trees
@@ -74,12 +75,14 @@ def _input_values(graph: Graph, ensemble: Ensemble, categories: list[list[Any]])
         columns = _separate_columns(graph, categories)
     else:
         matrix = graph.input_numbers("X", ["rows", n_features])
-        if not any(categories) and not ensemble.derived:
+        are_plain = not any(rules.missing_range for rules in ensemble.number_rules)
+        if are_plain and not any(categories) and not ensemble.derived:
             # TreeEnsemble needs a column, even if the model has no inputs.
             used = [source.column for source in ensemble.inputs] or [0]
             return graph.add("Gather", matrix, used, axis=1)
         columns = [graph.add("Gather", matrix, [column], axis=1) for column in range(n_features)]
 
+    columns = list(map(partial(_apply_rules, graph), columns, ensemble.number_rules, strict=True))
     for column, labels in enumerate(categories):
         if labels:
             missing_code = ensemble.missing_codes[column]
@@ -104,6 +107,21 @@ def _separate_columns(graph: Graph, categories: list[list[Any]]) -> list[str]:
             vector = graph.input_numbers(name, ["rows"])
         columns.append(graph.add("Reshape", vector, [-1, 1]))
     return columns
+
+
+def _apply_rules(graph: Graph, column: str, rules: NumberRules) -> str:
+    if rules.missing_range:
+        low, high = rules.missing_range
+        in_range = graph.add("GreaterOrEqual", column, low), graph.add("LessOrEqual", column, high)
+        column = graph.add("Where", graph.add("And", *in_range), np.nan, column)
+    if rules.rounding == "toward_zero":
+        # Adding 0 turns -0 into 0, which the lookup of categories would not find.
+        up = graph.add("Add", graph.add("Ceil", column), 0.0)
+        return graph.add("Where", graph.add("Greater", column, 0.0), graph.add("Floor", column), up)
+    if rules.rounding == "float32_down":
+        narrow = graph.add("Cast", column, to=TensorProto.FLOAT)
+        return graph.add("Cast", graph.add("Floor", narrow), to=TensorProto.DOUBLE)
+    return column
 
 
 def _category_codes(graph: Graph, column: str, labels: list[Any], missing_code: int) -> str:
@@ -134,8 +152,8 @@ def _apply_link(graph: Graph, ensemble: Ensemble, raw_scores: str) -> str:
             return raw_scores
         case "exp":
             return graph.add("Exp", raw_scores)
-        case "sigmoid":
-            odds_against = graph.add("Exp", graph.add("Neg", raw_scores))
+        case "sigmoid" | "one_vs_rest":
+            odds_against = graph.add("Exp", graph.add("Mul", raw_scores, -scale))
             return graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
         case "sorted":
             return graph.sort_rows(raw_scores, ensemble.n_outputs)[0]

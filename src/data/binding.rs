@@ -5,13 +5,17 @@
 
 use super::category_match::{FIRST_CATEGORY, MISSING, Reason, UNSEEN};
 use super::schema::{is_all_missing, item_at};
-use super::{Feature, Kind, Label, Meaning, RowSelection, Schema, Strided, Table, Values, text};
+use super::{
+    Feature, Kind, Label, Meaning, NumberRules, RowSelection, Schema, Strided, Table, Values, text,
+};
 use crate::error::{Result, ensure, invalid};
 use crate::memory::{self, catch_out_of_memory};
 use crate::parallel::{check_interrupt, row_chunks};
 
 /// Reading this many cells takes a few milliseconds at most, after which Ctrl-C is noticed.
 const CELLS_BETWEEN_CHECKS: usize = 1024;
+/// A table of codes is kept this much shorter than the column, so that it never costs more than it saves.
+const MIN_ROWS_PER_SMALL_CODE: usize = 8;
 const DATE_ADVICE: &str =
     "parse it with pd.to_datetime and its format= or unit=, or write it as ISO 8601";
 
@@ -27,13 +31,18 @@ pub struct BoundColumn<'a> {
 enum Decoder<'a> {
     Identity,
     Constant(f64),
+    Rules(NumberRules),
     /// The column stores positions in a list of its own, which stand for these values.
     Lookup {
         values: Vec<f64>,
         missing: f64,
     },
     /// The column stores numbers, which are looked for among this feature's categories.
-    Search(&'a Feature),
+    Search {
+        feature: &'a Feature,
+        /// The codes of the first whole numbers from 0 on, which need no search.
+        small_codes: Vec<f64>,
+    },
     /// The column stores positions among this feature's own categories.
     Positions(&'a Feature),
     /// Each row's code. They are found beforehand where finding one can fail.
@@ -60,9 +69,14 @@ impl<'a> BoundColumn<'a> {
                     *value = *item_at(values, *value).unwrap_or(missing);
                 }
             }
-            Decoder::Search(feature) => {
+            Decoder::Rules(rules) => out.iter_mut().for_each(|value| *value = rules.apply(*value)),
+            Decoder::Search { feature, small_codes } => {
                 for value in out {
-                    *value = feature.code(&Label::Float(*value)).unwrap_or(UNSEEN);
+                    let whole = *value as u32;
+                    *value = match small_codes.get(whole as usize) {
+                        Some(&code) if f64::from(whole) == *value => code,
+                        _ => feature.search(*value),
+                    };
                 }
             }
             Decoder::Positions(feature) => {
@@ -95,7 +109,13 @@ impl Schema {
         let mut columns = Vec::with_capacity(expected);
         for (index, feature) in self.features.iter().enumerate() {
             let position = positions.as_ref().map_or(index, |positions| positions[index]);
-            let (values, meaning) = table.column(position);
+            let (mut values, meaning) = table.column(position);
+            if let Values::Sparse { fill, .. } = &mut values
+                && feature.number_rules.absent_is_missing
+                && table.is_sparse_matrix()
+            {
+                *fill = f64::NAN;
+            }
             let decoder = match feature.decoder(values, meaning, table.n_rows()) {
                 Ok(decoder) => decoder,
                 // A column without values has no real type, whatever its reader has guessed.
@@ -175,6 +195,11 @@ impl Feature {
             | (_, Meaning::Categories(cells))
             | (_, Meaning::OrderedCategories(cells)) => self.lookup(values, cells, n_rows),
             (Kind::Categories(_), _) => self.category_decoder(values, meaning, n_rows),
+            (Kind::Number, Meaning::Number | Meaning::Encoded)
+                if self.number_rules.changes_numbers() =>
+            {
+                Ok(Decoder::Rules(self.number_rules))
+            }
             (Kind::Number, Meaning::Number)
             | (Kind::Instant, Meaning::Instant)
             | (Kind::Duration, Meaning::Duration)
@@ -222,9 +247,9 @@ impl Feature {
         };
         match meaning {
             Meaning::Encoded if self.holds_text() => return Ok(Decoder::Positions(self)),
-            Meaning::Encoded => return Ok(Decoder::Search(self)),
+            Meaning::Encoded => return Ok(self.search_decoder(n_rows)),
             Meaning::Number if self.has_small_whole_categories() => {
-                return Ok(Decoder::Search(self));
+                return Ok(self.search_decoder(n_rows));
             }
             Meaning::Number => {}
             Meaning::Instant | Meaning::Duration if self.has_time_categories() => {}
@@ -240,6 +265,17 @@ impl Feature {
         Ok(Decoder::Codes(codes))
     }
 
+    fn search_decoder(&self, n_rows: usize) -> Decoder<'_> {
+        let highest = self.categories().last().and_then(Label::number).unwrap_or(0.0);
+        let n_small = (highest as usize).saturating_add(1).min(n_rows / MIN_ROWS_PER_SMALL_CODE);
+        let small_codes = memory::collect((0..n_small).map(|whole| self.search(whole as f64)));
+        Decoder::Search { feature: self, small_codes }
+    }
+
+    fn search(&self, number: f64) -> f64 {
+        self.code(&Label::Float(number)).unwrap_or(UNSEEN)
+    }
+
     /// Whether its categories are whole numbers that a float holds exactly, so that no number can be
     /// mistaken for one. They are sorted by type and value, so the first and the last tell.
     fn has_small_whole_categories(&self) -> bool {
@@ -253,7 +289,7 @@ impl Feature {
         let value = match self.kind {
             Kind::Categories(_) => return self.code(cell),
             Kind::Empty => Some(f64::NAN),
-            Kind::Number => self.read_number(cell),
+            Kind::Number => self.read_number(cell).map(|number| self.number_rules.apply(number)),
             Kind::Instant => cell.text().and_then(|cell| self.read_instant(cell)),
             Kind::Duration => cell.text().and_then(text::parse_duration),
         };

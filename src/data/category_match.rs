@@ -211,6 +211,11 @@ impl Feature {
     }
 
     fn code_of_number(&self, number: &Label) -> Result<f64, Reason> {
+        if let Some(number) = number.number().filter(|_| self.number_rules.changes_numbers()) {
+            let number = self.number_rules.apply(number);
+            let otherwise = if number.is_nan() { MISSING } else { UNSEEN };
+            return Ok(self.find(&Label::Float(number).canonical()).unwrap_or(otherwise));
+        }
         if let Some(code) = self.find(number) {
             return Ok(code);
         }

@@ -46,7 +46,9 @@ fn find_names(expected: &[&str], found: &[String]) -> Option<Vec<Option<usize>>>
         return None;
     }
 
-    // The names that are left match if they differ only in case or outer spaces, one to one.
+    // The names that are left match if they differ only in case or outer spaces, one to one. An
+    // underscore also matches a space, since LightGBM stores its names that way.
+    let fold = |name: &str| fold(&name.replace('_', " "));
     let mut by_folded_name: HashMap<String, (Vec<usize>, Vec<usize>)> = HashMap::new();
     for (feature, name) in expected.iter().enumerate().filter(|&(at, _)| positions[at].is_none()) {
         by_folded_name.entry(fold(name)).or_default().0.push(feature);

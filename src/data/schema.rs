@@ -2,7 +2,7 @@
 
 use super::category_match::LazyAliases;
 use super::text_columns::{self, TextRules, TextSummary};
-use super::{Derived, Label, Meaning, RowSelection, Sample, Table, Values};
+use super::{Derived, Label, Meaning, NumberRules, RowSelection, Sample, Table, Values};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::memory;
 use crate::parallel;
@@ -36,6 +36,8 @@ pub struct Feature {
     pub kind: Kind,
     /// How to read its cells where they come as text.
     pub text_rules: TextRules,
+    /// How to read its numbers, if the model was converted from another library.
+    pub number_rules: NumberRules,
     #[serde(skip)]
     pub(super) aliases: LazyAliases,
 }
@@ -117,7 +119,13 @@ impl Schema {
 impl Feature {
     /// A column of this name and kind.
     pub fn new(name: Option<String>, kind: Kind) -> Self {
-        Self { name, kind, text_rules: TextRules::default(), aliases: LazyAliases::default() }
+        Self {
+            name,
+            kind,
+            text_rules: TextRules::default(),
+            number_rules: NumberRules::default(),
+            aliases: LazyAliases::default(),
+        }
     }
 
     /// Describes one column, from this worker's rows and from what its text holds on all workers.

@@ -200,6 +200,10 @@ impl<'a> Table<'a> {
         }))
     }
 
+    pub(super) fn is_sparse_matrix(&self) -> bool {
+        matches!(self.layout, Layout::Sparse { .. })
+    }
+
     pub(crate) fn names(&self) -> Option<&[String]> {
         self.names.as_deref()
     }

@@ -8,7 +8,7 @@ const TIE_BREAKER: f64 = 1e-12;
 /// How a row's raw scores become its predictions or class probabilities.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Link {
-    /// The scores are the predictions.
+    /// The scores are the predictions or, in a converted forest, the class probabilities.
     Identity,
     /// The scores are logarithms.
     Exp,
@@ -28,6 +28,9 @@ pub enum Link {
         /// One for each class.
         intercepts: Vec<f64>,
     },
+    /// Each score, times this scale, is the log odds of its class against all others. The
+    /// probabilities need not add up to 1. Only converted models have it.
+    OneVsRest(f64),
 }
 
 impl Link {
@@ -54,11 +57,8 @@ impl Link {
                     *out = exp(score);
                 }
             }
-            Self::Sigmoid => {
-                for (out, &score) in out.iter_mut().zip(scores) {
-                    *out = sigmoid(score);
-                }
-            }
+            Self::Sigmoid => sigmoids(1.0, scores, out),
+            Self::OneVsRest(scale) => sigmoids(scale, scores, out),
             Self::Sorted => {
                 out.copy_from_slice(scores);
                 for row in out.chunks_exact_mut(n_scores) {
@@ -74,6 +74,13 @@ impl Link {
                 calibrated_softmax(scale, intercepts, scores, out);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn sigmoids(scale: f64, scores: &[f64], out: &mut [f64]) {
+    for (out, &score) in out.iter_mut().zip(scores) {
+        *out = sigmoid(score * scale);
     }
 }
 

@@ -64,10 +64,13 @@ impl Ensemble {
         let n_classes = self.classes.len();
         let is_scale = |scale: f64| scale > 0.0 && scale.is_finite();
         let link_fits = match self.link {
-            Link::Identity | Link::Exp | Link::Sorted => n_classes == 0,
+            Link::Identity => n_classes == 0 || n_classes == n_outputs,
+            Link::Exp | Link::Sorted => n_classes == 0,
             Link::Sigmoid => n_classes == 0 || (n_classes == 2 && n_outputs > 1),
             Link::Logistic(scale) => n_classes == 2 && n_outputs == 1 && is_scale(scale),
-            Link::Softmax(scale) => n_classes == n_outputs && is_scale(scale),
+            Link::Softmax(scale) | Link::OneVsRest(scale) => {
+                n_classes == n_outputs && is_scale(scale)
+            }
             Link::Calibrated { scale, ref intercepts } => {
                 let has_outputs = n_classes == n_outputs.max(2);
                 has_outputs

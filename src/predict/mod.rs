@@ -228,7 +228,10 @@ impl Model {
 fn inputs_are_plain_columns(ensemble: &Ensemble) -> bool {
     let features = &ensemble.schema.features;
     let is_plain = |(position, input): (usize, &Input)| {
-        input.column as usize == position && features[position].kind == Kind::Number
+        let feature = &features[position];
+        input.column as usize == position
+            && feature.kind == Kind::Number
+            && !feature.number_rules.changes_numbers()
     };
     ensemble.inputs.len() == features.len() && ensemble.inputs.iter().enumerate().all(is_plain)
 }

@@ -4,7 +4,7 @@
 
 use super::table::labels_to_python;
 use crate::model::{Combine, Ensemble, Link, Node, Rule, StopReason, Tree};
-use crate::{DatePart, Derived, Kind, Operator};
+use crate::{DatePart, Derived, Kind, NumberRules, Operator, Rounding};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -47,6 +47,8 @@ pub fn structure<'py>(py: Python<'py>, ensemble: &Ensemble) -> PyResult<Bound<'p
     let derived = ensemble.schema.derived.iter().map(|feature| derived_fields(py, feature));
     structure.set_item("derived", derived.collect::<PyResult<Vec<_>>>()?)?;
     structure.set_item("missing_codes", missing_codes)?;
+    let number_rules = features.iter().map(|feature| rule_fields(feature.number_rules));
+    structure.set_item("number_rules", number_rules.collect::<Vec<_>>())?;
     structure.set_item("base", &ensemble.base)?;
     structure.set_item("n_trees", ensemble.trees.len())?;
     structure.set_item("round_weights", &ensemble.round_weights)?;
@@ -93,6 +95,14 @@ fn derived_fields<'a, 'py>(
         Derived::Word { word, .. } => ("word", word.into_bound_py_any(py)),
     };
     Ok((kind, derived.sources(), detail?))
+}
+
+fn rule_fields(rules: NumberRules) -> (Option<[f64; 2]>, bool, Option<&'static str>) {
+    let rounding = rules.rounding.map(|rounding| match rounding {
+        Rounding::TowardZero => "toward_zero",
+        Rounding::Float32Down => "float32_down",
+    });
+    (rules.missing_range, rules.absent_is_missing, rounding)
 }
 
 fn symbol(operator: Operator) -> &'static str {
@@ -142,6 +152,7 @@ fn link_fields(link: &Link) -> (&'static str, f64, Vec<f64>, f64) {
         Link::Sorted => ("sorted", 1.0, Vec::new()),
         Link::Logistic(scale) => ("logistic", scale, Vec::new()),
         Link::Softmax(scale) => ("softmax", scale, Vec::new()),
+        Link::OneVsRest(scale) => ("one_vs_rest", scale, Vec::new()),
         Link::Calibrated { scale, ref intercepts } => ("calibrated", scale, intercepts.clone()),
     };
     (name, scale, intercepts, Link::MIN_LEAD_SHARE)

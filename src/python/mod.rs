@@ -2,6 +2,7 @@
 
 mod array;
 mod cluster;
+mod convert;
 mod custom;
 mod export;
 mod fit;
@@ -74,6 +75,8 @@ mod _core {
 
     #[pymodule_export]
     use super::WorkerLost;
+    #[pymodule_export]
+    use super::convert::convert;
     #[pymodule_export]
     use super::custom::{PyCombiner, PyTally, fit_custom};
     #[pymodule_export]

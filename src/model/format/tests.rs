@@ -1,7 +1,9 @@
 //! The formats against bytes that are written out by hand, as `docs/format.md` describes them.
 
 use super::SIGNATURE;
-use crate::data::{DatePart, Derived, Feature, Kind, Label, Operator, Schema, TextRules};
+use crate::data::{
+    DatePart, Derived, Feature, Kind, Label, NumberRules, Operator, Rounding, Schema, TextRules,
+};
 use crate::model::{
     ByteSet, Combine, Ensemble, Input, Link, Node, Record, Rule, Split, StopReason, Tree,
 };
@@ -56,7 +58,7 @@ fn example() -> Ensemble {
         link: Link::Logistic(8.0),
         baseline_hazard: None,
         record: Record {
-            full_history: [("train_loss".into(), vec![0.5, 0.25, 0.2])].into(),
+            full_history: [].into(),
             params: "p".into(),
             annotations: "a".into(),
             recipes: "r".into(),
@@ -157,6 +159,29 @@ fn a_calibrated_link_has_an_intercept_for_each_class() {
         let ensemble = Ensemble::from_bytes(&file_with("link", &link(intercepts))).unwrap();
         assert!(ensemble.check().is_err());
     }
+}
+
+#[test]
+fn parts_that_only_some_models_have_have_the_documented_bytes() {
+    let mut ensemble = example();
+    ensemble.schema.features[3].number_rules = NumberRules {
+        missing_range: Some([0.5; 2]),
+        absent_is_missing: true,
+        rounding: Some(Rounding::Float32Down),
+    };
+    ensemble.record.full_history = [("f".into(), vec![0.5; 3])].into();
+    let mut parts = example_parts();
+    let rules = [&[1, 3, 1][..], &floats(2, 0.5)[1..], &[1, 1, 1]].concat();
+    parts.insert(1, ("number_rules", true, rules));
+    parts.insert(
+        parts.len() - 2,
+        ("full_history", false, [vec![1, 1, b'f'], floats(3, 0.5)].concat()),
+    );
+    assert_eq!(ensemble.to_bytes(), file_of(&parts));
+    assert_eq!(Ensemble::from_bytes(&file_of(&parts)).unwrap(), ensemble);
+
+    parts[1].2[1] = 5;
+    assert_refused_as("damaged", &file_of(&parts));
 }
 
 fn with_derived(derived: Vec<Derived>) -> Ensemble {

@@ -13,15 +13,15 @@ mod derived;
 mod parts;
 mod stored;
 
-use super::convert_all;
-use crate::data::Schema;
+use super::{convert_all, damaged};
+use crate::data::{Feature, NumberRules, Schema};
 use crate::error::Result;
 use crate::model::{Ensemble, Record};
 use derived::DerivedV2;
 use parts::{PartReader, PartWriter};
 use stored::{
-    BaselineHazardV2, CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, StopReasonV2,
-    TreeV2,
+    BaselineHazardV2, CombineV2, FeatureV2, HistoryV2, InputV2, LabelV2, LinkV2, NumberRulesV2,
+    StopReasonV2, TreeV2,
 };
 
 /// Appends the body to `bytes`.
@@ -45,6 +45,10 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
 
     let mut parts = PartWriter::new(bytes);
     parts.required("features", &store_all::<_, FeatureV2>(features));
+    let number_rules = store_number_rules(features);
+    if !number_rules.is_empty() {
+        parts.required("number_rules", &number_rules);
+    }
     if !derived.is_empty() {
         parts.required("derived", &store_all::<_, DerivedV2>(derived));
     }
@@ -74,6 +78,7 @@ pub fn write(ensemble: &Ensemble, bytes: &mut Vec<u8>) {
 pub fn read(body: &[u8]) -> Result<Ensemble> {
     let mut parts = PartReader::new(body)?;
     let features = parts.take::<Vec<FeatureV2>>("features");
+    let number_rules = parts.take_or_default::<Vec<NumberRulesV2>>("number_rules");
     let derived = parts.take_or_default::<Vec<DerivedV2>>("derived");
     let classes = parts.take::<Vec<LabelV2>>("classes");
     let inputs = parts.take::<Vec<InputV2>>("inputs");
@@ -94,8 +99,13 @@ pub fn read(body: &[u8]) -> Result<Ensemble> {
     };
     // An unknown required part is reported before a missing one, which it may have replaced.
     parts.finish()?;
+    let mut features: Vec<Feature> = convert_all(features?);
+    for rules in number_rules? {
+        let feature = features.get_mut(rules.column as usize);
+        feature.ok_or_else(|| damaged("rules for an unknown column"))?.number_rules = rules.into();
+    }
     Ok(Ensemble {
-        schema: Schema { features: convert_all(features?), derived: convert_all(derived?) },
+        schema: Schema { features, derived: convert_all(derived?) },
         classes: convert_all(classes?),
         inputs: convert_all(inputs?),
         base: base?,
@@ -111,4 +121,10 @@ pub fn read(body: &[u8]) -> Result<Ensemble> {
 /// The stored form of each item, which borrows the item's text and numbers.
 fn store_all<'a, A, B: From<&'a A>>(items: &'a [A]) -> Vec<B> {
     items.iter().map(B::from).collect()
+}
+
+fn store_number_rules(features: &[Feature]) -> Vec<NumberRulesV2> {
+    let all = (0..).zip(features.iter().map(|feature| feature.number_rules));
+    let unusual = all.filter(|(_, rules)| *rules != NumberRules::default());
+    unusual.map(|(column, rules)| NumberRulesV2::new(column, rules)).collect()
 }

@@ -5,7 +5,7 @@
 //! borrow from the model when writing and are moved into it when reading.
 
 use super::store_all;
-use crate::data::{Feature, Kind, Label, TextRules};
+use crate::data::{Feature, Kind, Label, NumberRules, Rounding, TextRules};
 use crate::model::format::convert_all;
 use crate::model::{
     BaselineHazard, ByteSet, Combine, Input, Link, Node, Rule, Split, StopReason, Tree,
@@ -95,6 +95,22 @@ pub enum LinkV2 {
     Softmax(f64),
     Calibrated { scale: f64, intercepts: Vec<f64> },
     Sigmoid,
+    OneVsRest(f64),
+}
+
+/// The rules of one column. Those of columns that are not listed change nothing.
+#[derive(Serialize, Deserialize)]
+pub struct NumberRulesV2 {
+    pub column: u32,
+    missing_range: Option<[f64; 2]>,
+    absent_is_missing: bool,
+    rounding: Option<RoundingV2>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum RoundingV2 {
+    TowardZero,
+    Float32Down,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -283,6 +299,7 @@ impl From<Link> for LinkV2 {
             Link::Exp => Self::Exp,
             Link::Sigmoid => Self::Sigmoid,
             Link::Sorted => Self::Sorted,
+            Link::OneVsRest(scale) => Self::OneVsRest(scale),
             Link::Logistic(scale) => Self::Logistic(scale),
             Link::Softmax(scale) => Self::Softmax(scale),
             Link::Calibrated { scale, intercepts } => Self::Calibrated { scale, intercepts },
@@ -297,10 +314,34 @@ impl From<LinkV2> for Link {
             LinkV2::Exp => Self::Exp,
             LinkV2::Sigmoid => Self::Sigmoid,
             LinkV2::Sorted => Self::Sorted,
+            LinkV2::OneVsRest(scale) => Self::OneVsRest(scale),
             LinkV2::Logistic(scale) => Self::Logistic(scale),
             LinkV2::Softmax(scale) => Self::Softmax(scale),
             LinkV2::Calibrated { scale, intercepts } => Self::Calibrated { scale, intercepts },
         }
+    }
+}
+
+impl NumberRulesV2 {
+    pub fn new(column: u32, rules: NumberRules) -> Self {
+        let NumberRules { missing_range, absent_is_missing, rounding } = rules;
+        let rounding = rounding.map(|rounding| match rounding {
+            Rounding::TowardZero => RoundingV2::TowardZero,
+            Rounding::Float32Down => RoundingV2::Float32Down,
+        });
+        Self { column, missing_range, absent_is_missing, rounding }
+    }
+}
+
+impl From<NumberRulesV2> for NumberRules {
+    fn from(
+        NumberRulesV2 { missing_range, absent_is_missing, rounding, .. }: NumberRulesV2,
+    ) -> Self {
+        let rounding = rounding.map(|rounding| match rounding {
+            RoundingV2::TowardZero => Rounding::TowardZero,
+            RoundingV2::Float32Down => Rounding::Float32Down,
+        });
+        Self { missing_range, absent_is_missing, rounding }
     }
 }
 
