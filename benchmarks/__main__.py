@@ -7,6 +7,7 @@ from importlib.metadata import version
 from benchmarks import (
     adaboost,
     cluster,
+    converted,
     cores,
     corners,
     defaults,
@@ -39,6 +40,9 @@ RACES = {
     "frames": inputs.frames,
     "text-and-sparse": inputs.text_and_sparse,
     "predict": predict.run,
+    "predict-defaults": predict.defaults,
+    "predict-real": predict.real,
+    "converted": converted.run,
     "defaults": defaults.run,
     "untuned": defaults.untuned,
     "tabarena": defaults.tabarena,

@@ -85,7 +85,9 @@ def survival(options):
                 if depth is None and name == "scikit-survival":
                     continue
                 time = timing.once(fit)
-                risks = fit.func.__self__.predict(X[test])
+                # XGBoost's own risks are exponentials, which can overflow.
+                raw = {"output_margin": True} if name == "XGBoost" else {}
+                risks = fit.func.__self__.predict(X[test], **raw)
                 index, *_ = concordance_index_censored(y["event"][test], y["time"][test], risks)
                 found.setdefault(name, []).append((index, time))
         for name, results in found.items():

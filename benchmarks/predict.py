@@ -1,5 +1,6 @@
 """Prediction, with every library serving a model of the same size that it trained itself."""
 
+import re
 from functools import partial
 
 import catboost
@@ -10,13 +11,16 @@ import rboost
 from sklearn import ensemble
 
 from benchmarks import peers, timing, workloads
+from benchmarks.converted import REAL_SETS, SINGLE_ROWS, one_by_one
 
 TRAINING_ROWS, ROWS, FEATURES = 10_000, 100_000, 28
+#: Default fits on larger sets take minutes.
+MAX_DEFAULT_ROWS = 50_000
 
 
 def _predictors(job, work, symmetric=False):
     """CatBoost's own, symmetric trees are the rival for symmetric trees and for stumps."""
-    ours = peers.ours(job).set_params(grow_policy="symmetric" if symmetric else "depthwise")
+    ours = peers.ours(job).set_params(**{"grow_policy": "symmetric"} if symmetric else {})
     # Where the others take several times as long as these, racing them only costs time.
     names = (
         ("hessboost", "bonsai", "XGBoost", "LightGBM")
@@ -34,9 +38,10 @@ def _predictors(job, work, symmetric=False):
             verbose=False,
             allow_writing_files=False,
         )
-    found = {name: model.fit(work.X, work.y).predict_proba for name, model in models.items()}
+    method = job.pick("predict_proba", "predict")
+    found = {name: getattr(model.fit(work.X, work.y), method) for name, model in models.items()}
     if "XGBoost" in models:
-        found["oneDAL"] = daal4py.mb.convert_model(models["XGBoost"].get_booster()).predict_proba
+        found["oneDAL"] = getattr(daal4py.mb.convert_model(models["XGBoost"].get_booster()), method)
     return found
 
 
@@ -71,7 +76,11 @@ def run(options):
         "Small batches, frames and AdaBoost.R2", "call", "rboost", "fastest peer", "speed-up"
     )
     for name, predictors in kept.items():
-        for rows in (1, 10, 1000):
+        times = timing.against_fastest(
+            {peer: one_by_one(call, X) for peer, call in predictors.items()}
+        )
+        table.versus(f"{name}, one row", {peer: time / SINGLE_ROWS for peer, time in times.items()})
+        for rows in (10, 1000):
             table.versus(f"{name}, batch of {rows:,}", _race(predictors, X[:rows]))
     frame = pd.DataFrame(X).add_prefix("x")
     work = workloads.generated("binary", TRAINING_ROWS, FEATURES)
@@ -86,3 +95,51 @@ def run(options):
     models = {"rboost": rboost.AdaBoostRegressor(), "scikit-learn": ensemble.AdaBoostRegressor()}
     predictors = {name: model.fit(work.X, work.y).predict for name, model in models.items()}
     table.versus(f"AdaBoost.R2, {ROWS:,} rows", _race(predictors, X))
+
+
+def real(options):
+    table = timing.Table("Real data, 100k rows", "model", "rboost", "fastest peer", "speed-up")
+    for name in sorted(workloads.index(options.data).keys() & REAL_SETS):
+        work = workloads.real(options.data, name)
+        X = np.resize(work.X_test, (ROWS, work.X.shape[1]))
+        n_rounds = 300 // (len(np.unique(work.y)) if work.task == "multiclass" else 1)
+        for depth, leaves in ((6, None), (9, None), (None, 255)):
+            job = peers.Job(work.task, n_rounds, depth, leaves)
+            size = f"{leaves} leaves" if leaves else f"depth {depth}"
+            table.versus(f"{name}, {size}", _race(_predictors(job, work), X))
+    table.summary()
+
+
+def defaults(options):
+    """Each library's default model, on frames with categories."""
+    columns = ("rboost", "peer", "speed-up", "rounds", "SHAP for one row")
+    table = timing.Table("Default models, 100k rows", "set", *columns)
+    for name, about in workloads.index(options.data).items():
+        is_quick = about["rows"] < MAX_DEFAULT_ROWS and about["task"] != "survival"
+        if not is_quick or not re.search(options.only, name):
+            continue
+        work = workloads.real_frame(options.data, name)
+        categorical = list(work.X.select_dtypes(exclude=["number", "bool"]))
+        job = peers.Job(work.task)
+        ours = job.pick(rboost.GradientBoostingClassifier, rboost.GradientBoostingRegressor)()
+        theirs = job.pick(catboost.CatBoostClassifier, catboost.CatBoostRegressor)(
+            cat_features=categorical, verbose=0, allow_writing_files=False
+        )
+        X = work.X_test.iloc[np.arange(ROWS) % len(work.X_test)]
+        # CatBoost takes no missing categories, and reads category types fastest.
+        as_text = dict.fromkeys(categorical, str)
+        filled = dict.fromkeys(categorical, "?")
+        train, test = (
+            rows.astype(as_text).fillna(filled).astype(dict.fromkeys(categorical, "category"))
+            for rows in (work.X, X)
+        )
+        method = job.pick("predict_proba", "predict")
+        calls = {
+            "rboost": partial(getattr(ours.fit(work.X, work.y), method), X),
+            "CatBoost": partial(getattr(theirs.fit(train, work.y), method), test),
+        }
+        times = timing.race(calls)
+        ours.shap_values(X[:1])
+        [shap] = timing.race({"rboost": partial(ours.shap_values, X[:1])}).values()
+        table.versus(name, times, ours.model_.n_rounds, timing.seconds(shap))
+    table.summary()

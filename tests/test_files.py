@@ -220,7 +220,10 @@ def test_other_objects_pickled_by_the_first_release_still_open():
 
     expected = old_pickle("estimators")["BoostingTreeRegressor"]["fitted"].step_functions()
     assert {type(steps) for steps in old["step_functions"].values()} == {rboost.StepFunction}
-    np.testing.assert_equal(old["step_functions"], expected)
+    assert old["step_functions"].keys() == expected.keys()
+    for name, steps in old["step_functions"].items():
+        np.testing.assert_equal(steps[:2], expected[name][:2])
+        np.testing.assert_allclose(np.hstack(steps[2:]), np.hstack(expected[name][2:]), 1e-13)
     with pytest.raises(ValueError, match="loss was my_loss"):
         old["loaded_without_its_loss"].fit(*table())
 

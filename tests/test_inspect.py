@@ -74,7 +74,7 @@ def test_every_estimator_is_drawn_with_its_names_as_text(make, n_levels, figures
         make(early_stopping=True), frame.rename(columns=ODD), pd.qcut(y, n_levels, labels=False)
     )
     curves = drawn(rboost.plot.learning_curves(model)).lines
-    assert (curves[1].get_ydata() == model.history_["validation_loss"]).all()
+    assert (curves[1].get_ydata() == model.full_history_["validation_loss"]).all()
     bars = drawn(rboost.plot.importances(model))
     assert [bar.get_width() for bar in bars.patches] == list(model.importances().values())
     assert ODD["size"] in [label.get_text() for label in bars.get_yticklabels()]

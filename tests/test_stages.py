@@ -115,7 +115,9 @@ def test_callbacks_see_each_round_and_can_stop(make):
     seen = []
     model = fit(make(), *table(), callbacks=[seen.append, lambda progress: progress.round == 3])
     assert (model.stop_reason_, model.n_estimators_) == ("callback", 3)
-    assert seen == [(i + 1, 20, loss, None) for i, loss in enumerate(model.history_["train_loss"])]
+    assert seen == [
+        (i + 1, 20, loss, None, {}) for i, loss in enumerate(model.history_["train_loss"])
+    ]
 
 
 def test_max_time_ends_the_fit(make):

@@ -109,7 +109,7 @@ def test_targets_of_the_wrong_kind_are_refused(make_classifier):
         (X[:, 0], "continuous"),
         (np.array(["a", 1] * 150, object), "mixes"),
         (["a", np.nan] * 150, "NaN"),
-        (np.c_[y, y], "1d"),
+        (np.c_[y, y, y + 2], "1d|label"),
     ):
         with pytest.raises((TypeError, ValueError), match=message):
             make_classifier().fit(X, target)

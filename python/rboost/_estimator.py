@@ -2,7 +2,6 @@
 
 import copy
 import numbers
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from importlib import import_module
@@ -26,6 +25,7 @@ from rboost._sklearn import BaseEstimator, NotFittedError
 from rboost._splits import chooses_rows, row_splits
 from rboost._targets import Dataset, as_numbers, as_weights, broadcast_scalar, factorize
 from rboost._typing import Array, Features, Path, Vector
+from rboost._warnings import warn
 
 if TYPE_CHECKING:
     import onnx
@@ -97,7 +97,7 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
                 f"no {self._model._learner_name} does better than chance on these rows; "
                 "the model predicts the prior"
             )
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warn(message)
         return self
 
     def _params(self) -> dict[str, Any]:

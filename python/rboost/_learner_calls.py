@@ -4,7 +4,6 @@ Rust decides everything else, and names rows by their positions.
 """
 
 import inspect
-import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
@@ -16,6 +15,7 @@ from rboost import _core
 from rboost._features import Table, as_table
 from rboost._sklearn import clone, config_context
 from rboost._typing import Array, Features
+from rboost._warnings import warn
 
 #: A round needs the rows that its learner sees, all training rows, and the held-out rows.
 _SUBSETS_PER_ROUND = 3
@@ -161,7 +161,7 @@ class LearnerCalls:
             "probabilities are calibrated on the training rows and may be too sure; pass X_val "
             "and y_val, or set calibrate=False"
         )
-        warnings.warn(message, UserWarning, stacklevel=2)
+        warn(message)
         return True
 
     def _skipping_repeated_checks(

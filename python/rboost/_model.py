@@ -2,7 +2,6 @@
 
 import json
 import operator
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -15,6 +14,7 @@ from rboost._features import Columns, Table, as_table
 from rboost._public import public
 from rboost._targets import as_numbers, broadcast_scalar
 from rboost._typing import Array, Features, Path, Vector
+from rboost._warnings import warn
 
 if TYPE_CHECKING:
     import onnx
@@ -283,7 +283,7 @@ def _check_goes_by_position(X: Features, names: list[str]) -> None:
         raise ValueError("this model was fitted without column names, so it takes no dicts")
     if names != [str(position) for position in range(len(names))]:
         message = "X has feature names, but the model has none and goes by position"
-        warnings.warn(message, UserWarning, stacklevel=5)
+        warn(message)
 
 
 def _as_offset(offset: Vector, table: Table) -> Array:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rboost._public import public
@@ -24,7 +23,7 @@ class Progress(NamedTuple):
     train_loss: float
     validation_loss: float | None
     #: The validation rows' metrics, by their names in `scoring`. The loss is "loss".
-    scores: Mapping[str, float] = MappingProxyType({})
+    scores: Mapping[str, float] = {}
 
 
 #: Ends the fit by returning a true value.

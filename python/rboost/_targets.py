@@ -1,7 +1,6 @@
 """Converts targets, class labels, weights, offsets and queries to the vectors that Rust takes."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +10,7 @@ from rboost import _core
 from rboost._columns import from_array, is_missing, read_column
 from rboost._features import Table
 from rboost._typing import Array, Vector
+from rboost._warnings import warn
 
 #: Fewer labels than this are sorted faster than they are checked for a short cut.
 _MIN_ROWS_TO_AVOID_SORT = 1000
@@ -56,7 +56,7 @@ def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int
             from rboost._sklearn import DataConversionWarning
 
             message = "A column-vector y was passed when a 1d array was expected."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
+            warn(message, DataConversionWarning)
         array = array[:, 0]
     if not 1 <= array.ndim <= max_dimensions:
         raise ValueError(f"{name} should be a 1d array, but has shape {array.shape}")

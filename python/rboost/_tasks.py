@@ -1,6 +1,5 @@
 """The base classes of classifiers and of regressors: their labels, class weights and scores."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +20,7 @@ from rboost._targets import (
     spelled_as,
 )
 from rboost._typing import Array, Features, Vector
+from rboost._warnings import warn
 
 #: As in scikit-learn, y looks continuous if it has more classes than half its rows, or half this.
 _MIN_ROWS_TO_JUDGE = 20
@@ -89,7 +89,7 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
             n_rows = len(train.targets)
             if known is None and len(classes) > max(n_rows, _MIN_ROWS_TO_JUDGE) / 2:
                 message = f"y has {len(classes)} classes in {n_rows} rows; use a regressor?"
-                warnings.warn(message, UserWarning, stacklevel=6)
+                warn(message)
         else:
             # A worker may lack some classes, so it learns them from the labels of all workers.
             labels, weights = request.labels
