@@ -11,10 +11,13 @@ use crate::model::Tree;
 use crate::numeric::math::{MANTISSA_BITS, exponent, power_of_two};
 use crate::parallel::check_interrupt;
 use once_cell::race::OnceBox;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-/// Up to this many rows are predicted one by one, because encoding them as a batch would not pay.
-pub const MAX_SINGLE_ROWS: usize = 16;
+/// A few rows are predicted one by one, since a batch tests every split however few rows it has. That
+/// pays for about one row for every two splits of the mean tree, within these limits.
+const SINGLE_ROWS: RangeInclusive<usize> = 12..=40;
+/// The same number for stumps, which a batch merges.
+const SINGLE_ROWS_OF_STUMPS: usize = 4;
 /// Reading and encoding one value costs about as much as going down this many trees.
 const WORK_PER_COLUMN: usize = 2;
 /// The bound on the scores is taken to be at least this, so that its unit is a normal number.
@@ -29,6 +32,8 @@ pub struct Engine {
     pub trees: Vec<Tree>,
     /// Whether all trees are stumps with fixed-point values, which can be added in any order.
     can_merge_stumps: bool,
+    /// Up to this many rows are predicted one by one.
+    pub max_single_rows: usize,
     single_row: OnceBox<SingleRowPredictor>,
     batch: OnceBox<BatchPredictor>,
 }
@@ -61,7 +66,13 @@ impl Engine {
     }
 
     fn new(base: Vec<f64>, trees: Vec<Tree>, can_merge_stumps: bool) -> Self {
-        Self { base, trees, can_merge_stumps, single_row: OnceBox::new(), batch: OnceBox::new() }
+        let n_splits: usize = trees.iter().map(|tree| tree.splits.len()).sum();
+        let max_single_rows = if can_merge_stumps {
+            SINGLE_ROWS_OF_STUMPS
+        } else {
+            (n_splits / trees.len().max(1) / 2).clamp(*SINGLE_ROWS.start(), *SINGLE_ROWS.end())
+        };
+        Self { base, trees, can_merge_stumps, max_single_rows, single_row: OnceBox::new(), batch: OnceBox::new() }
     }
 
     pub fn single_row(&self) -> &SingleRowPredictor {
@@ -87,12 +98,12 @@ impl Engine {
             work_per_row: self.trees.len() + WORK_PER_COLUMN * inputs.n_columns(),
             tile_rows: TILE_ROWS,
         };
-        if inputs.n_rows() > MAX_SINGLE_ROWS {
+        if inputs.n_rows() > self.max_single_rows {
             // It is compiled before the threads start, or each of them would compile its own.
             self.batch();
         }
         schedule.run(n_jobs, |rows, results| {
-            if rows.len() <= MAX_SINGLE_ROWS {
+            if rows.len() <= self.max_single_rows {
                 let mut sums = self.sum_one_by_one(inputs, rows.clone());
                 return finish(rows, &mut sums, results);
             }

@@ -26,7 +26,7 @@ use crate::memory;
 use crate::model::{Combine, Ensemble, Input, Tree};
 use crate::numeric::simd;
 use crate::parallel::{Poll, interruptible};
-use engine::{Engine, MAX_SINGLE_ROWS};
+use engine::Engine;
 use once_cell::race::OnceBox;
 use output::take_weighted_medians;
 use std::ops::Range;
@@ -208,7 +208,7 @@ impl Model {
     fn sum_plain_rows(&self, table: &Table) -> Option<Vec<f64>> {
         let n_columns = table.n_columns();
         if !self.takes_plain_rows
-            || !(1..=MAX_SINGLE_ROWS).contains(&table.n_rows())
+            || !(1..=self.engine().max_single_rows).contains(&table.n_rows())
             || n_columns != self.ensemble.inputs.len()
         {
             return None;

@@ -35,7 +35,7 @@ pub const TILE_ROWS: usize = 512;
 /// The number of values that a byte can have.
 const BYTE_VALUES: usize = 256;
 /// The values of this many trees are added to a score while it is in a register.
-const BUNDLE_TREES: usize = 4;
+const BUNDLE_TREES: usize = 8;
 /// Where trees add to several outputs, this many of those are added at once.
 const LANES: usize = 4;
 
@@ -228,15 +228,11 @@ impl BatchPredictor {
         column: usize,
         scores: &mut [[f64; N]],
     ) {
-        let tables: [&[[f64; N]; BYTE_VALUES]; N_TREES] = trees
-            .each_ref()
-            .map(|tree| self.values_of(tree, column).first_chunk().expect("the values are padded"));
-        vectorized!(for (row, score) in (0..TILE_ROWS).zip(scores) {
-            let mut sum = *score;
-            for (table, [low, _]) in tables.iter().zip(exits) {
-                add_lanes(&mut sum, &table[usize::from(as_bytes(low)[row])]);
-            }
-            *score = sum;
+        vectorized!({
+            let tables: [&[[f64; N]; BYTE_VALUES]; N_TREES] = trees
+                .each_ref()
+                .map(|tree| self.values_of(tree, column).first_chunk().expect("the values are padded"));
+            add_by_bytes(tables, exits, scores);
         });
     }
 
@@ -263,6 +259,22 @@ impl CompiledTree {
             walk.run(&tile.bins, &mut indices[..n_rows]);
         }
         indices
+    }
+}
+
+/// Adds to each row's score the entry of each table that the row's exit picks.
+#[inline(always)]
+fn add_by_bytes<const N: usize, const N_TREES: usize>(
+    tables: [&[[f64; N]; BYTE_VALUES]; N_TREES],
+    exits: &[Exits; N_TREES],
+    scores: &mut [[f64; N]],
+) {
+    for (row, score) in (0..TILE_ROWS).zip(scores) {
+        let mut sum = *score;
+        for (table, [low, _]) in tables.iter().zip(exits) {
+            add_lanes(&mut sum, &table[usize::from(as_bytes(low)[row])]);
+        }
+        *score = sum;
     }
 }
 
