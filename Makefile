@@ -33,7 +33,7 @@ bench: wheel
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q 'pip>=25.1'
-	$(BIN)/pip install -q --group dev
+	$(BIN)/pip install -q --no-compile --group dev
 	$(BIN)/pip install -q --no-deps --group references
 	touch $@
 

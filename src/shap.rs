@@ -40,7 +40,7 @@ use std::sync::Arc;
 use traversal::Traversal;
 
 /// The number of rows that go through a tree together, one in each SIMD lane.
-const TILE_ROWS: usize = 16;
+const TILE_ROWS: usize = 32;
 /// A single row takes this many outputs at a time through a tree that adds to several.
 const OUTPUT_LANES: usize = 4;
 /// Up to this many rows go one by one, because most of a tile would be empty.

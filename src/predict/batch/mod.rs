@@ -32,10 +32,11 @@ use traverse::{Boundaries, Exits, TreeProgram};
 
 /// The number of rows that are predicted together.
 pub const TILE_ROWS: usize = 512;
-/// The number of values that a byte can have.
-const BYTE_VALUES: usize = 256;
+/// The numbers of exits that one byte and two bytes can tell apart.
+const BYTE_VALUES: usize = 1 << 8;
+const TWO_BYTE_VALUES: usize = 1 << 16;
 /// The values of this many trees are added to a score while it is in a register.
-const BUNDLE_TREES: usize = 8;
+const BUNDLE_TREES: usize = 4;
 /// Where trees add to several outputs, this many of those are added at once.
 const LANES: usize = 4;
 
@@ -50,9 +51,21 @@ struct CompiledTree {
     values_per_column: usize,
 }
 
+/// How the numbers of a tree's exits lead to its values.
+#[derive(Clone, Copy, PartialEq)]
+enum Lookup {
+    Byte,
+    TwoBytes,
+    Walk,
+}
+
 impl CompiledTree {
-    fn has_byte_exits(&self) -> bool {
-        self.walk.is_none() && self.program.n_bits() <= BYTE_BITS
+    fn lookup(&self) -> Lookup {
+        match self.walk {
+            Some(_) => Lookup::Walk,
+            None if self.program.n_bits() <= BYTE_BITS => Lookup::Byte,
+            None => Lookup::TwoBytes,
+        }
     }
 }
 
@@ -64,7 +77,7 @@ pub struct BatchPredictor {
     bundles: Vec<Vec<CompiledTree>>,
     /// The outputs that share a column of scores: [`LANES`] if every tree has several, or else 1.
     n_lanes: usize,
-    /// All trees' values. Padding lets any byte index from any tree's start without a bounds check.
+    /// All trees' values. Padding lets any exit index from any tree's start without a bounds check.
     values: Vec<f64>,
 }
 
@@ -95,7 +108,9 @@ impl BatchPredictor {
         let mut predictor =
             Self { encoder, stumps, bundles: Vec::new(), n_lanes, values: Vec::new() };
         others.into_iter().for_each(|tree| predictor.push(tree));
-        let padded_len = predictor.values.len() + BYTE_VALUES * n_lanes;
+        let are_bytes = predictor.bundles.iter().all(|bundle| bundle[0].lookup() != Lookup::TwoBytes);
+        let n_exits = if are_bytes { BYTE_VALUES } else { TWO_BYTE_VALUES };
+        let padded_len = predictor.values.len() + n_exits * n_lanes;
         memory::resize(&mut predictor.values, padded_len, 0.0);
         predictor
     }
@@ -127,8 +142,8 @@ impl BatchPredictor {
         let can_join = |last: &[CompiledTree]| {
             last.len() < BUNDLE_TREES
                 && last[0].columns == tree.columns
-                && last[0].has_byte_exits()
-                && tree.has_byte_exits()
+                && last[0].lookup() == tree.lookup()
+                && tree.lookup() != Lookup::Walk
         };
         match self.bundles.last_mut() {
             Some(last) if can_join(last) => last.push(tree),
@@ -189,51 +204,58 @@ impl BatchPredictor {
         let (scores, _) = scores.as_flattened_mut().as_chunks_mut::<N>();
         let (scores, _) = scores.as_chunks_mut::<TILE_ROWS>();
         let mut exits = <[Exits; BUNDLE_TREES]>::zeroed();
+        let mut numbers = [[0; TILE_ROWS]; BUNDLE_TREES];
         for bundle in &self.bundles {
             vectorized!(simd => for (tree, exits) in bundle.iter().zip(&mut exits) {
                 tree.program.run(simd, &tile.sets, boundaries, exits);
             });
             let first = &bundle[0];
-            let columns =
-                scores[first.columns.clone()].iter_mut().map(|scores| &mut scores[..n_rows]);
-            if !first.has_byte_exits() {
-                let indices = first.value_indices(&exits[0], tile, n_rows);
-                for (column, scores) in columns.enumerate() {
-                    let values = self.values_of::<N>(first, column);
-                    vectorized!(for (score, &index) in scores.iter_mut().zip(&indices) {
-                        add_lanes(score, &values[index as usize]);
-                    });
-                }
+            let scores = &mut scores[first.columns.clone()];
+            if first.lookup() == Lookup::Byte {
+                let bytes = exits.each_ref().map(|[low, _]| as_bytes(low));
+                self.add_bundle::<_, N, BYTE_VALUES>(bundle, bytes, n_rows, scores);
                 continue;
             }
-            for (column, scores) in columns.enumerate() {
-                match bundle.first_chunk::<BUNDLE_TREES>() {
-                    Some(trees) => self.add_values(trees, &exits, column, scores),
-                    None => bundle
-                        .as_chunks::<1>()
-                        .0
-                        .iter()
-                        .zip(exits.as_chunks().0)
-                        .for_each(|(tree, exits)| self.add_values(tree, exits, column, scores)),
-                }
+            for (exits, numbers) in exits.iter().zip(&mut numbers).take(bundle.len()) {
+                join_bytes(exits, numbers);
+            }
+            let Some(walk) = &first.walk else {
+                self.add_bundle::<_, N, TWO_BYTE_VALUES>(bundle, numbers.each_ref(), n_rows, scores);
+                continue;
+            };
+            let mut leaves = numbers[0].map(u32::from);
+            walk.run(&tile.bins, &mut leaves[..n_rows]);
+            for (column, scores) in scores.iter_mut().enumerate() {
+                let values = self.values_of::<N>(first, column);
+                vectorized!(for (score, &leaf) in scores.iter_mut().zip(&leaves[..n_rows]) {
+                    add_lanes(score, &values[leaf as usize]);
+                });
             }
         }
     }
 
-    /// Adds some trees whose exits fit a byte to one column of scores.
-    fn add_values<const N: usize, const N_TREES: usize>(
+    /// Adds a bundle's values at the rows' exits, whose type `E` has `N_EXITS` values.
+    fn add_bundle<E: Copy + Into<usize>, const N: usize, const N_EXITS: usize>(
         &self,
-        trees: &[CompiledTree; N_TREES],
-        exits: &[Exits; N_TREES],
-        column: usize,
-        scores: &mut [[f64; N]],
+        bundle: &[CompiledTree],
+        exits: [&[E; TILE_ROWS]; BUNDLE_TREES],
+        n_rows: usize,
+        columns: &mut [[[f64; N]; TILE_ROWS]],
     ) {
-        vectorized!({
-            let tables: [&[[f64; N]; BYTE_VALUES]; N_TREES] = trees
-                .each_ref()
-                .map(|tree| self.values_of(tree, column).first_chunk().expect("the values are padded"));
-            add_by_bytes(tables, exits, scores);
-        });
+        for (column, scores) in columns.iter_mut().enumerate() {
+            let scores = &mut scores[..n_rows];
+            let table = |tree| -> &[_; N_EXITS] {
+                self.values_of(tree, column).first_chunk().expect("the values are padded")
+            };
+            if let Some(trees) = bundle.first_chunk::<BUNDLE_TREES>() {
+                let tables = trees.each_ref().map(table);
+                vectorized!(add_entries(tables, exits, scores));
+                continue;
+            }
+            for (tree, exits) in bundle.iter().zip(exits) {
+                vectorized!(add_entries([table(tree)], [exits], scores));
+            }
+        }
     }
 
     /// A tree's values for one of its columns, and everything that follows them.
@@ -242,37 +264,24 @@ impl BatchPredictor {
     }
 }
 
-impl CompiledTree {
-    /// The index of each row's value, where that needs more than a byte.
-    fn value_indices(
-        &self,
-        [low, high]: &Exits,
-        tile: &EncodedTile,
-        n_rows: usize,
-    ) -> [u32; TILE_ROWS] {
-        let mut indices = [0; TILE_ROWS];
-        let bytes = as_bytes(low).iter().zip(as_bytes(high));
-        vectorized!(for (index, (&low, &high)) in indices.iter_mut().zip(bytes) {
-            *index = u16::from_le_bytes([low, high]).into();
-        });
-        if let Some(walk) = &self.walk {
-            walk.run(&tile.bins, &mut indices[..n_rows]);
-        }
-        indices
-    }
+fn join_bytes([low, high]: &Exits, numbers: &mut [u16; TILE_ROWS]) {
+    let bytes = as_bytes(low).iter().zip(as_bytes(high));
+    vectorized!(for (number, (&low, &high)) in numbers.iter_mut().zip(bytes) {
+        *number = u16::from(low) | u16::from(high) << BYTE_BITS;
+    });
 }
 
 /// Adds to each row's score the entry of each table that the row's exit picks.
 #[inline(always)]
-fn add_by_bytes<const N: usize, const N_TREES: usize>(
-    tables: [&[[f64; N]; BYTE_VALUES]; N_TREES],
-    exits: &[Exits; N_TREES],
+fn add_entries<E: Copy + Into<usize>, const N: usize, const N_EXITS: usize, const N_TREES: usize>(
+    tables: [&[[f64; N]; N_EXITS]; N_TREES],
+    exits: [&[E; TILE_ROWS]; N_TREES],
     scores: &mut [[f64; N]],
 ) {
     for (row, score) in (0..TILE_ROWS).zip(scores) {
         let mut sum = *score;
-        for (table, [low, _]) in tables.iter().zip(exits) {
-            add_lanes(&mut sum, &table[usize::from(as_bytes(low)[row])]);
+        for (table, exits) in tables.iter().zip(&exits) {
+            add_lanes(&mut sum, &table[exits[row].into()]);
         }
         *score = sum;
     }

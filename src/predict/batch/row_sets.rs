@@ -5,7 +5,7 @@
 
 use super::TILE_ROWS;
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::{prelude::*, u64x8};
+use fearless_simd::{prelude::*, u64x4, u64x8};
 
 /// The number of bits in a byte.
 pub const BYTE_BITS: usize = 8;
@@ -50,29 +50,30 @@ pub fn as_bytes_mut(bytes: &mut RowBytes) -> &mut [u8; TILE_ROWS] {
 /// across its diagonal, then blocks of two, and then blocks of four.
 #[inline(always)]
 pub fn transpose<S: Simd>(simd: S, sets: &mut RowBytes) {
-    let mut rows = [sets[0].load(simd); BYTE_BITS];
-    for (row, set) in rows.iter_mut().zip(&*sets) {
-        *row = set.load(simd);
-    }
-    swap_blocks::<S, 1>(&mut rows, [0, 2, 4, 6], 0x55);
-    swap_blocks::<S, 2>(&mut rows, [0, 1, 4, 5], 0x33);
-    swap_blocks::<S, 4>(&mut rows, [0, 1, 2, 3], 0x0f);
-    for (set, row) in sets.iter_mut().zip(rows) {
-        *set = RowSet::of(row);
+    // Half of each set at a time keeps all eight in the registers of AVX2.
+    let halves: &mut [[[u64; 4]; 2]; BYTE_BITS] = bytemuck::cast_mut(sets);
+    for half in 0..2 {
+        let mut rows = [u64x4::splat(simd, 0); BYTE_BITS];
+        for bit in 0..BYTE_BITS {
+            rows[bit] = u64x4::load_array_ref(simd, &halves[bit][half]);
+        }
+        swap_blocks::<S, 1>(&mut rows, 0x55);
+        swap_blocks::<S, 2>(&mut rows, 0x33);
+        swap_blocks::<S, 4>(&mut rows, 0x0f);
+        for bit in 0..BYTE_BITS {
+            halves[bit][half] = rows[bit].to_array();
+        }
     }
 }
 
 #[inline(always)]
-fn swap_blocks<S: Simd, const SIZE: u32>(
-    rows: &mut [u64x8<S>; BYTE_BITS],
-    uppers: [usize; 4],
-    mask: u8,
-) {
-    for upper in uppers {
-        let lower = upper + SIZE as usize;
-        let difference = ((rows[upper] >> SIZE) ^ rows[lower]) & u64::from_ne_bytes([mask; _]);
+fn swap_blocks<S: Simd, const SIZE: usize>(rows: &mut [u64x4<S>; BYTE_BITS], mask: u8) {
+    for pair in 0..BYTE_BITS / 2 {
+        let upper = pair / SIZE * 2 * SIZE + pair % SIZE;
+        let lower = upper + SIZE;
+        let difference = ((rows[upper] >> SIZE as u32) ^ rows[lower]) & u64::from_ne_bytes([mask; _]);
         rows[lower] ^= difference;
-        rows[upper] ^= difference << SIZE;
+        rows[upper] ^= difference << SIZE as u32;
     }
 }
 

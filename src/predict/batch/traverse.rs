@@ -59,8 +59,10 @@ impl TreeProgram {
     ) {
         let n_bits = self.n_bits();
         let exits = &mut exits[..n_bits.div_ceil(BYTE_BITS).max(1)];
-        let (bits, unused) = exits.as_flattened_mut().split_at_mut(n_bits);
-        unused.fill(RowSet::NONE);
+        for bytes in &mut *exits {
+            *bytes = [RowSet::NONE; BYTE_BITS];
+        }
+        let bits = exits.as_flattened_mut();
         match self {
             Self::Symmetric(splits) => {
                 for (bit, split) in bits.iter_mut().zip(splits) {
@@ -98,12 +100,12 @@ fn write_boundaries<S: Simd>(
 }
 
 /// Crossing a boundary flips the bit of the exit that is the lowest set one in the boundary's number.
+/// `bits` must start empty.
 #[inline(always)]
 fn write_gray_code<S: Simd>(simd: S, right_of: &[RowSet], bits: &mut [RowSet]) {
     const GROUP: usize = 8;
     const GROUP_BITS: usize = 3;
     let mut low_bits = [u64x8::splat(simd, 0); GROUP_BITS];
-    bits.fill(RowSet::NONE);
     // Within each group of boundaries the pattern is the same, so the low bits stay in registers.
     let (groups, rest) = right_of[1..].as_chunks::<GROUP>();
     for (number, group) in (1usize..).zip(groups) {
@@ -118,7 +120,7 @@ fn write_gray_code<S: Simd>(simd: S, right_of: &[RowSet], bits: &mut [RowSet]) {
             low_bits[offset.trailing_zeros() as usize] ^= rows.load(simd);
         }
     }
-    for (bit, rows) in bits.iter_mut().zip(low_bits) {
-        *bit = RowSet::of(rows);
+    for (position, &rows) in low_bits.iter().enumerate() {
+        bits[position] = RowSet::of(rows);
     }
 }
