@@ -47,6 +47,7 @@ def target(signal, kind):
         "two": (ranks > 0.6).astype(int),
         "three": (ranks * 3).astype(int),
         "words": np.array(["low", "mid", "high"])[(ranks * 3).astype(int)],
+        "rare": (ranks > 0.8) * 1.0,
         "flags": ranks > 0.6,
         "targets": np.c_[signal, signal**2, -signal],
         "labels": np.c_[ranks > 0.3, ranks > 0.8, signal % 1 > 0.5].astype(int),
@@ -108,6 +109,7 @@ LIGHTGBM_TASKS = [
     *[("real", {"objective": name}) for name in ("l2", "l1", "huber", "fair", "quantile", "mape")],
     *[("positive", {"objective": name}) for name in ("poisson", "gamma", "tweedie")],
     ("share", {"objective": "cross_entropy"}),
+    ("rare", {"objective": "binary"}),
     ("real", {"objective": lambda y, raw: (raw - y, np.ones_like(y))}),
     ("two", {}),
     ("flags", {"sigmoid": 0.7, "is_unbalance": True}),
@@ -488,6 +490,7 @@ def _logistic(y, raw):
         (lightgbm.LGBMRegressor(**LIGHTGBM, reg_sqrt=True), "real", "sqrt"),
         (lightgbm.LGBMRegressor(**LIGHTGBM, objective="xentlambda"), "share", "lambda"),
         (lightgbm.LGBMClassifier(**LIGHTGBM, objective=_logistic), "two", "custom objective"),
+        (lightgbm.LGBMClassifier(**LIGHTGBM, pred_early_stop=True), "two", "pred_early_stop"),
         (xgboost.XGBRegressor(**XGBOOST, booster="gblinear"), "real", "gblinear"),
         (xgboost.XGBClassifier(**XGBOOST, objective="binary:hinge"), "two", "hinge"),
         (
@@ -533,3 +536,49 @@ def test_other_objects_are_refused():
     ):
         with pytest.raises(ValueError, match="fit"):
             rboost.convert(unfitted())
+
+
+def test_catboost_keeps_similar_categories_apart():
+    X = pd.DataFrame({"country": ["US", "us", "FR", "US "] * 50})
+    settings = {"depth": 1, "one_hot_max_size": 9, "cat_features": ["country"]}
+    fitted = catboost.CatBoostRegressor(**CATBOOST, **settings, learning_rate=1)
+    assert_same(rboost.convert(fitted.fit(X, [10, 0, 0, 0] * 50), X), fitted, X)
+
+
+@pytest.mark.parametrize("loss", ["RMSE", "Poisson"])
+def test_catboost_sums_of_models(loss):
+    X, signal = numbers(0)
+    models = [
+        catboost.CatBoostRegressor(**CATBOOST, loss_function=loss, depth=depth).fit(X, abs(signal))
+        for depth in (2, 3)
+    ]
+    total = catboost.sum_models(models, [0.3, 0.7])
+    assert_same(rboost.convert(total), total, X)
+
+
+def test_catboost_with_infinite_borders_is_refused():
+    X = np.repeat([-np.inf, 0, 1, np.inf], 20)[:, None]
+    fitted = catboost.CatBoostRegressor(**CATBOOST).fit(X, np.arange(80))
+    with pytest.raises(ValueError, match="infinite border"):
+        rboost.convert(fitted)
+
+
+def test_xgboosts_marker_for_missing_leaves_a_frames_categories_alone():
+    X, y = frame(5)
+    fitted = xgboost.XGBRegressor(**XGBOOST, enable_categorical=True, missing=0).fit(X, y)
+    assert_same(rboost.convert(fitted), fitted, X)
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost"])
+def test_an_array_is_refused_if_it_could_hold_codes_or_categories(name):
+    codes = np.arange(600)[:, None] % 4
+    for first in (0, 1):
+        X = pd.DataFrame(codes + first, columns=["shop"]).astype("category")
+        fitted = ON_CATEGORIES[name]().fit(X, codes[:, 0] % 2)
+        model = rboost.convert(fitted)
+        assert_same(model, fitted, X)
+        if first == 0:
+            assert_close(model.predict(codes), fitted.predict(X))
+            continue
+        with pytest.raises(ValueError, match="pass a data frame"):
+            model.predict(codes)

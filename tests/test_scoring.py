@@ -222,3 +222,14 @@ def test_with_a_scoring_a_loss_is_not_called_on_x_val(n_estimators):
     validated(model.set_params(scoring="r2", verbose=1), NUMBERS)
     assert "validation_loss" not in model.history_
     assert model.best_score_ == pytest.approx(model.score(X[VALID], NUMBERS[VALID]))
+
+
+@pytest.mark.parametrize("name", ["average_precision", "f1"])
+@pytest.mark.parametrize("first_label", [0, 1])
+def test_the_label_1_is_the_positive_class(name, first_label):
+    (X, y), (X_val, y_val) = table(), table(seed=1)
+    model = rboost.GradientBoostingClassifier(n_estimators=5, early_stopping=False, scoring=name)
+    model.fit(X, y + first_label, X_val=X_val, y_val=y_val + first_label)
+    assert model.best_score_ == pytest.approx(
+        metrics.get_scorer(name)(model, X_val, y_val + first_label)
+    )

@@ -191,6 +191,10 @@ class Model:
             return {}
 
     @cached_property
+    def _needs_names(self) -> bool:
+        return bool(self._annotations.get("needs_names"))
+
+    @cached_property
     def _explainer(self) -> _core.Explainer:
         return _core.Explainer(self._core)
 
@@ -243,6 +247,11 @@ class Model:
         table = as_table(X, self._needed_columns)
         if type(table) is Columns and table.names and self._description["feature_names"] is None:
             _check_goes_by_position(X, table.names)
+        if self._needs_names and not isinstance(table, Columns):
+            raise ValueError(
+                "this model was converted from one that takes an array's numbers for the codes of "
+                "categories, but they could be the categories too; pass a data frame or dicts"
+            )
         return table
 
     def _needed_columns(self, labels: Sequence[Any]) -> Sequence[int] | None:

@@ -65,8 +65,11 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
         return float(np.average(labels[codes] == predicted, weights=weights))
 
     def _is_rust_metric(self, name: str, train: Dataset) -> bool:
-        # Rust's F1 is that of the second class, and scikit-learn's that of the label 1.
-        return _core.has_metric(name) and (name != "f1" or list(train.classes[1:]) == [1])
+        # Rust's positive class is the second, and scikit-learn's is the label 1.
+        classes = list(train.classes)
+        if name == "f1":
+            return classes[1:] == [1]
+        return _core.has_metric(name) and (name != "average_precision" or classes[:1] != [1])
 
     def _staged_predict(self, X: Features, offset: Vector) -> Iterator[Array]:
         return map(self._model._labels, self._model._stages(X, "class", offset, self.n_jobs))

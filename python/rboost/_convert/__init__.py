@@ -11,7 +11,7 @@ import numpy as np
 
 from rboost import _core
 from rboost._columns import as_label
-from rboost._convert.source import Source
+from rboost._convert.source import Source, SourceColumn
 from rboost._model import Model
 from rboost._public import public
 from rboost._typing import Features
@@ -32,13 +32,25 @@ def convert(fitted: Any, X: Features = None) -> Model:
     if library is None:
         raise TypeError(
             "convert takes a fitted model of LightGBM, XGBoost, CatBoost or scikit-learn, "
-            f"not a {type(fitted).__name__}"
+            f"not {type(fitted).__name__}; open a saved model with its own library first"
         )
     source: Source = import_module(f"rboost._convert.{library}").read(fitted, X)
     for column in source.columns:
         if column.categories is not None:
             column.categories = list(map(as_label, column.categories))
     classes = np.asarray([] if source.classes is None else source.classes)
-    annotations = json.dumps({"class_dtype": classes.dtype.str} if len(classes) else {})
+    annotations: dict[str, Any] = {"class_dtype": classes.dtype.str} if len(classes) else {}
+    if source.takes_codes and any(map(_could_be_codes, source.columns)):
+        annotations["needs_names"] = True
     labels = classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes
-    return Model(_core.convert(source, list(map(as_label, labels.tolist())), annotations))
+    return Model(
+        _core.convert(source, list(map(as_label, labels.tolist())), json.dumps(annotations))
+    )
+
+
+def _could_be_codes(column: SourceColumn) -> bool:
+    """Whether a number in this column could mean a category, or else the position of another."""
+    texts = [str(category) for category in column.categories or ()]
+    return any(
+        text.removesuffix(".0").isdigit() and float(text) != at for at, text in enumerate(texts)
+    )

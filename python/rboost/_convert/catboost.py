@@ -47,12 +47,13 @@ class _Split(NamedTuple):
 class _Features:
     """The model's columns, and what its splits on them mean."""
 
-    def __init__(self, info: _Json, names: list[str]) -> None:
+    def __init__(self, info: _Json, names: list[str], X: Features) -> None:
         self._floats = info.get("float_features", [])
         self._categoricals = info.get("categorical_features", [])
         texts = {entry["hash"]: entry["value"] for entry in info.get("cat_features_hash") or []}
         has_names = names != [str(position) for position in range(len(names))]
         self.columns = [SourceColumn(name if has_names else None) for name in names]
+        cells = np.asarray(X, object) if texts else np.empty((0, len(names)))
         for feature in self._categoricals:
             hashes = [value % _N_HASHES for value in feature.get("values", [])]
             position = feature["flat_feature_index"]
@@ -61,7 +62,10 @@ class _Features:
                     f"CatBoost stores the categories of column {names[position]!r} only as hashes; "
                     "call convert(fitted, X) with all the rows that it was fitted on"
                 )
-            self.columns[position].categories = [texts[value] for value in hashes]
+            # The categories that no split tests follow, so that none is taken for a similar one.
+            others = map(str, cells[:, position]) if hashes else ()
+            categories = dict.fromkeys([*(texts[value] for value in hashes), *others])
+            self.columns[position].categories = list(categories)
 
     def split(self, split: _Json) -> _Split:
         if split["split_type"] == "OneHotFeature":
@@ -80,7 +84,7 @@ def read(fitted: Any, X: Features) -> Source:
     if not fitted.is_fitted():
         raise ValueError(f"this {type(fitted).__name__} is not fitted yet")
     dump = _dump(fitted, X)
-    features = _Features(dump["features_info"], fitted.feature_names_)
+    features = _Features(dump["features_info"], fitted.feature_names_, X)
     scale, base = dump["scale_and_bias"]
     trees = [_symmetric_tree(tree, features) for tree in dump.get("oblivious_trees", [])]
     trees += [_nested_tree(tree, features) for tree in dump.get("trees", [])]
@@ -95,6 +99,12 @@ def read(fitted: Any, X: Features) -> Source:
 def _dump(fitted: Any, X: Features) -> _Json:
     if fitted.get_text_feature_indices() or fitted.get_embedding_feature_indices():
         raise cannot_keep("text or embedding features")
+    if isinstance(X, catboost.Pool):
+        raise TypeError(
+            "a Pool holds its categories only as hashes; pass the frame that it is from"
+        )
+    if any(np.isinf(borders).any() for borders in fitted.get_borders().values()):
+        raise cannot_keep("an infinite border, which CatBoost cannot write to its dump")
     categoricals = fitted.get_cat_feature_indices()
     pool = catboost.Pool(X, cat_features=categoricals) if X is not None and categoricals else None
     with tempfile.TemporaryDirectory() as folder:
@@ -110,12 +120,16 @@ def _dump(fitted: Any, X: Features) -> _Json:
 
 def _link(fitted: Any, info: _Json, n_outputs: int) -> tuple[Link, Array | None]:
     """The link, and any classes."""
-    # A sum of models keeps its loss apart from the parameters.
-    loss = info.get("params", info).get("loss_function", {}).get("type", "RMSE")
+    # A sum of models keeps its loss apart from the parameters, as JSON within JSON.
+    described = info.get("params", {}).get("loss_function")
+    loss = (described or json.loads(info.get("loss_function", "{}"))).get("type", "RMSE")
     is_classifier = isinstance(fitted, catboost.CatBoostClassifier)
     if loss == "RMSEWithUncertainty" or (is_classifier and loss not in _LINKS):
         raise cannot_keep(f"the link of the loss {loss!r}")
     link = Link(_LINKS.get(loss, "identity"))
+    if link.name == "exp" and not isinstance(fitted, catboost.CatBoostRegressor):
+        # Only the regressor's `predict` takes the exponential.
+        return Link("identity"), None
     if link.name == "sigmoid":
         return link, np.arange(2)
     classes = link.default_classes(n_outputs)

@@ -15,7 +15,7 @@ from rboost._convert.source import (
     categorical_dtypes,
     numbered_nodes,
 )
-from rboost._typing import Features
+from rboost._typing import Array, Features
 
 #: LightGBM reads every number of at most this size as zero.
 _ZERO = float(np.float32(1e-35))
@@ -42,14 +42,7 @@ def read(fitted: Any, X: Features) -> Source:
     dump = booster.dump_model()
     n_outputs = dump["num_tree_per_iteration"]
     n_rounds = len(dump["tree_info"]) // n_outputs
-    link = _link(fitted, dump.get("objective"))
-    classes = link.default_classes(n_outputs)
-    if isinstance(fitted, lightgbm.LGBMClassifier):
-        link = Link("logistic") if link.name == "sigmoid" else link
-        classes = fitted.classes_
-        if len(classes) < 2 or link.default_classes(n_outputs) is None:
-            raise cannot_keep(f"{len(classes)} classes under the objective {fitted.objective_!r}")
-
+    link, classes = _link_and_classes(fitted, dump.get("objective"), n_outputs)
     missing_types: list[set[str]] = [set() for _ in dump["feature_names"]]
     trees = [
         _tree(info["tree_structure"], info["tree_index"] % n_outputs, missing_types)
@@ -60,7 +53,29 @@ def read(fitted: Any, X: Features) -> Source:
             tree.values /= n_rounds
         n_rounds = 1
     columns = _columns(dump, missing_types, X)
-    return Source(columns, trees, [0.0] * n_outputs, [1.0] * n_rounds, link, classes)
+    return Source(
+        columns, trees, [0.0] * n_outputs, [1.0] * n_rounds, link, classes, takes_codes=True
+    )
+
+
+def _link_and_classes(
+    fitted: Any, objective: str | None, n_outputs: int
+) -> tuple[Link, Array | None]:
+    link = _link(fitted, objective)
+    if isinstance(fitted, lightgbm.LGBMClassifier):
+        if fitted.get_params().get("pred_early_stop"):
+            raise cannot_keep("pred_early_stop, which leaves trees out")
+        link = Link("logistic") if link.name == "sigmoid" else link
+        if len(fitted.classes_) < 2 or link.default_classes(n_outputs) is None:
+            raise cannot_keep(f"{len(fitted.classes_)} classes under the objective {objective!r}")
+        return link, fitted.classes_
+    if not isinstance(fitted, lightgbm.LGBMRegressor):
+        return link, link.default_classes(n_outputs)
+    # A regressor predicts the probability itself, and not a label.
+    link = Link("sigmoid") if link == Link("logistic") else link
+    if link.default_classes(n_outputs) is not None:
+        raise cannot_keep(f"the objective {objective!r} in a regressor")
+    return link, None
 
 
 def _link(fitted: Any, objective: str | None) -> Link:
@@ -153,6 +168,9 @@ def _category_columns(dump: _Node, X: Features) -> list[int]:
         return positions
     # Unordered categories are categorical features by default, whereas ordered ones are numbers.
     declared = [position for position, info in enumerate(infos) if info and info["values"]]
+    if any(name.isdigit() and int(name) != at for at, name in enumerate(dump["feature_names"])):
+        # LightGBM has taken the columns' labels for positions, and so declared the wrong ones.
+        declared = []
     for candidates in (declared, list(range(len(infos)))):
         first = _match_in_order(lists, candidates, infos)
         last = _match_in_order(lists[::-1], candidates[::-1], infos)[::-1]

@@ -55,7 +55,7 @@ def read(fitted: Any, _: Features) -> Source:
             return reader(fitted)
     raise TypeError(
         "of scikit-learn's models, convert takes decision trees, random forests, extra trees, "
-        f"AdaBoost and gradient boosting, but not a {type(fitted).__name__}"
+        f"AdaBoost and gradient boosting, but not {type(fitted).__name__}"
     )
 
 

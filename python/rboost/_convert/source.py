@@ -75,6 +75,8 @@ class Source:
     classes: Array | None = None
     #: Whether the score is the trees' median under the round weights, and not their sum.
     takes_median: bool = False
+    #: Whether the library takes an array's numbers for positions among a frame's categories.
+    takes_codes: bool = False
 
 
 def cannot_keep(what: str) -> ValueError:

@@ -64,7 +64,7 @@ def read(fitted: Any, X: Features) -> Source:
     link, classes = _link(fitted, learner["objective"]["name"], n_outputs)
     base = np.broadcast_to(_base(sizes["base_score"], link), n_outputs).tolist()
     columns = _columns(learner, model, fitted.missing if is_estimator else np.nan, X)
-    return Source(columns, trees, base, [1.0] * n_rounds, link, classes)
+    return Source(columns, trees, base, [1.0] * n_rounds, link, classes, takes_codes=True)
 
 
 def _link(fitted: Any, objective: str, n_outputs: int) -> tuple[Link, Array | None]:
@@ -73,6 +73,8 @@ def _link(fitted: Any, objective: str, n_outputs: int) -> tuple[Link, Array | No
     name = _LINKS.get(objective)
     if name is None or (is_classifier and name not in ("logistic", "sigmoid", "softmax")):
         raise cannot_keep(f"the link of the objective {objective!r}")
+    if name == "softmax" and isinstance(fitted, xgboost.XGBRegressor):
+        raise cannot_keep(f"the objective {objective!r} in a regressor")
     if name in ("logistic", "sigmoid"):
         # A regressor predicts the probability itself, and not a label.
         has_labels = is_classifier or (name == "logistic" and isinstance(fitted, xgboost.Booster))
@@ -127,8 +129,11 @@ def _columns(learner: _Json, model: _Json, missing: float, X: Features) -> list[
     if missing is not None and not np.isnan(missing):
         low, high = largest_rounding_to([-np.float32(missing), np.float32(missing)]).tolist()
         missing_range = (-low, high)
+    # A frame's category is never missing for its code.
     return [
-        SourceColumn(name, categories.get(position), missing_range, True, "float32_down")
+        SourceColumn(name, categories[position])
+        if position in categories
+        else SourceColumn(name, None, missing_range, True, "float32_down")
         for position, name in enumerate(learner["feature_names"] or [None] * n_columns)
     ]
 
