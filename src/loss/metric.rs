@@ -79,6 +79,7 @@ fn unmet_need(scoring: &Scoring, sample: &Sample, link: &Link) -> Option<&'stati
         }
         Accuracy | BalancedAccuracy | F1Macro | NegLogLoss if !is_classifier => "a classifier",
         F1 if !is_binary => "two classes",
+        RocAuc if is_classifier && !is_binary => "two classes; for more, use \"roc_auc_ovr\"",
         RocAuc | AveragePrecision if !(is_binary && has_both()) => {
             "two classes, both among the validation rows"
         }

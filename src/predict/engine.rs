@@ -72,7 +72,14 @@ impl Engine {
         } else {
             (n_splits / trees.len().max(1) / 2).clamp(*SINGLE_ROWS.start(), *SINGLE_ROWS.end())
         };
-        Self { base, trees, can_merge_stumps, max_single_rows, single_row: OnceBox::new(), batch: OnceBox::new() }
+        Self {
+            base,
+            trees,
+            can_merge_stumps,
+            max_single_rows,
+            single_row: OnceBox::new(),
+            batch: OnceBox::new(),
+        }
     }
 
     pub fn single_row(&self) -> &SingleRowPredictor {

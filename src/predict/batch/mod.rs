@@ -108,7 +108,8 @@ impl BatchPredictor {
         let mut predictor =
             Self { encoder, stumps, bundles: Vec::new(), n_lanes, values: Vec::new() };
         others.into_iter().for_each(|tree| predictor.push(tree));
-        let are_bytes = predictor.bundles.iter().all(|bundle| bundle[0].lookup() != Lookup::TwoBytes);
+        let are_bytes =
+            predictor.bundles.iter().all(|bundle| bundle[0].lookup() != Lookup::TwoBytes);
         let n_exits = if are_bytes { BYTE_VALUES } else { TWO_BYTE_VALUES };
         let padded_len = predictor.values.len() + n_exits * n_lanes;
         memory::resize(&mut predictor.values, padded_len, 0.0);
@@ -220,7 +221,12 @@ impl BatchPredictor {
                 join_bytes(exits, numbers);
             }
             let Some(walk) = &first.walk else {
-                self.add_bundle::<_, N, TWO_BYTE_VALUES>(bundle, numbers.each_ref(), n_rows, scores);
+                self.add_bundle::<_, N, TWO_BYTE_VALUES>(
+                    bundle,
+                    numbers.each_ref(),
+                    n_rows,
+                    scores,
+                );
                 continue;
             };
             let mut leaves = numbers[0].map(u32::from);
@@ -273,7 +279,12 @@ fn join_bytes([low, high]: &Exits, numbers: &mut [u16; TILE_ROWS]) {
 
 /// Adds to each row's score the entry of each table that the row's exit picks.
 #[inline(always)]
-fn add_entries<E: Copy + Into<usize>, const N: usize, const N_EXITS: usize, const N_TREES: usize>(
+fn add_entries<
+    E: Copy + Into<usize>,
+    const N: usize,
+    const N_EXITS: usize,
+    const N_TREES: usize,
+>(
     tables: [&[[f64; N]; N_EXITS]; N_TREES],
     exits: [&[E; TILE_ROWS]; N_TREES],
     scores: &mut [[f64; N]],

@@ -71,7 +71,8 @@ fn swap_blocks<S: Simd, const SIZE: usize>(rows: &mut [u64x4<S>; BYTE_BITS], mas
     for pair in 0..BYTE_BITS / 2 {
         let upper = pair / SIZE * 2 * SIZE + pair % SIZE;
         let lower = upper + SIZE;
-        let difference = ((rows[upper] >> SIZE as u32) ^ rows[lower]) & u64::from_ne_bytes([mask; _]);
+        let difference =
+            ((rows[upper] >> SIZE as u32) ^ rows[lower]) & u64::from_ne_bytes([mask; _]);
         rows[lower] ^= difference;
         rows[upper] ^= difference << SIZE as u32;
     }
