@@ -50,7 +50,9 @@ def convert(fitted: Any, X: Features = None) -> Model:
 
 def _could_be_codes(column: SourceColumn) -> bool:
     """Whether a number in this column could mean a category, or else the position of another."""
-    texts = [str(category) for category in column.categories or ()]
-    return any(
-        text.removesuffix(".0").isdigit() and float(text) != at for at, text in enumerate(texts)
+    numbers = (
+        (position, float(category))
+        for position, category in enumerate(column.categories or ())
+        if isinstance(category, int | float) or (category.isascii() and category.isdigit())
     )
+    return any(position != number for position, number in numbers)

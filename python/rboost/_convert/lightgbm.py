@@ -168,7 +168,7 @@ def _category_columns(dump: _Node, X: Features) -> list[int]:
         return positions
     # Unordered categories are categorical features by default, whereas ordered ones are numbers.
     declared = [position for position, info in enumerate(infos) if info and info["values"]]
-    if any(name.isdigit() and int(name) != at for at, name in enumerate(dump["feature_names"])):
+    if any(name.isdecimal() and int(name) != at for at, name in enumerate(dump["feature_names"])):
         # LightGBM has taken the columns' labels for positions, and so declared the wrong ones.
         declared = []
     for candidates in (declared, list(range(len(infos)))):
