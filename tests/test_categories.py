@@ -188,7 +188,7 @@ def test_a_useless_column_costs_only_a_few_percent(seed):
     train, test = slice(3000), slice(3000, None)
 
     def loss(columns):
-        model = Classifier() if n_classes else Regressor()
+        model = (Classifier if n_classes else Regressor)(learning_rate=0.15)
         offsets = [None, None] if offset is None else [offset[train], offset[test]]
         model.fit(X[columns][train], y[train], weights[train], offset=offsets[0])
         if n_classes:

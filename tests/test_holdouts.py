@@ -174,8 +174,9 @@ def test_sorted_rows_lose_nothing(by):
     columns = X.assign(**{"y": y, "-x0": -X.x0, "shop number": X.get("shop")})
     order = columns.sort_values(by, kind="stable").index
     test = frame(5000, 1)
-    shuffled = loss_on(Regressor().fit(X, y), *test)
-    assert loss_on(Regressor().fit(X.iloc[order], y[order]), *test) < 1.08 * shuffled
+    model = Regressor(learning_rate=0.2)
+    shuffled = loss_on(model.fit(X, y), *test)
+    assert loss_on(model.fit(X.iloc[order], y[order]), *test) < 1.08 * shuffled
 
 
 @pytest.mark.parametrize("n_values", [250, None])
@@ -200,7 +201,8 @@ def test_rows_sorted_by_a_category_keep_every_category_in_training(rows_per_shop
     rng = np.random.default_rng(0)
     shop = np.repeat(np.arange(60), rows_per_shop)
     X = pd.DataFrame({"shop": shop.astype(str), "x": rng.normal(size=len(shop))})
-    model = Regressor().fit(X, 3 * rng.normal(size=60)[shop] + X.x + 0.1 * rng.normal(size=len(X)))
+    y = 3 * rng.normal(size=60)[shop] + X.x + 0.1 * rng.normal(size=len(X))
+    model = Regressor(learning_rate=0.2).fit(X, y)
     assert reported(model) < 0.3  # A shop that was never seen would cost 9.
 
 
