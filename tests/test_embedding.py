@@ -6,6 +6,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import onnx
 import onnxruntime
@@ -171,6 +172,20 @@ def test_rust_and_c_give_the_same_bits(programs, name, tmp_path):
                 [program, tmp_path / "model", *arguments], text=True
             ).splitlines()
             assert_array_equal([float(line.split()[-1]) for line in lines], np.atleast_1d(expected))
+
+
+def test_rust_and_c_serve_a_converted_model(programs, tmp_path):
+    frame, y = mixed_frame()
+    frame = frame.drop(columns="day").astype({"colour": "category", "shop": "category"})
+    frame.loc[::3, "size"] = 0
+    fitted = lightgbm.LGBMRegressor(n_estimators=10, zero_as_missing=True, verbose=-1).fit(frame, y)
+    rboost.convert(fitted).save(tmp_path / "model")
+    rows = frame[:15]
+    for values, expected in zip(rows.itertuples(index=False), fitted.predict(rows), strict=True):
+        cells = ["" if pd.isna(value) else str(value) for value in values]
+        for program in programs:
+            printed = subprocess.check_output([program, tmp_path / "model", *cells], text=True)
+            assert float(printed.split()[-1]) == pytest.approx(expected, rel=1e-12)
 
 
 def test_rust_and_c_compute_derived_features(programs, tmp_path):
