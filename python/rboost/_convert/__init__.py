@@ -14,6 +14,7 @@ from rboost._columns import as_label
 from rboost._convert.source import Source, SourceColumn
 from rboost._model import Model
 from rboost._public import public
+from rboost._targets import labels_of
 from rboost._typing import Features
 
 #: The wrappers of the first three also derive from scikit-learn's classes, so that comes last.
@@ -42,10 +43,7 @@ def convert(fitted: Any, X: Features = None) -> Model:
     annotations: dict[str, Any] = {"class_dtype": classes.dtype.str} if len(classes) else {}
     if source.takes_codes and any(map(_could_be_codes, source.columns)):
         annotations["needs_names"] = True
-    labels = classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes
-    return Model(
-        _core.convert(source, list(map(as_label, labels.tolist())), json.dumps(annotations))
-    )
+    return Model(_core.convert(source, labels_of(classes), json.dumps(annotations)))
 
 
 def _could_be_codes(column: SourceColumn) -> bool:

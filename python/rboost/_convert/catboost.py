@@ -62,7 +62,7 @@ class _Features:
                     f"CatBoost stores the categories of column {names[position]!r} only as hashes; "
                     "call convert(fitted, X) with all the rows that it was fitted on"
                 )
-            # The categories that no split tests follow, so that none is taken for a similar one.
+            # The untested categories are listed too, or else "us" would match a tested "US".
             others = map(str, cells[:, position]) if hashes else ()
             categories = dict.fromkeys([*(texts[value] for value in hashes), *others])
             self.columns[position].categories = list(categories)

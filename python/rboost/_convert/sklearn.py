@@ -109,7 +109,8 @@ def _votes(fitted: Any) -> Iterator[Array]:
 def _booster(fitted: Any) -> Source:
     start = fitted.init_
     is_dummy = isinstance(start, dummy.DummyClassifier | dummy.DummyRegressor)
-    if not (start.strategy != "stratified" if is_dummy else start == "zero"):
+    is_constant = start.strategy != "stratified" if is_dummy else start == "zero"
+    if not is_constant:
         raise cannot_keep(f"a {type(start).__name__} as init, whose scores differ from row to row")
     columns = _columns(fitted, None)
     trees = [
@@ -173,7 +174,7 @@ def _columns(fitted: Any, encoder: Any) -> list[SourceColumn]:
     if encoder is not None:
         positions = np.flatnonzero(fitted.is_categorical_)
         for position, categories in zip(positions, encoder.categories_, strict=True):
-            # The missing values come last.
+            # Missing values come last, so leaving them out moves no other category.
             columns[position].categories = [item for item in categories if not is_missing(item)]
             if any(item is None for item in categories):
                 raise cannot_keep("None as a category apart from missing values; use NaN")

@@ -88,8 +88,9 @@ def largest_rounding_to(limits: Any) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = np.asarray(limits).astype(np.float32)
         below = np.where(nearest > limits, float32_before(nearest), nearest)
+        above = -float32_before(-below)
         # Rounding treats infinity as the power of two that would follow the largest float32.
-        ends = np.array([below, -float32_before(-below)], np.float64).clip(-(2.0**128), 2.0**128)
+        ends = np.array([below, above], np.float64).clip(-(2.0**128), 2.0**128)
         middle = ends.mean(axis=0)
         return np.where(
             below == np.inf,

@@ -37,7 +37,7 @@ type _Json = dict[str, Any]
 
 
 def read(fitted: Any, X: Features) -> Source:
-    """As in their `predict`, an estimator ends at its best iteration, and a booster does not."""
+    """An estimator ends at its best iteration and a booster does not, as in their `predict`."""
     is_estimator = isinstance(fitted, xgboost.XGBModel)
     booster = fitted.get_booster() if is_estimator else fitted
     if not isinstance(booster, xgboost.Booster):
@@ -129,7 +129,7 @@ def _columns(learner: _Json, model: _Json, missing: float, X: Features) -> list[
     if missing is not None and not np.isnan(missing):
         low, high = largest_rounding_to([-np.float32(missing), np.float32(missing)]).tolist()
         missing_range = (-low, high)
-    # A frame's category is never missing for its code.
+    # XGBoost does not compare the codes of a frame's categories with `missing`.
     return [
         SourceColumn(name, categories[position])
         if position in categories
