@@ -7,7 +7,7 @@ use rboost::{
     Explainer, Feature, Kind, Label, Model, Output, PredictOptions, Schema, Stages, Table,
 };
 
-/// Enough for a path to need more quadrature points than a shallow tree gets.
+/// Enough for a path to need several quadrature points, and few enough to try every coalition.
 const MAX_COLUMNS: usize = 8;
 /// This column holds categories, and the others numbers.
 const CATEGORY_COLUMN: usize = 0;
@@ -238,16 +238,20 @@ fn leaves_of_trees_that_the_model_lacks_are_an_error() {
 
 #[test]
 fn threads_and_offsets_keep_each_rows_own_result() {
+    // The model is large enough to be predicted in blocks of tiles, of which the last is not full.
     const N_ROWS: usize = 10_001;
+    const N_TREES: usize = 250;
     let mut random = Random(2);
-    let case = cases(4, &[31])[0];
-    let model = random.model(case, 5);
+    let case = Case { shape: Shape::Uneven, ..cases(4, &[255])[0] };
+    let model = random.model(case, N_TREES);
     let values = random.rows(case, N_ROWS);
     let table = Table::from_rows(&values, case.n_columns).unwrap();
     let offset: Vec<f64> = (0..N_ROWS).map(|row| row as f64).collect();
     let mut expected = Vec::new();
     for (row, offset) in values.chunks(case.n_columns).zip(&offset) {
-        expected.extend(naive_scores(model.ensemble(), 5, row).iter().map(|score| score + offset));
+        expected.extend(
+            naive_scores(model.ensemble(), N_TREES, row).iter().map(|score| score + offset),
+        );
     }
     for n_jobs in [1, 2, 5] {
         let options = PredictOptions { offset: Some(&offset), n_jobs: Some(n_jobs), poll: None };
@@ -335,7 +339,7 @@ fn naive_shap(values: &[Vec<f64>], n_columns: usize) -> (Vec<f64>, Vec<f64>) {
 
 #[test]
 fn tree_shap_agrees_with_the_definition_of_shapley_values() {
-    // This is a full tile and part of another.
+    // These are too many rows to go one by one.
     const N_ROWS: usize = 19;
     const TOLERANCE: f64 = 1e-12;
     let options = PredictOptions::default();
@@ -359,5 +363,32 @@ fn tree_shap_agrees_with_the_definition_of_shapley_values() {
         assert_close(&explainer.values(&table, options).unwrap(), &all_shap, TOLERANCE, case);
         let interactions = explainer.interactions(&table, options).unwrap();
         assert_close(&interactions, &all_interactions, TOLERANCE, case);
+    }
+}
+
+#[test]
+fn many_rows_get_the_shap_values_that_each_gets_alone() {
+    const N_DISTINCT: usize = 37;
+    let mut random = Random(4);
+    // Tables serve from 256 rows on, and up to the depth that 1,023 splits fill.
+    for (case, n_rows) in [(1, 255), (1, 256), (7, 600), (63, 3000), (300, 3000), (1023, 3000)]
+        .into_iter()
+        .flat_map(|(size, n_rows)| cases(MAX_COLUMNS, &[size]).into_iter().zip([n_rows; 12]))
+    {
+        let explainer = Explainer::new(&random.model(case, 2)).unwrap();
+        let explain = |values: &[f64], n_jobs| {
+            let table = Table::from_rows(values, case.n_columns).unwrap();
+            explainer.values(&table, PredictOptions { n_jobs, ..Default::default() }).unwrap()
+        };
+        let distinct = random.rows(case, N_DISTINCT);
+        let alone = distinct.chunks(case.n_columns).flat_map(|row| explain(row, None));
+        let repeated = |values: Vec<f64>| -> Vec<f64> {
+            values.iter().copied().cycle().take(values.len() / N_DISTINCT * n_rows).collect()
+        };
+        let expected = repeated(alone.collect());
+        let rows = repeated(distinct);
+        let together = explain(&rows, Some(1));
+        assert_close(&together, &expected, 1e-12, case);
+        assert_close(&explain(&rows, Some(3)), &together, 0.0, case);
     }
 }

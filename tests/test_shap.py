@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rboost
-from helpers import ESTIMATORS, fit, mixed_frame, table
+from helpers import ESTIMATORS, fit, mixed_frame, orders, table
 from scipy import sparse
 from sklearn.base import is_classifier
 
@@ -134,9 +134,21 @@ def test_values_add_up_to_the_score(name, n_levels, depth):
         values.sum(axis=1) + model.expected_value_, score(model, fresh), atol=1e-9
     )
     np.testing.assert_allclose(model.shap_interaction_values(fresh).sum(axis=2), values, atol=1e-9)
-    # Neither the batch, nor the threads, nor the order of the columns changes a bit.
+    # Neither a small batch, nor the threads, nor the order of the columns changes a bit.
     assert (model.model_.shap_values(fresh.iloc[7].to_dict(), n_jobs=1) == values[7]).all()
     assert (model.shap_values(fresh.iloc[:, ::-1]) == values).all()
+
+
+@pytest.mark.parametrize("name", ADDITIVE)
+@pytest.mark.parametrize("n_levels", [2, 4])
+def test_many_rows_get_the_values_that_a_few_get(name, n_levels):
+    frame, y = orders(1500)
+    model = ADDITIVE[name](max_depth=5)
+    if hasattr(model, "derived_features"):
+        model.set_params(derived_features=True)
+    fit(model, frame, pd.qcut(y, n_levels, labels=False))
+    few = [model.shap_values(frame[start : start + 250]) for start in range(0, 1500, 250)]
+    np.testing.assert_allclose(model.shap_values(frame), np.concatenate(few), atol=1e-12, rtol=0)
 
 
 def test_a_path_of_hundreds_of_columns_adds_up():

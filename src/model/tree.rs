@@ -77,6 +77,13 @@ pub struct Split {
     pub gain: f64,
 }
 
+impl Split {
+    /// Whether both send every row the same way.
+    pub(crate) fn has_same_test(&self, other: &Self) -> bool {
+        self.input == other.input && self.rule == other.rule
+    }
+}
+
 /// A binary tree with a constant in each leaf.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tree {

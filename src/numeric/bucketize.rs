@@ -4,7 +4,6 @@
 //! narrows the search, most often to one threshold, and a binary search finishes it.
 
 use crate::memory;
-use crate::numeric::math::{at_least, order_key};
 use crate::numeric::simd::vectorized;
 use fearless_simd::{f64x8, prelude::*};
 
@@ -18,7 +17,10 @@ const EVEN_SHARES: [f64; 4] = [1.0, 3e-2, 1e-3, 1e-6];
 /// The bucket lookup, and each step of the binary search, costs about this many comparisons.
 const COMPARISONS_PER_STEP: usize = 6;
 /// The search takes this many values through each step together, so that their loads overlap.
-const SEARCH_BATCH_LEN: usize = 256;
+const SEARCH_BATCH_LEN: usize = 128;
+/// The buckets of missing values and of numbers below all thresholds come before the thresholds'.
+const MISSING_BUCKET: i32 = 0;
+const BELOW_BUCKET: i32 = 1;
 
 /// An integer that holds a bin.
 pub trait Bin: Copy + From<u8> + bytemuck::Zeroable {
@@ -46,10 +48,10 @@ bins!(u8, u32);
 /// Sorted thresholds, prepared for binning many values.
 #[derive(Clone)]
 pub struct Bucketizer<B = u8> {
-    /// Order keys: one that only missing values do not exceed, then the thresholds', then padding.
-    keys: Vec<u64>,
+    /// The lower bound of each bin from 1 on, and then padding that no value exceeds.
+    bounds: Vec<f64>,
     buckets: Buckets,
-    /// For each bucket, the number of keys in earlier buckets.
+    /// For each bucket, the number of bounds in earlier buckets.
     bucket_starts: Vec<B>,
     /// The number of binary search steps that the fullest bucket needs.
     n_steps: u32,
@@ -57,20 +59,19 @@ pub struct Bucketizer<B = u8> {
     few_thresholds: Option<Vec<f64>>,
 }
 
-/// Buckets over the thresholds' range, and one more for what lies below it.
+/// Buckets over the thresholds' range, and one more on either side.
 ///
-/// The bits of a float grow like its logarithm. So those of `|value - centre| + even_width` grow
+/// The bits of a float grow like its logarithm. So those of `1 + scale * |value - centre|` grow
 /// evenly near the centre and slowly far from it, which suits columns with long tails.
 #[derive(Clone, Copy)]
 struct Buckets {
     centre: f64,
-    even_width: f64,
-    /// The lowest and the highest threshold.
-    ends: [f64; 2],
+    scale: f64,
     /// The [`Buckets::position`] at which the first bucket starts.
-    origin: i64,
+    origin: i32,
     /// A bucket spans two to this power positions.
     shift: u32,
+    last: i32,
 }
 
 impl Buckets {
@@ -81,31 +82,30 @@ impl Buckets {
         let first = thresholds.partition_point(|&value| value <= -MAX_MAGNITUDE);
         let end = thresholds.partition_point(|&value| value < MAX_MAGNITUDE).max(first + 1);
         let [lowest, centre, highest] = [first, first.midpoint(end), end - 1].map(moderate);
-        let even_width = (highest - lowest) * even_share;
-        let mut buckets = Self { centre, even_width, ends: [lowest, highest], origin: 0, shift: 0 };
-        let span = buckets.position(highest).abs_diff(buckets.position(lowest));
-        let n_wanted = (BUCKETS_PER_THRESHOLD * thresholds.len().max(1)) as u64;
-        buckets.shift = (span / n_wanted).bit_width();
-        buckets.origin = buckets.position(lowest) - (1 << buckets.shift);
-        buckets
+        let scale = ((highest - lowest) * even_share).recip().min(MAX_MAGNITUDE);
+        let unplaced = Self { centre, scale, origin: 0, shift: 0, last: 0 };
+        let [lowest, highest] = [lowest, highest].map(|value| unplaced.position(value));
+        let n_wanted = BUCKETS_PER_THRESHOLD * thresholds.len().max(1);
+        let shift = ((highest - lowest) as usize / n_wanted).bit_width();
+        let origin = lowest - ((BELOW_BUCKET + 1) << shift);
+        Self { origin, shift, last: ((highest - origin) >> shift) + 1, ..unplaced }
     }
 
-    /// An integer that never falls as the value rises.
+    /// An integer that never falls as the value rises. With 32 bits, twice as many fit a vector.
     #[inline(always)]
-    fn position(self, value: f64) -> i64 {
-        let clamped = -at_least(-at_least(value, self.ends[0]), -self.ends[1]);
-        let distance = clamped - self.centre;
-        let size =
-            ((distance.abs() + self.even_width).to_bits() - self.even_width.to_bits()) as i64;
+    fn position(self, value: f64) -> i32 {
+        let distance = ((value - self.centre) * self.scale) as f32;
+        let size = ((distance.abs() + 1.0).to_bits() - 1f32.to_bits()) as i32;
         if distance < 0.0 { -size } else { size }
     }
 
-    /// The bucket of a value. NaN is in the first. Rounding errors are harmless, because bins
-    /// only rely on a larger value never getting an earlier bucket.
+    /// The bucket of a value. Rounding errors are harmless, because bins only rely on a larger value
+    /// never getting an earlier bucket.
     #[inline(always)]
-    fn index_of(self, value: f64) -> usize {
-        let index = self.position(value).wrapping_sub(self.origin) as u64 >> self.shift;
-        if value >= self.ends[0] { index as usize } else { 0 }
+    fn index_of(self, value: f64) -> u32 {
+        let index = self.position(value).wrapping_sub(self.origin) >> self.shift;
+        let index = index.max(BELOW_BUCKET).min(self.last);
+        (if (value as f32).is_nan() { MISSING_BUCKET } else { index }) as u32
     }
 }
 
@@ -113,10 +113,9 @@ impl<B: Bin> Bucketizer<B> {
     /// The thresholds must be in ascending order, and few enough for their bins to fit `B`.
     pub fn new(thresholds: &[f64]) -> Self {
         assert!(B::of(thresholds.len() + 1).position() == thresholds.len() + 1);
-        let bounds = [f64::NAN].iter().chain(thresholds).copied();
         let steps_needed = |buckets: Buckets| {
-            let indices: Vec<usize> =
-                memory::collect(bounds.clone().map(|value| buckets.index_of(value)));
+            let indices: Vec<u32> =
+                memory::collect(thresholds.iter().map(|&value| buckets.index_of(value)));
             indices.chunk_by(|a, b| a == b).map(<[_]>::len).fold(1, usize::max).ilog2() + 1
         };
         let candidates = EVEN_SHARES.into_iter().map(|share| Buckets::new(thresholds, share));
@@ -124,17 +123,18 @@ impl<B: Bin> Bucketizer<B> {
             .min_by_key(|&(n_steps, _)| n_steps)
             .expect("there are candidates");
 
-        let mut keys: Vec<u64> = memory::collect(bounds.clone().map(order_key));
-        // A search that starts in the last bucket can look this far past the last threshold.
-        memory::resize(&mut keys, thresholds.len() + 1 + (1 << n_steps), u64::MAX);
-        let mut bucket_starts = memory::with_capacity(buckets.index_of(f64::INFINITY) + 1);
-        for (n_earlier, value) in bounds.chain([f64::INFINITY]).enumerate() {
-            bucket_starts.resize(buckets.index_of(value) + 1, B::of(n_earlier));
+        // The first bound lies in the bucket of missing values, so every number starts above it.
+        let mut bounds: Vec<f64> = memory::collect([f64::NAN].iter().chain(thresholds).copied());
+        let mut bucket_starts = memory::with_capacity(buckets.last as usize + 1);
+        for (n_earlier, &value) in bounds.iter().chain([&f64::INFINITY]).enumerate() {
+            bucket_starts.resize(buckets.index_of(value) as usize + 1, B::of(n_earlier));
         }
+        // A search that starts in the last bucket can look this far past the last threshold.
+        memory::resize(&mut bounds, thresholds.len() + 1 + (1 << n_steps), f64::INFINITY);
 
         let search_cost = COMPARISONS_PER_STEP * (1 + n_steps as usize);
         let few_thresholds = (thresholds.len() <= search_cost).then(|| thresholds.to_vec());
-        Self { keys, buckets, bucket_starts, n_steps, few_thresholds }
+        Self { bounds, buckets, bucket_starts, n_steps, few_thresholds }
     }
 
     /// Writes 0 for NaN, and for any other value one more than the number of thresholds below it.
@@ -148,28 +148,22 @@ impl<B: Bin> Bucketizer<B> {
     }
 
     fn bins_by_search(&self, values: &[f64], bins: &mut [B]) {
-        let mut value_keys = [0; SEARCH_BATCH_LEN];
         let mut value_buckets = [0; SEARCH_BATCH_LEN];
-        let keys = &self.keys[..];
         let bucket_starts = &self.bucket_starts[..];
         let buckets = self.buckets;
         let batches = values.chunks(SEARCH_BATCH_LEN).zip(bins.chunks_mut(SEARCH_BATCH_LEN));
         for (values, bins) in batches {
-            vectorized!(for ((key, bucket), &value) in
-                value_keys.iter_mut().zip(&mut value_buckets).zip(values)
-            {
-                *key = order_key(value);
+            vectorized!(for (bucket, &value) in value_buckets.iter_mut().zip(values) {
                 *bucket = buckets.index_of(value);
             });
-            let bins = &mut bins[..values.len()];
-            // A branch-free binary search: skip `step` keys if the last of them is below the value.
+            // A branch-free binary search: skip `step` bounds if the last of them is below the value.
             let mut steps = (0..self.n_steps).rev().map(|power| 1usize << power);
             let first_step = steps.next().unwrap_or(1);
-            let last_skipped = &keys[first_step - 1..];
+            let last_skipped = &self.bounds[first_step - 1..];
             let search = |bins: &mut [B], step: usize| {
-                for ((bin, &bucket), &key) in bins.iter_mut().zip(&value_buckets).zip(&value_keys) {
-                    let start = bucket_starts[bucket].position();
-                    *bin = B::of(start + step * usize::from(last_skipped[start] < key));
+                for ((bin, &bucket), &value) in bins.iter_mut().zip(&value_buckets).zip(values) {
+                    let start = bucket_starts[bucket as usize].position();
+                    *bin = B::of(start + step * usize::from(last_skipped[start] < value));
                 }
             };
             // One step is the most common case, and its loop needs no multiplication.
@@ -179,10 +173,10 @@ impl<B: Bin> Bucketizer<B> {
                 search(bins, first_step)
             }
             for step in steps {
-                let last_skipped = &keys[step - 1..];
-                for (bin, &key) in bins.iter_mut().zip(&value_keys) {
+                let last_skipped = &self.bounds[step - 1..];
+                for (bin, &value) in bins.iter_mut().zip(values) {
                     let start = bin.position();
-                    *bin = B::of(start + step * usize::from(last_skipped[start] < key));
+                    *bin = B::of(start + step * usize::from(last_skipped[start] < value));
                 }
             }
         }

@@ -4,12 +4,11 @@
 
 use super::batch::{BatchPredictor, TILE_ROWS};
 use super::single_row::SingleRowPredictor;
-use super::{BoundInputs, RowSchedule, split_rows};
+use super::{BoundInputs, RowSchedule};
 use crate::error::Result;
 use crate::memory;
 use crate::model::Tree;
 use crate::numeric::math::{MANTISSA_BITS, exponent, power_of_two};
-use crate::parallel::check_interrupt;
 use once_cell::race::OnceBox;
 use std::ops::{Range, RangeInclusive};
 
@@ -99,31 +98,25 @@ impl Engine {
         n_jobs: Option<i64>,
         finish: impl Fn(Range<usize>, &mut [f64], &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
+        // The predictor is compiled before the threads start, or each of them would compile its own.
+        let is_batch = inputs.n_rows() > self.max_single_rows;
         let schedule = RowSchedule {
             n_rows: inputs.n_rows(),
             width,
             work_per_row: self.trees.len() + WORK_PER_COLUMN * inputs.n_columns(),
             tile_rows: TILE_ROWS,
+            block_rows: if is_batch { self.batch().block_rows(self.base.len()) } else { 1 },
         };
-        if inputs.n_rows() > self.max_single_rows {
-            // It is compiled before the threads start, or each of them would compile its own.
-            self.batch();
-        }
         schedule.run(n_jobs, |rows, results| {
             if rows.len() <= self.max_single_rows {
                 let mut sums = self.sum_one_by_one(inputs, rows.clone());
                 return finish(rows, &mut sums, results);
             }
-            let n_outputs = self.base.len();
-            let predictor = self.batch();
-            let mut buffers = predictor.buffers(n_outputs);
-            let mut sums = memory::zeroed(rows.len().min(TILE_ROWS) * n_outputs);
-            for (tile, results) in split_rows(rows, results, TILE_ROWS, width) {
-                check_interrupt();
-                let sums = &mut sums[..tile.len() * n_outputs];
-                predictor.sum_tile(&self.base, inputs, tile.clone(), &mut buffers, sums);
+            self.batch().sum(&self.base, inputs, rows.clone(), |tile, sums| {
+                let results =
+                    &mut results[(tile.start - rows.start) * width..][..tile.len() * width];
                 finish(tile, sums, results);
-            }
+            });
         })
     }
 

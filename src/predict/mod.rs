@@ -14,6 +14,7 @@ mod staged;
 mod survival;
 mod symmetric;
 
+pub(crate) use batch::{BatchPredictor, OutcomeTable, TILE_ROWS as BATCH_ROWS};
 pub(crate) use inputs::BoundInputs;
 pub use output::Output;
 pub(crate) use output::write_output;

@@ -22,6 +22,8 @@ pub struct RowSchedule {
     pub work_per_row: usize,
     /// Rows are handed out in multiples of this.
     pub tile_rows: usize,
+    /// A task gets at least this many rows, unless that would leave a thread idle.
+    pub block_rows: usize,
 }
 
 impl RowSchedule {
@@ -31,27 +33,40 @@ impl RowSchedule {
         n_jobs: Option<i64>,
         task: impl Fn(Range<usize>, &mut [T]) + Sync,
     ) -> Result<Vec<T>> {
-        let Self { n_rows, width, work_per_row, tile_rows } = self;
-        let mut results = memory::zeroed(n_rows.saturating_mul(width));
+        let mut results = memory::zeroed(self.n_rows.saturating_mul(self.width));
+        self.update(n_jobs, &mut results, task)?;
+        Ok(results)
+    }
+
+    /// The same, for results that exist already.
+    pub fn update<T: Send>(
+        self,
+        n_jobs: Option<i64>,
+        results: &mut [T],
+        task: impl Fn(Range<usize>, &mut [T]) + Sync,
+    ) -> Result<()> {
+        let Self { n_rows, width, work_per_row, tile_rows, block_rows } = self;
         if n_rows == 0 {
-            return Ok(results);
+            return Ok(());
         }
         if n_rows <= tile_rows || n_rows.saturating_mul(work_per_row) < MIN_PARALLEL_WORK {
-            task(0..n_rows, &mut results);
-            return Ok(results);
+            task(0..n_rows, results);
+            return Ok(());
         }
 
         let n_threads = parallel::resolve_n_jobs(n_jobs)?;
-        let thread_rows = (WORK_PER_TURN / work_per_row).max(1).next_multiple_of(tile_rows);
-        for (rows, results) in split_rows(0..n_rows, &mut results, thread_rows * n_threads, width) {
-            let n_tasks = TASKS_PER_THREAD * n_threads;
+        let thread_rows = (WORK_PER_TURN / work_per_row.max(1) / block_rows).max(1) * block_rows;
+        let thread_rows = thread_rows.next_multiple_of(tile_rows);
+        for (rows, results) in split_rows(0..n_rows, results, thread_rows * n_threads, width) {
+            let tasks_per_thread = (rows.len() / n_threads / block_rows).clamp(1, TASKS_PER_THREAD);
+            let n_tasks = tasks_per_thread * n_threads;
             let task_rows = rows.len().div_ceil(n_tasks).next_multiple_of(tile_rows);
             let tasks = split_rows(rows, results, task_rows, width);
             parallel::run_on_shared_pool(n_threads, || {
                 parallel::map(tasks, |(rows, results)| task(rows, results));
             })?;
         }
-        Ok(results)
+        Ok(())
     }
 }
 

@@ -21,8 +21,8 @@ impl<'a> SymmetricTree<'a> {
         let mut splits: Vec<&Split> = Vec::new();
         let mut bits = Vec::new();
         for split in &tree.splits {
-            let is_same = |other: &&Split| other.input == split.input && other.rule == split.rule;
-            let bit = splits.iter().rposition(is_same).unwrap_or(splits.len());
+            let bit = splits.iter().rposition(|other| other.has_same_test(split));
+            let bit = bit.unwrap_or(splits.len());
             if bit == splits.len() {
                 splits.push(split);
                 if bit == MAX_SPLITS || 2 << bit > MAX_ENTRIES_PER_LEAF * tree.n_leaves() {

@@ -1,4 +1,4 @@
-//! The TreeSHAP kernel: one pass over a tree, for `W` lanes and `P` quadrature points at once.
+//! The TreeSHAP kernel: one pass over a tree, for `W` lanes and several quadrature points at once.
 //!
 //! The parent module defines factor, quotient and product. At a split, let `z` be the share of the
 //! weight that goes right, and `Z` the product of the shares above it for the same column. A row's
@@ -17,6 +17,8 @@ use crate::model::{Node, Rule, Tree};
 use crate::numeric::math::at_least;
 use crate::numeric::simd::inlined;
 
+/// One pass takes up to this many quadrature points.
+pub const MAX_POINTS: usize = 6;
 /// A share that is divided by counts as at least this. What it then multiplies is as small.
 const MIN_SHARE: f64 = 1e-14;
 
@@ -26,33 +28,33 @@ pub type Lanes<const W: usize> = [f64; W];
 /// The state of a split on the current path. Its arrays go by point, then by lane.
 #[derive(Clone)]
 #[repr(align(64))]
-pub struct SplitState<const W: usize, const P: usize> {
+pub struct SplitState<const W: usize> {
     /// The product of the factors of all columns so far, times the point's weight.
-    product: [Lanes<W>; P],
+    product: [Lanes<W>; MAX_POINTS],
     /// The means of the children that are splits, once they have been visited.
-    child_means: [[Lanes<W>; P]; 2],
+    child_means: [[Lanes<W>; MAX_POINTS]; 2],
     surprise: Lanes<W>,
     /// For each child, all ones if the row goes there, and has kept to the path at every split above
     /// that tests the same column.
     follows: [[u64; W]; 2],
     /// `t / B` and `Z / B²` at each point.
-    slopes: [f64; P],
-    factors: [f64; P],
+    slopes: [f64; MAX_POINTS],
+    factors: [f64; MAX_POINTS],
     right_share: f64,
     column: usize,
     /// The child that the path goes on to.
     side: usize,
 }
 
-impl<const W: usize, const P: usize> SplitState<W, P> {
+impl<const W: usize> SplitState<W> {
     /// What lies above the root. Every row follows it, and all of its product goes left, to the root.
     pub const START: Self = Self {
-        product: [[0.0; W]; P],
-        child_means: [[[0.0; W]; P]; 2],
+        product: [[0.0; W]; MAX_POINTS],
+        child_means: [[[0.0; W]; MAX_POINTS]; 2],
         surprise: [0.0; W],
         follows: [[u64::MAX; W]; 2],
-        slopes: [0.0; P],
-        factors: [0.0; P],
+        slopes: [0.0; MAX_POINTS],
+        factors: [0.0; MAX_POINTS],
         right_share: 0.0,
         column: 0,
         side: 0,
@@ -73,27 +75,43 @@ pub struct Contributions<'a, const W: usize> {
     pub interactions: bool,
 }
 
-/// A tree, and what its lanes stand for.
-pub struct TreeLanes<'a, const W: usize, F> {
+/// A tree, and what its lanes stand for: as many rows if `OUTPUTS` is 1, and otherwise as many
+/// outputs of one row.
+pub struct TreeLanes<'a, const W: usize, const OUTPUTS: usize> {
     pub tree: &'a Tree,
     pub traversal: &'a Traversal,
     /// Each input's value.
     pub inputs: &'a [Lanes<W>],
-    /// Gives a leaf's value.
-    pub leaf_value: F,
+    /// Which of the tree's outputs the first lane has.
+    pub output: usize,
 }
 
 /// Adds a tree's contributions at some quadrature points. `path` has room for every depth and one more.
 #[inline(always)]
-pub fn run<const W: usize, const P: usize>(
-    lanes: &TreeLanes<W, impl Fn(u32) -> Lanes<W>>,
-    points: &[QuadraturePoint; P],
-    path: &mut [SplitState<W, P>],
+pub fn run<const W: usize, const OUTPUTS: usize>(
+    lanes: &TreeLanes<W, OUTPUTS>,
+    points: &[QuadraturePoint],
+    path: &mut [SplitState<W>],
     contributions: &mut Contributions<W>,
 ) {
+    assert!(points.len() <= MAX_POINTS);
+    // Points without weight fill the array, so that the work on all of it vectorises. With few lanes,
+    // that is also quicker than leaving them out of the other loops.
+    let padding = QuadraturePoint { t: 1.0, weight: 0.0 };
+    let n_points = if W < MAX_POINTS { MAX_POINTS } else { points.len() };
+    let points = &std::array::from_fn(|point| *points.get(point).unwrap_or(&padding));
     for (product, point) in path[0].product.iter_mut().zip(points) {
         *product = [point.weight; W];
     }
+    let width = lanes.tree.width();
+    let value_of = inlined(
+        #[inline(always)]
+        |leaf: u32| -> Lanes<W> {
+            let values = &lanes.tree.values[leaf as usize * width + lanes.output..];
+            // Spare lanes get whatever follows, and their results are not used.
+            std::array::from_fn(|lane| *values.get(lane % OUTPUTS).unwrap_or(&0.0))
+        },
+    );
     for &next in &lanes.traversal.moves {
         let (Move::Down(index) | Move::Up(index)) = next;
         let split = &lanes.tree.splits[index as usize];
@@ -103,7 +121,7 @@ pub fn run<const W: usize, const P: usize>(
         };
         if let Move::Down(_) = next {
             let goes_right = goes_right(&split.rule, &lanes.inputs[split.input as usize]);
-            descend(path_split, &goes_right, points, above, state);
+            descend(path_split, &goes_right, points, n_points, above, state);
             continue;
         }
         let state = &*state;
@@ -113,23 +131,22 @@ pub fn run<const W: usize, const P: usize>(
                 move |point: usize| &state.child_means[side][point],
             )
         };
-        let value_of = &lanes.leaf_value;
         // Each case is compiled apart, so that a leaf's value stays in a register.
         match split.children {
             [Node::Split(_), Node::Split(_)] => {
-                ascend(state, stored(0), stored(1), above, contributions)
+                ascend(state, n_points, stored(0), stored(1), above, contributions)
             }
             [Node::Split(_), Node::Leaf(right)] => {
                 let right = &value_of(right);
-                ascend(state, stored(0), |_| right, above, contributions);
+                ascend(state, n_points, stored(0), |_| right, above, contributions);
             }
             [Node::Leaf(left), Node::Split(_)] => {
                 let left = &value_of(left);
-                ascend(state, |_| left, stored(1), above, contributions);
+                ascend(state, n_points, |_| left, stored(1), above, contributions);
             }
             [Node::Leaf(left), Node::Leaf(right)] => {
                 let [left, right] = [&value_of(left), &value_of(right)];
-                ascend(state, |_| left, |_| right, above, contributions);
+                ascend(state, n_points, |_| left, |_| right, above, contributions);
             }
         }
     }
@@ -155,19 +172,20 @@ fn goes_right<const W: usize>(rule: &Rule, values: &Lanes<W>) -> [u64; W] {
 
 /// Sets a split's state, from those `above` it.
 #[inline(always)]
-fn descend<const W: usize, const P: usize>(
+fn descend<const W: usize>(
     split: &PathSplit,
     goes_right: &[u64; W],
-    points: &[QuadraturePoint; P],
-    above: &mut [SplitState<W, P>],
-    state: &mut SplitState<W, P>,
+    points: &[QuadraturePoint; MAX_POINTS],
+    n_points: usize,
+    above: &mut [SplitState<W>],
+    state: &mut SplitState<W>,
 ) {
     above[split.depth].side = split.side;
     let parent = &above[split.depth];
     // A left child gets the rest of the product.
     let [whole, sign] = [[1.0, -1.0], [0.0, 1.0]][split.side];
     let share = whole + sign * parent.right_share;
-    for point in 0..P {
+    for point in 0..n_points {
         let slope = sign * parent.slopes[point];
         let mut product = parent.product[point];
         for (product, surprise) in product.iter_mut().zip(&parent.surprise) {
@@ -195,15 +213,16 @@ fn descend<const W: usize, const P: usize>(
 
 /// Gives a split's mean to its parent and its contribution to its column, from its children's means.
 #[inline(always)]
-fn ascend<'a, const W: usize, const P: usize>(
-    state: &SplitState<W, P>,
+fn ascend<'a, const W: usize>(
+    state: &SplitState<W>,
+    n_points: usize,
     left: impl Fn(usize) -> &'a Lanes<W>,
     right: impl Fn(usize) -> &'a Lanes<W>,
-    above: &mut [SplitState<W, P>],
+    above: &mut [SplitState<W>],
     contributions: &mut Contributions<W>,
 ) {
     let [.., parent] = above else { unreachable!("every split has the start above it") };
-    let means = &mut parent.child_means[parent.side];
+    let means = &mut parent.child_means[parent.side][..n_points];
     let mut integral = [0.0; W];
     for (point, means) in means.iter_mut().enumerate() {
         let (left, right) = (left(point), right(point));
@@ -222,22 +241,23 @@ fn ascend<'a, const W: usize, const P: usize>(
 
     if contributions.interactions {
         let mut effects = state.product;
+        let effects = &mut effects[..n_points];
         for (point, effects) in effects.iter_mut().enumerate() {
             for (lane, effect) in effects.iter_mut().enumerate() {
                 let difference = right(point)[lane] - left(point)[lane];
                 *effect *= state.factors[point] * difference * state.surprise[lane];
             }
         }
-        add_interactions(state.column, &effects, &above[1..], contributions);
+        add_interactions(state.column, effects, &above[1..], contributions);
     }
 }
 
 /// Adds a split's `effects` at each point to its column's pair with that of each split above it.
 #[inline(always)]
-fn add_interactions<const W: usize, const P: usize>(
+fn add_interactions<const W: usize>(
     column: usize,
-    effects: &[Lanes<W>; P],
-    above: &[SplitState<W, P>],
+    effects: &[Lanes<W>],
+    above: &[SplitState<W>],
     contributions: &mut Contributions<W>,
 ) {
     for other in above.iter().filter(|other| other.column != column) {

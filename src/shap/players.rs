@@ -41,6 +41,12 @@ impl Players {
         self.n_columns + self.teams.len()
     }
 
+    /// The columns that share a player's value.
+    pub fn columns_of(&self, player: usize) -> Vec<u32> {
+        let team = player.checked_sub(self.n_columns);
+        team.map_or_else(|| vec![player as u32], |team| self.teams[team].clone())
+    }
+
     /// Turns the players' values into the columns', which then lie at the start.
     pub fn share_values<const W: usize>(&self, values: &mut [[f64; W]]) {
         self.share(values, 0, 1);

@@ -2,7 +2,7 @@
 
 use super::encode::Encoder;
 use super::traverse::{Boundary, MAX_BOUNDARIES, TreeProgram, exit_number};
-use crate::model::{Node, Tree};
+use crate::model::{Node, Split, Tree};
 use crate::predict::symmetric::SymmetricTree;
 use std::collections::{BinaryHeap, VecDeque};
 
@@ -18,8 +18,12 @@ pub fn compile_splits(tree: &Tree, encoder: &Encoder) -> (TreeProgram, Vec<Node>
     let Some(SymmetricTree { splits, leaves }) = SymmetricTree::of(tree) else {
         return compile_general(tree, encoder);
     };
-    let splits = splits.into_iter().map(|split| encoder.set_split(split)).collect();
-    (TreeProgram::Symmetric(splits), leaves.into_iter().map(Node::Leaf).collect())
+    (compile_symmetric(&splits, encoder), leaves.into_iter().map(Node::Leaf).collect())
+}
+
+/// The program whose exit has a bit for each of these splits.
+pub fn compile_symmetric(splits: &[&Split], encoder: &Encoder) -> TreeProgram {
+    TreeProgram::Symmetric(splits.iter().map(|split| encoder.set_split(split)).collect())
 }
 
 fn compile_general(tree: &Tree, encoder: &Encoder) -> (TreeProgram, Vec<Node>) {

@@ -72,6 +72,11 @@ impl DeepWalk {
         }
     }
 
+    /// The memory that it takes.
+    pub fn n_bytes(&self) -> usize {
+        size_of_val(&*self.nodes) + size_of_val(&*self.leaves) + size_of_val(&*self.sets)
+    }
+
     /// Replaces each row's exit from the tree's program by its leaf.
     pub fn run(&self, bins: &[TileBins], positions: &mut [u32]) {
         if self.sets.is_empty() {

@@ -8,7 +8,7 @@ use super::TILE_ROWS;
 use super::category_set::{ShuffleSet, write_members};
 use super::row_sets::{BYTE_BITS, RowBytes, RowSet, as_bytes_mut, transpose, write_at_least};
 use crate::memory;
-use crate::model::{ByteSet, Rule, Split, Tree};
+use crate::model::{ByteSet, Rule, Split};
 use crate::numeric::bucketize::Bucketizer;
 use crate::numeric::simd::vectorized;
 use crate::parallel::row_chunks;
@@ -61,6 +61,7 @@ pub enum BinSplit<'a> {
 
 /// One thread's encoding of a tile.
 pub struct EncodedTile {
+    pub n_rows: usize,
     pub bins: Vec<TileBins>,
     pub sets: Vec<RowSet>,
 }
@@ -98,10 +99,10 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(trees: &[Tree]) -> Self {
+    pub fn new<'a>(splits: impl Iterator<Item = &'a Split>) -> Self {
         let mut thresholds: BTreeMap<u32, (Vec<f64>, bool)> = BTreeMap::new();
         let mut sets: BTreeMap<u32, Vec<ByteSet>> = BTreeMap::new();
-        for split in trees.iter().flat_map(|tree| &tree.splits) {
+        for split in splits {
             match &split.rule {
                 &Rule::Threshold { threshold, missing_right } => {
                     let (thresholds, has_missing_right) =
@@ -174,13 +175,23 @@ impl Encoder {
         numbers.map_or(u8::MAX.into(), |numbers| numbers.thresholds.len() as u32 + 1)
     }
 
+    /// The memory that the sets of a tile take.
+    pub fn n_set_bytes(&self) -> usize {
+        self.n_sets * size_of::<RowSet>()
+    }
+
     pub fn new_tile(&self) -> EncodedTile {
         let n_columns = self.numbers.len() + self.groups.len();
-        EncodedTile { bins: memory::zeroed(n_columns), sets: memory::zeroed(self.n_sets) }
+        EncodedTile {
+            n_rows: 0,
+            bins: memory::zeroed(n_columns),
+            sets: memory::zeroed(self.n_sets),
+        }
     }
 
     /// Writes the bins of up to a tile of rows. Those of any further rows stay as they were.
     pub fn write_bins(&self, inputs: &BoundInputs, rows: Range<usize>, tile: &mut EncodedTile) {
+        tile.n_rows = rows.len();
         let (of_numbers, of_groups) = tile.bins.split_at_mut(self.numbers.len());
         let mut values = [0.0; READ_ROWS];
         for part in row_chunks(rows.clone(), READ_ROWS) {
@@ -200,7 +211,7 @@ impl Encoder {
 
     /// Writes the sets, from the bins.
     pub fn write_sets(&self, tile: &mut EncodedTile) {
-        let EncodedTile { bins, sets } = tile;
+        let EncodedTile { bins, sets, .. } = tile;
         vectorized!(simd => {
             for (numbers, bins) in self.numbers.iter().zip(&*bins) {
                 numbers.write_sets(simd, bins, sets);

@@ -3,11 +3,16 @@
 //! 1. [`encode`] turns the tile's values into [sets of rows](row_sets), with a bit for each row.
 //! 2. [`traverse`] runs each tree's program from [`compile`]. It tests every split on all rows at
 //!    once, and leaves each row with a number that says where it exits the tree.
-//! 3. That number indexes a table of the tree's values, which are added to the scores.
+//! 3. That number indexes a table of the tree's values, which are added to the scores; see
+//!    [`bundles`].
 //!
 //! The program of a very large tree covers only its top, and a [`deep_walk`] does the rest. An
 //! ensemble of [`stumps`] needs no programs.
+//!
+//! A large model would have to come from main memory again for each tile. So a *block* of tiles goes
+//! through one group of trees, which fits the cache, before any goes through the next.
 
+mod bundles;
 mod category_set;
 mod compile;
 mod deep_walk;
@@ -18,73 +23,44 @@ mod traverse;
 
 use super::BoundInputs;
 use crate::memory;
-use crate::model::{Node, Tree};
-use crate::numeric::simd::vectorized;
-use crate::parallel::check_interrupt;
-use bytemuck::Zeroable;
-use compile::compile_splits;
-use deep_walk::DeepWalk;
+use crate::model::{Split, Tree};
+use crate::parallel::{check_interrupt, row_chunks};
+use bundles::{Bundles, LANES};
 use encode::{EncodedTile, Encoder};
-use row_sets::{BYTE_BITS, as_bytes};
 use std::ops::Range;
 use stumps::StepFunctions;
-use traverse::{Boundaries, Exits, TreeProgram};
 
 /// The number of rows that are predicted together.
 pub const TILE_ROWS: usize = 512;
-/// The numbers of exits that one byte and two bytes can tell apart.
-const BYTE_VALUES: usize = 1 << 8;
-const TWO_BYTE_VALUES: usize = 1 << 16;
-/// The values of this many trees are added to a score while it is in a register.
-const BUNDLE_TREES: usize = 4;
-/// Where trees add to several outputs, this many of those are added at once.
-const LANES: usize = 4;
+/// A block has up to this many tiles,
+const BLOCK_TILES: usize = 8;
+/// or fewer, so that their sets and scores take at most this much memory.
+const MAX_BLOCK_BYTES: usize = 4 << 20;
+/// A group of trees takes at least this much memory, which a core's own cache holds.
+const MIN_GROUP_BYTES: usize = 128 << 10;
+/// A model of up to this many groups gains nothing from blocks, so each of them has one tile.
+const MAX_CACHED_GROUPS: usize = 8;
 
-struct CompiledTree {
-    program: TreeProgram,
-    /// Takes rows from their exits to their leaves, if the exits are not all leaves.
-    walk: Option<DeepWalk>,
-    /// The first column of the tile's scores that it adds to, and their number.
-    columns: Range<usize>,
-    /// Where its values start among the predictor's. They go column after column.
-    first_value: usize,
-    values_per_column: usize,
-}
-
-/// How the numbers of a tree's exits lead to its values.
-#[derive(Clone, Copy, PartialEq)]
-enum Lookup {
-    Byte,
-    TwoBytes,
-    Walk,
-}
-
-impl CompiledTree {
-    fn lookup(&self) -> Lookup {
-        match self.walk {
-            Some(_) => Lookup::Walk,
-            None if self.program.n_bits() <= BYTE_BITS => Lookup::Byte,
-            None => Lookup::TwoBytes,
-        }
-    }
+/// What to add to some outputs, for each combination of the outcomes of up to 16 splits.
+pub struct OutcomeTable<'a> {
+    /// The first one is the lowest bit of a combination.
+    pub splits: Vec<&'a Split>,
+    pub outputs: Vec<usize>,
+    /// By output, and then by combination.
+    pub values: Vec<f64>,
 }
 
 /// Trees compiled for tiles of rows.
 pub struct BatchPredictor {
     encoder: Encoder,
     stumps: Option<StepFunctions>,
-    /// The trees in bundles of up to [`BUNDLE_TREES`]. Those of one output are in their order.
-    bundles: Vec<Vec<CompiledTree>>,
-    /// The outputs that share a column of scores: [`LANES`] if every tree has several, or else 1.
-    n_lanes: usize,
-    /// All trees' values. Padding lets any exit index from any tree's start without a bounds check.
-    values: Vec<f64>,
+    bundles: Bundles,
+    groups: Vec<Range<usize>>,
 }
 
 /// One thread's working memory for a tile.
-pub struct TileBuffers {
-    tile: EncodedTile,
-    boundaries: Box<Boundaries>,
+struct Tile {
+    encoded: EncodedTile,
     /// By column, then row, then lane.
     scores: Vec<[f64; TILE_ROWS]>,
 }
@@ -94,7 +70,7 @@ impl BatchPredictor {
     pub fn new(trees: &[Tree], merge_stumps: bool) -> Self {
         // The encoder and the trees' programs take about as much as the trees do.
         memory::require(Tree::total_bytes(trees));
-        let encoder = Encoder::new(trees);
+        let encoder = Encoder::new(trees.iter().flat_map(|tree| &tree.splits));
         let (stumps, mut others): (Vec<_>, Vec<_>) =
             trees.iter().partition(|tree| merge_stumps && tree.splits.len() == 1);
         let stumps = merge_stumps.then(|| StepFunctions::new(stumps.into_iter(), &encoder));
@@ -105,88 +81,86 @@ impl BatchPredictor {
             others.sort_by_key(|tree| tree.first_output);
         }
 
-        let mut predictor =
-            Self { encoder, stumps, bundles: Vec::new(), n_lanes, values: Vec::new() };
-        others.into_iter().for_each(|tree| predictor.push(tree));
-        let are_bytes =
-            predictor.bundles.iter().all(|bundle| bundle[0].lookup() != Lookup::TwoBytes);
-        let n_exits = if are_bytes { BYTE_VALUES } else { TWO_BYTE_VALUES };
-        let padded_len = predictor.values.len() + n_exits * n_lanes;
-        memory::resize(&mut predictor.values, padded_len, 0.0);
-        predictor
+        let bundles = Bundles::of_trees(&others, &encoder, n_lanes);
+        Self::of_parts(encoder, stumps, bundles)
     }
 
-    /// Compiles a tree, and appends it and its values.
-    fn push(&mut self, tree: &Tree) {
-        check_interrupt();
-        let (program, exits) = compile_splits(tree, &self.encoder);
-        let leaf_at = |exit: &Node| match *exit {
-            Node::Leaf(leaf) => Some(leaf as usize),
-            Node::Split(_) => None,
-        };
-        let leaves: Option<Vec<usize>> = exits.iter().map(leaf_at).collect();
-        let walk = leaves.is_none().then(|| DeepWalk::new(tree, &self.encoder, &exits));
-        let leaves = leaves.unwrap_or_else(|| (0..tree.n_leaves()).collect());
-
-        let first_value = self.values.len();
-        let n_columns = tree.width().div_ceil(self.n_lanes);
-        let values_per_column = leaves.len() * self.n_lanes;
-        memory::reserve(&mut self.values, n_columns * values_per_column);
-        for first_output in (0..tree.width()).step_by(self.n_lanes) {
-            for &leaf in &leaves {
-                let padded = tree.leaf_values(leaf)[first_output..].iter().chain([&0.0; LANES]);
-                self.values.extend(padded.take(self.n_lanes));
-            }
-        }
-        let columns = tree.first_output as usize..tree.first_output as usize + n_columns;
-        let tree = CompiledTree { program, walk, columns, first_value, values_per_column };
-        let can_join = |last: &[CompiledTree]| {
-            last.len() < BUNDLE_TREES
-                && last[0].columns == tree.columns
-                && last[0].lookup() == tree.lookup()
-                && tree.lookup() != Lookup::Walk
-        };
-        match self.bundles.last_mut() {
-            Some(last) if can_join(last) => last.push(tree),
-            _ => self.bundles.push(vec![tree]),
-        }
+    /// A predictor that adds the entries of tables, in place of trees' values.
+    pub fn of_tables(tables: &[OutcomeTable]) -> Self {
+        let encoder = Encoder::new(tables.iter().flat_map(|table| table.splits.iter().copied()));
+        let bundles = Bundles::of_tables(tables, &encoder);
+        Self::of_parts(encoder, None, bundles)
     }
 
-    pub fn buffers(&self, n_outputs: usize) -> TileBuffers {
-        TileBuffers {
-            tile: self.encoder.new_tile(),
-            boundaries: bytemuck::zeroed_box(),
-            scores: memory::zeroed(n_outputs.next_multiple_of(self.n_lanes)),
-        }
+    fn of_parts(encoder: Encoder, stumps: Option<StepFunctions>, bundles: Bundles) -> Self {
+        // Each group fetches a tile's sets anew, which must be little beside the group itself.
+        let groups = bundles.groups(MIN_GROUP_BYTES.max(2 * encoder.n_set_bytes()));
+        Self { encoder, stumps, bundles, groups }
     }
 
-    /// Writes `base` plus every tree's values to `sums`, row after row, for up to a tile of rows.
-    pub fn sum_tile(
+    /// The number of rows in a block, given the number of outputs.
+    pub fn block_rows(&self, n_outputs: usize) -> usize {
+        if self.groups.len() <= MAX_CACHED_GROUPS {
+            return TILE_ROWS;
+        }
+        let tile_bytes = self.encoder.n_set_bytes() + n_outputs * size_of::<[f64; TILE_ROWS]>();
+        TILE_ROWS * (MAX_BLOCK_BYTES / tile_bytes).clamp(1, BLOCK_TILES)
+    }
+
+    /// Sums `base` and every tree's values for each of the rows. It hands them to `finish` a tile at
+    /// a time, as a range of rows and their sums, row after row.
+    pub fn sum(
         &self,
         base: &[f64],
         inputs: &BoundInputs,
         rows: Range<usize>,
-        buffers: &mut TileBuffers,
-        sums: &mut [f64],
+        mut finish: impl FnMut(Range<usize>, &mut [f64]),
     ) {
-        let n_rows = rows.len();
-        self.encoder.write_bins(inputs, rows, &mut buffers.tile);
-        for (output, &base) in base.iter().enumerate() {
-            self.scores_of(output, buffers).take(n_rows).for_each(|score| *score = base);
-        }
-        if let Some(stumps) = &self.stumps {
-            stumps.add(&buffers.tile.bins, n_rows, &mut buffers.scores);
-        }
-        if !self.bundles.is_empty() {
-            self.encoder.write_sets(&mut buffers.tile);
-            match self.n_lanes {
-                LANES => self.add_trees::<LANES>(n_rows, buffers),
-                _ => self.add_trees::<1>(n_rows, buffers),
+        let block_rows = self.block_rows(base.len()).min(rows.len());
+        let new_tile = |_| Tile {
+            encoded: self.encoder.new_tile(),
+            scores: memory::zeroed(base.len().next_multiple_of(self.bundles.n_lanes)),
+        };
+        let mut tiles = Vec::from_iter((0..block_rows).step_by(TILE_ROWS).map(new_tile));
+        let mut boundaries = bytemuck::zeroed_box();
+        let mut sums = memory::zeroed(block_rows.min(TILE_ROWS) * base.len());
+        for block in row_chunks(rows, block_rows) {
+            let tile_rows = || row_chunks(block.clone(), TILE_ROWS);
+            let tiles = &mut tiles[..block.len().div_ceil(TILE_ROWS)];
+            for (tile, rows) in tiles.iter_mut().zip(tile_rows()) {
+                self.start_tile(base, inputs, rows, tile);
+            }
+            for group in &self.groups {
+                check_interrupt();
+                for Tile { encoded, scores } in &mut *tiles {
+                    let scores = scores.as_flattened_mut();
+                    self.bundles.add(group.clone(), encoded, &mut boundaries, scores);
+                }
+            }
+            for (tile, rows) in tiles.iter_mut().zip(tile_rows()) {
+                let sums = &mut sums[..rows.len() * base.len()];
+                for output in 0..base.len() {
+                    let pairs = sums.chunks_exact_mut(base.len()).zip(self.scores_of(output, tile));
+                    pairs.for_each(|(row, score)| row[output] = *score);
+                }
+                finish(rows, sums);
             }
         }
-        for output in 0..base.len() {
-            let rows = sums.chunks_exact_mut(base.len());
-            rows.zip(self.scores_of(output, buffers)).for_each(|(row, score)| row[output] = *score);
+    }
+
+    /// Encodes a tile, and starts its scores at `base` plus any merged stumps.
+    fn start_tile(&self, base: &[f64], inputs: &BoundInputs, rows: Range<usize>, tile: &mut Tile) {
+        check_interrupt();
+        let n_rows = rows.len();
+        self.encoder.write_bins(inputs, rows, &mut tile.encoded);
+        for (output, &base) in base.iter().enumerate() {
+            self.scores_of(output, tile).take(n_rows).for_each(|score| *score = base);
+        }
+        if let Some(stumps) = &self.stumps {
+            stumps.add(&tile.encoded.bins, n_rows, &mut tile.scores);
+        }
+        if !self.groups.is_empty() {
+            self.encoder.write_sets(&mut tile.encoded);
         }
     }
 
@@ -194,111 +168,10 @@ impl BatchPredictor {
     fn scores_of<'a>(
         &self,
         output: usize,
-        buffers: &'a mut TileBuffers,
+        tile: &'a mut Tile,
     ) -> impl Iterator<Item = &'a mut f64> + use<'a> {
-        let lane = output % self.n_lanes;
-        buffers.scores[output - lane..].as_flattened_mut()[lane..].iter_mut().step_by(self.n_lanes)
+        let n_lanes = self.bundles.n_lanes;
+        let lane = output % n_lanes;
+        tile.scores[output - lane..].as_flattened_mut()[lane..].iter_mut().step_by(n_lanes)
     }
-
-    fn add_trees<const N: usize>(&self, n_rows: usize, buffers: &mut TileBuffers) {
-        let TileBuffers { tile, boundaries, scores } = buffers;
-        let (scores, _) = scores.as_flattened_mut().as_chunks_mut::<N>();
-        let (scores, _) = scores.as_chunks_mut::<TILE_ROWS>();
-        let mut exits = <[Exits; BUNDLE_TREES]>::zeroed();
-        let mut numbers = [[0; TILE_ROWS]; BUNDLE_TREES];
-        for bundle in &self.bundles {
-            vectorized!(simd => for (tree, exits) in bundle.iter().zip(&mut exits) {
-                tree.program.run(simd, &tile.sets, boundaries, exits);
-            });
-            let first = &bundle[0];
-            let scores = &mut scores[first.columns.clone()];
-            if first.lookup() == Lookup::Byte {
-                let bytes = exits.each_ref().map(|[low, _]| as_bytes(low));
-                self.add_bundle::<_, N, BYTE_VALUES>(bundle, bytes, n_rows, scores);
-                continue;
-            }
-            for (exits, numbers) in exits.iter().zip(&mut numbers).take(bundle.len()) {
-                join_bytes(exits, numbers);
-            }
-            let Some(walk) = &first.walk else {
-                self.add_bundle::<_, N, TWO_BYTE_VALUES>(
-                    bundle,
-                    numbers.each_ref(),
-                    n_rows,
-                    scores,
-                );
-                continue;
-            };
-            let mut leaves = numbers[0].map(u32::from);
-            walk.run(&tile.bins, &mut leaves[..n_rows]);
-            for (column, scores) in scores.iter_mut().enumerate() {
-                let values = self.values_of::<N>(first, column);
-                vectorized!(for (score, &leaf) in scores.iter_mut().zip(&leaves[..n_rows]) {
-                    add_lanes(score, &values[leaf as usize]);
-                });
-            }
-        }
-    }
-
-    /// Adds a bundle's values at the rows' exits, whose type `E` has `N_EXITS` values.
-    fn add_bundle<E: Copy + Into<usize>, const N: usize, const N_EXITS: usize>(
-        &self,
-        bundle: &[CompiledTree],
-        exits: [&[E; TILE_ROWS]; BUNDLE_TREES],
-        n_rows: usize,
-        columns: &mut [[[f64; N]; TILE_ROWS]],
-    ) {
-        for (column, scores) in columns.iter_mut().enumerate() {
-            let scores = &mut scores[..n_rows];
-            let table = |tree| -> &[_; N_EXITS] {
-                self.values_of(tree, column).first_chunk().expect("the values are padded")
-            };
-            if let Some(trees) = bundle.first_chunk::<BUNDLE_TREES>() {
-                let tables = trees.each_ref().map(table);
-                vectorized!(add_entries(tables, exits, scores));
-                continue;
-            }
-            for (tree, exits) in bundle.iter().zip(exits) {
-                vectorized!(add_entries([table(tree)], [exits], scores));
-            }
-        }
-    }
-
-    /// A tree's values for one of its columns, and everything that follows them.
-    fn values_of<const N: usize>(&self, tree: &CompiledTree, column: usize) -> &[[f64; N]] {
-        self.values[tree.first_value + column * tree.values_per_column..].as_chunks().0
-    }
-}
-
-fn join_bytes([low, high]: &Exits, numbers: &mut [u16; TILE_ROWS]) {
-    let bytes = as_bytes(low).iter().zip(as_bytes(high));
-    vectorized!(for (number, (&low, &high)) in numbers.iter_mut().zip(bytes) {
-        *number = u16::from(low) | u16::from(high) << BYTE_BITS;
-    });
-}
-
-/// Adds to each row's score the entry of each table that the row's exit picks.
-#[inline(always)]
-fn add_entries<
-    E: Copy + Into<usize>,
-    const N: usize,
-    const N_EXITS: usize,
-    const N_TREES: usize,
->(
-    tables: [&[[f64; N]; N_EXITS]; N_TREES],
-    exits: [&[E; TILE_ROWS]; N_TREES],
-    scores: &mut [[f64; N]],
-) {
-    for (row, score) in (0..TILE_ROWS).zip(scores) {
-        let mut sum = *score;
-        for (table, exits) in tables.iter().zip(&exits) {
-            add_lanes(&mut sum, &table[exits[row].into()]);
-        }
-        *score = sum;
-    }
-}
-
-#[inline(always)]
-fn add_lanes<const N: usize>(sums: &mut [f64; N], values: &[f64; N]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
 }

@@ -48,6 +48,14 @@ impl TreeProgram {
         }
     }
 
+    /// The memory that it takes.
+    pub fn n_bytes(&self) -> usize {
+        match self {
+            Self::Symmetric(splits) => size_of_val(&**splits),
+            Self::General(splits) => size_of_val(&**splits),
+        }
+    }
+
     /// Writes the rows' exits. The high bytes are written only if some are not zero.
     #[inline(always)]
     pub fn run<S: Simd>(
