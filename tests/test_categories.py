@@ -189,6 +189,9 @@ def test_a_useless_column_costs_only_a_few_percent(seed):
 
     def loss(columns):
         model = (Classifier if n_classes else Regressor)(learning_rate=0.15)
+        # Derived features double the time, so only a few cases of each kind have them.
+        if seed % 5:
+            model.set_params(derived_features=False)
         offsets = [None, None] if offset is None else [offset[train], offset[test]]
         model.fit(X[columns][train], y[train], weights[train], offset=offsets[0])
         if n_classes:

@@ -347,6 +347,17 @@ def test_lightgbm_asks_for_the_frame_only_if_its_category_columns_are_unclear():
     assert_same(model, fitted, X)
 
 
+@pytest.mark.parametrize("sizes", [[10, 20, 30], ["10", "20", "30"]])
+def test_lightgbm_asks_for_the_frame_if_numbers_as_categories_fit_two_columns(sizes):
+    shop, size = np.random.default_rng(0).integers(3, size=(2, 900))
+    X = pd.DataFrame({"shop": shop, "size": pd.Categorical.from_codes(size, sizes)})
+    fitted = lightgbm.LGBMRegressor(**LIGHTGBM)
+    fitted.fit(X, size + shop % 2, categorical_feature=["shop"])
+    with pytest.raises(ValueError, match=r"convert\(fitted, X\)"):
+        rboost.convert(fitted)
+    assert_same(rboost.convert(fitted, X), fitted, X)
+
+
 @pytest.mark.parametrize("policy", ["SymmetricTree", "Lossguide"])
 def test_catboost_one_hot_categories(policy):
     X, y = frame(20)

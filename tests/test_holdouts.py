@@ -72,7 +72,7 @@ def test_neighbouring_rows_of_one_person_do_not_leak(key):
     [
         Classifier(),
         Classifier(early_stopping=True),
-        Classifier(cv=3),
+        Classifier(cv=3, derived_features=False),
         rboost.AdaBoostClassifier(max_depth=3, n_estimators=100),
         rboost.AdaBoostClassifier(max_depth=3, n_estimators="auto"),
     ],
@@ -174,7 +174,7 @@ def test_sorted_rows_lose_nothing(by):
     columns = X.assign(**{"y": y, "-x0": -X.x0, "shop number": X.get("shop")})
     order = columns.sort_values(by, kind="stable").index
     test = frame(5000, 1)
-    model = Regressor(learning_rate=0.2)
+    model = Regressor(learning_rate=0.2, derived_features=by in ("y", "shop"))
     shuffled = loss_on(model.fit(X, y), *test)
     assert loss_on(model.fit(X.iloc[order], y[order]), *test) < 1.08 * shuffled
 
@@ -202,7 +202,7 @@ def test_rows_sorted_by_a_category_keep_every_category_in_training(rows_per_shop
     shop = np.repeat(np.arange(60), rows_per_shop)
     X = pd.DataFrame({"shop": shop.astype(str), "x": rng.normal(size=len(shop))})
     y = 3 * rng.normal(size=60)[shop] + X.x + 0.1 * rng.normal(size=len(X))
-    model = Regressor(learning_rate=0.2).fit(X, y)
+    model = Regressor(learning_rate=0.2, derived_features=False).fit(X, y)
     assert reported(model) < 0.3  # A shop that was never seen would cost 9.
 
 

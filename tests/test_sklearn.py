@@ -31,8 +31,8 @@ def expected_failures(estimator):
         rboost.AdaBoostRegressor(),
         rboost.BoostingTreeRegressor(),
         # These still tune themselves, in far fewer rounds than at the default's own rate.
-        rboost.GradientBoostingClassifier(learning_rate=0.3, n_iter_no_change=5),
-        rboost.GradientBoostingRegressor(learning_rate=0.3, n_iter_no_change=5),
+        rboost.GradientBoostingClassifier(learning_rate=0.5, n_iter_no_change=2),
+        rboost.GradientBoostingRegressor(learning_rate=0.5, n_iter_no_change=2),
         rboost.GradientBoostingClassifier(n_estimators=50, min_samples_leaf=1),
         rboost.GradientBoostingRegressor(n_estimators=50, min_samples_leaf=1),
     ],

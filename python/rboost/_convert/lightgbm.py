@@ -171,6 +171,9 @@ def _category_columns(dump: _Node, X: Features) -> list[int]:
     if any(name.isdecimal() and int(name) != at for at, name in enumerate(dump["feature_names"])):
         # LightGBM has taken the columns' labels for positions, and so declared the wrong ones.
         declared = []
+    if any(map(_could_pass_for_numbers, lists)):
+        # `categorical_feature` may have declared other columns, and no error would show that later.
+        declared = []
     for candidates in (declared, list(range(len(infos)))):
         first = _match_in_order(lists, candidates, infos)
         last = _match_in_order(lists[::-1], candidates[::-1], infos)[::-1]
@@ -180,6 +183,14 @@ def _category_columns(dump: _Node, X: Features) -> list[int]:
         "LightGBM has not stored which of this model's columns had a category type; "
         "call convert(fitted, X) with some rows of the frame that it was fitted on"
     )
+
+
+def _could_pass_for_numbers(categories: list[Any]) -> bool:
+    """Whether a column of numbers would take these categories, and not as their positions."""
+    try:
+        return [float(category) for category in categories] != list(range(len(categories)))
+    except ValueError:
+        return False
 
 
 def _match_in_order(lists: list[list[Any]], candidates: list[int], infos: list[Any]) -> list[int]:
