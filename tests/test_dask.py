@@ -351,7 +351,10 @@ def test_predictions_are_lazy_and_scores_whole(client, make, as_frame, tmp_path)
     for method in ["predict", "apply"] + ["shap_values"] * hasattr(local, "expected_value_"):
         lazy = getattr(remote, method)(lazy_X)
         assert isinstance(lazy, dd.Series | dd.DataFrame if as_frame else da.Array)
-        assert (np.asarray(lazy.compute()) == getattr(local, method)(X)).all()
+        # The last digits of SHAP values depend on the number of rows in a partition.
+        tolerance = 1e-13 if method == "shap_values" else 0
+        expected = getattr(local, method)(X)
+        np.testing.assert_allclose(lazy.compute(), expected, atol=tolerance, rtol=0)
     lazy_more = {name: spread(client, values, layout) for name, values in more.items()}
     score = remote.score(
         lazy_X, spread(client, y, layout), spread(client, weights, layout), **lazy_more
