@@ -15,7 +15,8 @@ use std::array;
 
 /// A deeper tree is never cut, because its tables would be too large to be quick.
 const MAX_DEPTH: usize = 10;
-/// A piece may have this many distinct splits, whose outcomes fit a byte, or the tree's depth.
+/// A piece has up to this many distinct splits, so that their outcomes fit a byte. In a deeper tree
+/// the limit is the depth, which one path alone can need.
 const MAX_SPLITS: usize = 8;
 /// The kernel takes as long for one row at one split and quadrature point as for this many lookups.
 const LOOKUPS_PER_POINT: usize = 3;

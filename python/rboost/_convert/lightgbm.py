@@ -186,7 +186,7 @@ def _category_columns(dump: _Node, X: Features) -> list[int]:
 
 
 def _could_pass_for_numbers(categories: list[Any]) -> bool:
-    """Whether a column of numbers would take these categories, and not as their positions."""
+    """Whether these categories read as numbers other than their codes 0, 1, 2 and so on."""
     try:
         return [float(category) for category in categories] != list(range(len(categories)))
     except ValueError:

@@ -38,7 +38,7 @@ const BLOCK_TILES: usize = 8;
 const MAX_BLOCK_BYTES: usize = 4 << 20;
 /// A group of trees takes at least this much memory, which a core's own cache holds.
 const MIN_GROUP_BYTES: usize = 128 << 10;
-/// A model of up to this many groups gains nothing from blocks, so each of them has one tile.
+/// A model of up to this many groups gains nothing from blocks, so its blocks have one tile.
 const MAX_CACHED_GROUPS: usize = 8;
 
 /// What to add to some outputs, for each combination of the outcomes of up to 16 splits.
