@@ -27,7 +27,7 @@ mod weak_learner;
 mod weights;
 
 pub use calibration::Calibrator;
-pub use combiner::{Combiner, Tally};
+pub use combiner::{CombinedScores, Combiner};
 pub use custom::{CustomClassifiers, CustomLearner, CustomLearners};
 pub use intercepts::{Calibration, ClassScores};
 pub use trees::{ClassificationTrees, RegressionTrees};

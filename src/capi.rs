@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use crate::error::{ensure, invalid};
+use crate::memory;
 use crate::{
     Column, Error, Feature, Kind, Label, Meaning, Model, Output, PredictOptions, Result, Strided,
     Table,
@@ -131,10 +132,12 @@ unsafe fn text_columns(
     let of_feature = |position: usize| {
         let mut column = TextColumn { cells: Vec::new(), positions: Vec::new() };
         for &text in texts.iter().skip(position).step_by(features.len()) {
-            column.positions.push(if text.is_null() { -1 } else { column.cells.len() as i64 });
+            let cell_position = if text.is_null() { -1 } else { column.cells.len() as i64 };
+            memory::push(&mut column.positions, cell_position);
             if !text.is_null() {
                 // SAFETY: the caller guarantees that it is a C string.
-                column.cells.push(unsafe { borrow_str(text, "a cell of texts") }?.into());
+                let cell = unsafe { borrow_str(text, "a cell of texts") }?;
+                memory::push(&mut column.cells, cell.into());
             }
         }
         Ok(column)

@@ -17,6 +17,9 @@
 //! # Ok::<(), rboost::Error>(())
 //! ```
 
+// The tests compare the crate's own arithmetic with the system's.
+#![cfg_attr(test, allow(clippy::disallowed_methods))]
+
 // Each module imports only from those before it, which `tests/layers.rs` checks.
 // The blank lines keep the formatter from sorting them.
 mod error;
@@ -56,7 +59,7 @@ mod convert;
 #[cfg(feature = "python")]
 mod python;
 
-pub use adaboost::{Combiner, CustomLearner, Tally};
+pub use adaboost::{CombinedScores, Combiner, CustomLearner};
 pub use boost::{Callback, FittedLearner, Progress};
 pub use data::{
     Column, Dataset, DatePart, Derived, Element, Feature, Indices, Kind, Label, Meaning, Number,

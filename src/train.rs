@@ -162,7 +162,8 @@ fn is_multilabel(params: &Params, data: &Dataset) -> bool {
 
 /// The most threads that a fit has work for.
 fn n_useful_threads(params: &Params, data: &Dataset) -> usize {
-    let n_outputs = data.classes.len().max(2) - 1;
+    let n_targets = data.targets.len() / data.table.n_rows().max(1);
+    let n_outputs = n_targets.max(data.classes.len().max(2) - 1);
     let n_further = data.table.n_values().saturating_mul(n_outputs) / VALUES_PER_THREAD;
     let n_fits_at_once = if params.n_estimators == Auto::Auto { MAX_TRIALS_AT_ONCE } else { 1 };
     1 + n_further * n_fits_at_once

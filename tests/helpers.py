@@ -1,13 +1,22 @@
 """Estimators and data that many tests share."""
 
+import json
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import rboost
 from sklearn.base import is_classifier
+
+SAVED = Path(__file__).parent / "saved"
+#: Rows for the saved models of format 1, and what those predicted when they were saved.
+ROWS = json.loads((SAVED / "rows.json").read_text())
+PREDICTIONS = json.loads((SAVED / "predictions.json").read_text())
+#: The same for format 2, with the results of each of several methods.
+V2 = json.loads((SAVED / "v2-results.json").read_text())
 
 CLASSIFIERS = {
     "samme": partial(rboost.AdaBoostClassifier, n_estimators=20, max_depth=2),

@@ -593,3 +593,16 @@ def test_an_array_is_refused_if_it_could_hold_codes_or_categories(name):
             continue
         with pytest.raises(ValueError, match="pass a data frame"):
             model.predict(codes)
+
+
+@pytest.mark.parametrize(
+    "categories", [["0.5", "1.5", "2.5"], ["-1", "-2", "-3"], ["1e3", "a", "b"]]
+)
+def test_an_array_is_refused_if_texts_that_are_numbers_could_be_meant(categories):
+    codes = np.arange(600) % 3
+    X = pd.DataFrame({"shop": pd.Categorical.from_codes(codes, categories)})
+    fitted = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1).fit(X, codes)
+    model = rboost.convert(fitted, X)
+    assert_same(model, fitted, X)
+    with pytest.raises(ValueError, match="pass a data frame"):
+        model.predict(codes[:, None])

@@ -202,6 +202,8 @@ def test_splits_can_be_listed(sent, cv):
         ([([0], [1]), ([], [1])], "split 1 of cv has no training rows"),
         ([(ROWS >= 0, ROWS < 0)], "split 0 of cv has no validation rows"),
         ([([0, 1], [1, 2])], "cv has row 1 among both"),
+        ([([0, 2, 0], [1])], "cv names row 0 twice"),
+        ([([0], [1, 1])], "cv names row 1 twice"),
         ([([0], [120])], "cv names row 120, but X has 120 rows"),
         ([([0], [-1])], "cv names row -1"),
         ([([0], [2**32 + 1])], "cv names row 4294967297"),

@@ -1,26 +1,21 @@
 """Model files, pickles and serving."""
 
 import copy
-import io
-import json
+import os
 import pickle
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 import rboost
-from helpers import fit, mixed_frame, output, run_python, table
+from helpers import PREDICTIONS, ROWS, SAVED, V2, fit, mixed_frame, output, run_python, table
 from numpy.testing import assert_array_equal
 from rboost import _ensemble, _stored
 from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier
 
-SAVED = Path(__file__).parent / "saved"
-ROWS = json.loads((SAVED / "rows.json").read_text())
-PREDICTIONS = json.loads((SAVED / "predictions.json").read_text())
 SIGNATURE_LEN = 8
 HEADER_LEN = 12
 CHECKSUM_LEN = 4
@@ -41,11 +36,6 @@ def load_replaced(estimator, old, new, directory):
     """The estimator, read back from a file in which some bytes were replaced."""
     (directory / "model").write_bytes(with_replaced(estimator.model_.to_bytes(), old, new))
     return rboost.load(directory / "model")
-
-
-def old_pickle(name):
-    """A dict of objects that the first release pickled, and of the results that they gave then."""
-    return pickle.loads((SAVED / f"v1-{name}.pickle").read_bytes())
 
 
 def test_every_copy_is_the_same_estimator(make, tmp_path):
@@ -146,6 +136,27 @@ def test_damage_under_a_valid_checksum_is_refused_or_harmless(make, tmp_path):
     assert refused > 0
 
 
+@pytest.mark.parametrize("name", ["derived", "converted", "cox", "aft"])
+def test_damage_to_a_part_that_few_models_have_is_refused_or_harmless(name):
+    data = (SAVED / f"v2-{name}.rboost").read_bytes()
+    tag = {"derived": b"\7derived", "converted": b"\14number_rules"}.get(name, b"baseline_hazard")
+    start = data.index(tag) + len(tag)
+    outcomes = set()
+    for at in range(start, start + 400, 3):
+        for byte in (0, 1, 9, 127, 255):
+            body = bytearray(data[:-CHECKSUM_LEN])
+            body[at] = byte
+            try:
+                model = rboost.Model.from_bytes(with_checksum(body))
+                assert len(model.predict(V2["rows"])) == len(model.shap_values(V2["rows"]))
+                if name in ("cox", "aft"):
+                    assert (model.predict_survival(V2["rows"], V2["times"]) <= 1).all()
+                outcomes.add("harmless")
+            except ValueError:
+                outcomes.add("refused")
+    assert outcomes == {"harmless", "refused"}
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
 @pytest.mark.parametrize("on_signal", ["SIG_IGN", "SIG_DFL"], ids=["fails", "is killed"])
 def test_a_save_that_stops_halfway_leaves_the_earlier_file(tmp_path, on_signal):
@@ -177,72 +188,6 @@ rboost.Model.load({str(SAVED / "v1-gradient-classifier.rboost")!r}).predict(rows
 print({{name.split(".")[0] for name in set(sys.modules) - before}} - sys.stdlib_module_names)
 """
     assert run_python(code) == "{'rboost'}\n"
-
-
-@pytest.mark.parametrize("name", PREDICTIONS)
-def test_models_of_every_release_still_open(name, tmp_path):
-    model = rboost.load(SAVED / name)
-    assert output(model, ROWS).tolist() == PREDICTIONS[name]
-    assert model.n_estimators in ("auto", model.n_estimators_)
-    assert model.n_estimators_ == len(model.history_["train_loss"])
-    assert list(model.feature_names_in_) == list(ROWS[0])
-
-    model.save(tmp_path / "model")
-    saved_again = rboost.load(tmp_path / "model")
-    assert output(saved_again, ROWS).tolist() == PREDICTIONS[name]
-    assert saved_again.get_params() == model.get_params()
-
-
-@pytest.mark.parametrize("file", ["estimators", "dask"])
-def test_estimators_pickled_by_the_first_release_still_open(file):
-    package = rboost.dask if file == "dask" else rboost
-    for name, old in old_pickle(file).items():
-        old_params = _stored.upgrade(old["params"], add_missing=False)
-        for estimator in (old["fitted"], old["unfitted"]):
-            assert type(estimator) is getattr(package, name)
-            assert estimator.get_params().items() >= old_params.items()
-            # A new parameter must come from the table of changes, and not from the class's default.
-            assert estimator.get_params().keys() <= vars(estimator).keys()
-
-        fitted = old["fitted"]
-        assert fitted.predict_raw(ROWS).tolist() == old["raw"]
-        assert fitted.predict(ROWS).tolist() == old["predictions"]
-        assert {key: values.tolist() for key, values in fitted.history_.items()} == old["history"]
-        assert fit(old["unfitted"], *table()).n_estimators_ == 2
-
-
-def test_other_objects_pickled_by_the_first_release_still_open():
-    old = old_pickle("others")
-    assert type(old["model"]) is rboost.Model
-    assert old["model"].predict_raw(ROWS).tolist() == old["raw"]
-    assert type(old["progress"]) is rboost.Progress
-    assert old["progress"][:4] == (1, 2, 0.5, None)
-
-    expected = old_pickle("estimators")["BoostingTreeRegressor"]["fitted"].step_functions()
-    assert {type(steps) for steps in old["step_functions"].values()} == {rboost.StepFunction}
-    assert old["step_functions"].keys() == expected.keys()
-    for name, steps in old["step_functions"].items():
-        np.testing.assert_equal(steps[:2], expected[name][:2])
-        np.testing.assert_allclose(np.hstack(steps[2:]), np.hstack(expected[name][2:]), 1e-13)
-    with pytest.raises(ValueError, match="loss was my_loss"):
-        old["loaded_without_its_loss"].fit(*table())
-
-
-def test_new_pickles_name_public_paths_only():
-    named = set()
-
-    class Recorder(pickle.Unpickler):
-        def find_class(self, module, name):
-            named.add(f"{module}.{name}")
-            return super().find_class(module, name)
-
-    names = [name for name in rboost.__all__ if name != "__version__"]
-    definitions = [getattr(rboost, name) for name in names]
-    instances = [old_pickle(file) for file in ("estimators", "dask", "others")]
-    Recorder(io.BytesIO(pickle.dumps([definitions, instances]))).load()
-    public = {f"rboost.{name}" for name in names}
-    public |= {f"rboost.dask.{name}" for name in rboost.dask.__all__}
-    assert {path for path in named if path.startswith("rboost")} <= public
 
 
 @pytest.fixture(params=["file", "pickle"])
@@ -328,3 +273,40 @@ def test_onnx_export_refuses_what_it_does_not_know(monkeypatch, field, value):
     monkeypatch.setattr(rboost.onnx, "Ensemble", Later)
     with pytest.raises(ValueError, match=r"not know the (link 'probit'|combination 'product')"):
         rboost.Model.load(SAVED / "v1-poisson.rboost").to_onnx()
+
+
+def test_a_model_has_the_decision_function_of_its_estimator(make_classifier):
+    X, y = table()
+    estimator = make_classifier().fit(X, y)
+    assert_array_equal(estimator.model_.decision_function(X), estimator.decision_function(X))
+    with pytest.raises(ValueError, match="not a classifier"):
+        rboost.BoostingTreeRegressor().fit(X, y).model_.decision_function(X)
+
+
+def test_changing_what_a_model_hands_out_leaves_the_model_alone():
+    X, y = table()
+    estimator = rboost.AdaBoostClassifier(n_estimators=3).fit(X, y)
+    model = estimator.model_
+    expected = model.predict(X)
+    model.classes[:] = 7
+    estimator.estimators_.clear()
+    assert_array_equal(model.predict(X), expected)
+    assert len(list(estimator)) == 3
+
+
+def test_the_order_of_a_set_does_not_reach_the_file():
+    code = """
+import numpy as np, rboost
+X = np.random.default_rng(0).random(200).view([(name, "f8") for name in "abcde"])
+groups = {frozenset("abc"), frozenset("de")}
+model = rboost.GradientBoostingRegressor(n_estimators=2, interaction_cst=groups).fit(X, X["a"])
+print(model.model_.to_bytes().hex())
+"""
+    files = {run_python(code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}
+    assert len(files) == 1
+
+
+def test_a_long_double_parameter_is_stored(tmp_path):
+    model = rboost.AdaBoostClassifier(n_estimators=2, class_weight={0: np.longdouble(2)})
+    model.fit(*table()).save(tmp_path / "model")
+    assert rboost.load(tmp_path / "model").class_weight == {0: 2}

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -56,17 +55,6 @@ def test_a_child_that_is_forked_during_a_first_use_can_use_the_model(large_model
     thread.join()
     child.join(30)
     assert child.exitcode == 0
-
-
-def test_threads_share_a_model_and_fit_side_by_side(make):
-    X, y = table(5000)
-    expected, fresh = fitted_output(make, X, y), fit(make(), X, y)
-    with ThreadPoolExecutor(8) as pool:
-        results = [
-            *pool.map(lambda _: output(fresh, X), range(16)),
-            *pool.map(lambda _: fitted_output(make, X, y), range(4)),
-        ]
-    assert_array_equal(results, [expected] * 20)
 
 
 def test_joblib_workers_give_the_serial_answers():

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 import rboost
-from helpers import fit, mixed_frame, output, table
+from helpers import ESTIMATORS, fit, mixed_frame, output, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
@@ -181,3 +181,15 @@ def test_a_warm_start_cannot_add_a_class(make_classifier):
     with pytest.raises(ValueError, match=r"label 2.*warm_start cannot add a class"):
         model.set_params(n_estimators=21).fit(X, y + 1)
     assert list(model.fit(X, y + 1, y == 0).classes_) == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["boosting-tree", "gradient-classifier", "ranker"])
+def test_the_last_staged_score_with_an_offset_is_the_score(name):
+    X, y = table()
+    arguments = {"offset": -2 * X[:, 0]} | (
+        {"qid": np.arange(300) % 10} if name == "ranker" else {}
+    )
+    model = fit(ESTIMATORS[name](), X, y)
+    *_, last = model.staged_score(X, y, **arguments)
+    assert last == model.score(X, y, **arguments)
+    assert last < model.score(X, y, **arguments | {"offset": None})

@@ -11,12 +11,12 @@ import numpy as np
 
 from rboost import _core
 from rboost._custom_model import CustomModel
-from rboost._estimator import Estimator, Request, Rows
+from rboost._estimator import Estimator, Request, Rows, classes_as_given
 from rboost._fields import AdaBoostClassifierFields, AdaBoostRegressorFields
 from rboost._help import documented, explaining_names
 from rboost._learner_calls import LearnerCalls, Predictor, as_rows, blank_table, holdout_table
 from rboost._model import Model
-from rboost._params import defaults, for_rust
+from rboost._params import defaults, params_json
 from rboost._progress import Callback
 from rboost._public import public
 from rboost._sklearn import clone
@@ -98,12 +98,11 @@ class _AdaBoost(Estimator):
     def estimators_(self) -> list[Any]:
         """Each round's learner. rboost's own trees are shown as scikit-learn's."""
         if isinstance(model := self._model, CustomModel):
-            return model.learners
+            return list(model.learners)
         # The list is kept on the model, whose pickles leave it out, until the next fit.
         if "tree_estimators" not in vars(model):
             vars(model)["tree_estimators"] = _tree_estimators().fitted_trees(model)
-        trees: list[Any] = vars(model)["tree_estimators"]
-        return trees
+        return list(vars(model)["tree_estimators"])
 
     def __len__(self) -> int:
         return self.n_estimators_
@@ -203,14 +202,15 @@ class _AdaBoost(Estimator):
                 params = self._with_tree_settings(params, tree_settings(estimator, train.classes))
             return super()._boost(request, params, train, options, annotations)
 
-        classes = np.array(train.classes, annotations["class_dtype"]) if train.classes else None
+        classes = classes_as_given(train, annotations)
         predictor = Predictor(classes, params.get("algorithm") == "SAMME.R")
         X_val = request.validation.X if request.validation else None
         template = clone(estimator, safe=False)
         calls = LearnerCalls(template, predictor, request.train.X, train.targets, X_val)
-        params_json = for_rust(params | {"booster": self._booster}, train.table)
         assert earlier is None or isinstance(earlier, CustomModel)
-        model = CustomModel.fit(params_json, train, options, calls, earlier)
+        model = CustomModel.fit(
+            params_json(self._booster, params, train.table), train, options, calls, earlier
+        )
         return model._annotated(**annotations)
 
     def _with_tree_settings(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rboost._fields import LossFunction
+from rboost._targets import from_column_major
 from rboost._typing import Array, RowSubset
 
 #: From targets and scores, in column order, and their rows to gradients and hessians in that order.
@@ -27,9 +28,9 @@ def on_flat_arrays(function: LossFunction) -> FlatLoss:
 
     def call(targets: Array, scores: Array, rows: RowSubset) -> tuple[Array, Array]:
         _, _, n_rows = rows
-        scores = _by_row(scores, n_rows)
+        scores = from_column_major(scores, n_rows)
         arguments = {"rows": _positions_in_x(rows)} if wants_rows else {}
-        result = function(_by_row(targets, n_rows), scores, **arguments)
+        result = function(from_column_major(targets, n_rows), scores, **arguments)
         if not _are_derivatives(result, scores.shape):
             raise ValueError(
                 f"the loss function must return gradients and hessians of shape {scores.shape}"
@@ -48,10 +49,6 @@ def _positions_in_x(rows: RowSubset) -> Array:
             'set scoring to a metric other than "loss", or let rboost hold rows out'
         )
     return np.arange(n_rows) if positions is None else positions.astype(np.intp)
-
-
-def _by_row(values: Array, n_rows: int) -> Array:
-    return values if len(values) == n_rows else values.reshape(-1, n_rows).T
 
 
 def _flat(values: Any, shape: tuple[int, ...]) -> Array:

@@ -8,15 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rboost._core import Combiner, Tally, fit_custom
+from rboost._core import CombinedScores, Combiner, fit_custom
 from rboost._learner_calls import LearnerCalls, Predictor, as_rows, n_rows_of
-from rboost._model import Model, Output
+from rboost._model import Model, Output, Unavailable
 from rboost._targets import Dataset
 from rboost._typing import Array, Features, Vector
-
-
-class NeedsOwnTrees(ValueError, AttributeError):
-    """Also an AttributeError, the only kind that tools skip when they list attributes."""
 
 
 class CustomModel(Model):
@@ -53,7 +49,7 @@ class CustomModel(Model):
         return cls(combiner, calls.template, learners, _columns_of(calls.X))
 
     def refuse(self) -> NoReturn:
-        raise NeedsOwnTrees(
+        raise Unavailable(
             f"this ensemble is made of {type(self.template).__name__} learners, but model_, save, "
             "ONNX, SHAP, Dask and the methods that read trees need rboost's own trees; "
             "store it with pickle, and find its learners in estimators_"
@@ -96,25 +92,25 @@ class CustomModel(Model):
         return CustomModel(combiner, self.template, self.learners[:n_rounds], self._annotations)
 
     def _compute(self, X: Features, output: Output, offset: Vector, n_jobs: int | None) -> Array:
-        *_, tally = self._tallies(X)
-        return tally.output(output)
+        *_, combined = self._staged_scores(X)
+        return combined.output(output)
 
     def _stages(
         self, X: Features, output: Output, offset: Vector, n_jobs: int | None
     ) -> Iterator[Array]:
-        return (tally.output(output) for tally in self._tallies(X))
+        return (combined.output(output) for combined in self._staged_scores(X))
 
-    def _tallies(self, X: Features) -> Iterator[Tally]:
-        """One tally, after each round. Without any rounds, the one stage is the prior."""
+    def _staged_scores(self, X: Features) -> Iterator[CombinedScores]:
+        """One combined, after each round. Without any rounds, the one stage is the prior."""
         X = as_rows(X)
         n_rows = n_rows_of(X)
-        tally = Tally(self.combiner, n_rows)
+        combined = CombinedScores(self.combiner, n_rows)
         if not self.learners:
-            yield tally
+            yield combined
         for learner in self.learners:
             # Most learners refuse to predict no rows.
-            tally.add(self._predictor(learner, X) if n_rows else np.empty(0))
-            yield tally
+            combined.add(self._predictor(learner, X) if n_rows else np.empty(0))
+            yield combined
 
     def sample_weights(self, X: Features, data: Dataset, n_rounds: int) -> Array:
         calls = LearnerCalls(self.template, self._predictor, X, data.targets, None)

@@ -18,7 +18,7 @@ from rboost._fields import SharedFields
 from rboost._groups import group_numbers
 from rboost._help import name_advice
 from rboost._model import Model
-from rboost._params import for_rust
+from rboost._params import params_json
 from rboost._progress import Callback, Reporter, reporting
 from rboost._scoring import ScorerCalls, ScoringRows
 from rboost._sklearn import BaseEstimator, NotFittedError
@@ -119,7 +119,7 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
         """Fit in Rust. `rboost.dask` overrides this to run it on each worker."""
         train, validation, annotations = self._datasets(self._for_reading(request))
         params, loss = self._rust_params(dict(request.params))
-        params["scoring"], scorers = _scoring.for_rust(
+        params["scoring"], scorers = _scoring.split_scoring(
             params["scoring"], lambda name: self._is_rust_metric(name, train)
         )
         metric = None
@@ -127,7 +127,7 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
             metric = ScorerCalls(
                 scorers,
                 self.__sklearn_tags__(),
-                np.array(train.classes, annotations["class_dtype"]) if train.classes else None,
+                classes_as_given(train, annotations),
                 ScoringRows(request.train.X, train),
                 request.validation and validation and ScoringRows(request.validation.X, validation),
             )
@@ -172,14 +172,14 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
     ) -> Model:
         """Make the call into Rust, and keep the annotations in its model."""
         options.earlier = request.earlier._core if request.earlier else None
-        params_json = for_rust(params | {"booster": self._booster}, train.table)
-        return Model(_core.fit(params_json, train, options))._annotated(**annotations)
+        core = _core.fit(params_json(self._booster, params, train.table), train, options)
+        return Model(core)._annotated(**annotations)
 
     def _set_model(self, model: Model, X: Features) -> None:
         """Become fitted, with a model that holds the parameters as the user gave them."""
         # These change no result. Resetting them gives one seed the same bytes on any machine.
         neutral = {"n_jobs": None, "verbose": 0, "warm_start": False}
-        annotations: dict[str, Any] = {"params": self._stored_params() | neutral}
+        annotations: dict[str, Any] = {"params": self._encoded_params() | neutral}
         # For scikit-learn, a frame has feature names only if all its labels are strings.
         if any(not isinstance(label, str) for label in _column_labels(X)):
             annotations["has_names"] = False
@@ -338,7 +338,7 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
 
         Whatever goes wrong, an earlier file at `path` stays whole.
         """
-        self._model._annotated(params=self._stored_params()).save(path)
+        self._model._annotated(params=self._encoded_params()).save(path)
 
     def to_onnx(self, *, dtype: Any = np.float64) -> "onnx.ModelProto":
         """The model at offset 0 as an ONNX graph on float64 or float32. It needs `onnx`."""
@@ -352,7 +352,7 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
         """skl2onnx calls this to learn the types and shapes of the estimator's outputs."""
         return import_module("rboost._skl2onnx").declare_outputs  # type: ignore[no-any-return]
 
-    def _stored_params(self) -> dict[str, Any]:
+    def _encoded_params(self) -> dict[str, Any]:
         params = self._params()
         if chooses_rows(self.cv):
             # Listed splits are left out too, since they can be far larger than the model.
@@ -360,6 +360,11 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
             kind = type(self.cv).__name__ if is_splitter else "a list of splits"
             params["cv"] = _stored.Unsaved(kind)
         return {name: _stored.encode(value) for name, value in params.items()}
+
+
+def classes_as_given(train: Dataset, annotations: dict[str, Any]) -> Array | None:
+    """A classifier's labels, in the dtype that the caller's had."""
+    return np.array(train.classes, annotations["class_dtype"]) if train.classes else None
 
 
 def _column_labels(X: Features) -> Iterable[Any]:

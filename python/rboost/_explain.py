@@ -7,7 +7,7 @@ import numpy as np
 from rboost import _trees
 from rboost._ensemble import Ensemble, by_code
 from rboost._features import Table
-from rboost._model import Model
+from rboost._model import Model, Unavailable
 from rboost._steps import StepFunction, step_functions
 from rboost._typing import Array, Features
 
@@ -42,7 +42,7 @@ class Explainable:
         try:
             return model.expected_value
         except ValueError as error:
-            raise _NoExpectedValue(str(error)) from None
+            raise Unavailable(str(error)) from None
 
     def explain(self, X: Features) -> "shap.Explanation":
         """`shap_values` with X and its names, for the plots of the `shap` package."""
@@ -133,7 +133,3 @@ class _Seconds(float):
 
     def __repr__(self) -> str:
         return str(self.time)
-
-
-class _NoExpectedValue(ValueError, AttributeError):
-    """Also an AttributeError, the only kind that tools skip when they list attributes."""

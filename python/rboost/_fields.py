@@ -55,7 +55,8 @@ class SharedFields:
     )
     categorical_features: Any = _ada(
         "categorical_features",
-        "Columns of numbers to read as categories, by name, position or mask. Text needs no entry.",
+        "Columns to read as categories, by name, position or mask. Text needs an entry only to "
+        "keep it from being read as numbers, dates or words.",
     )
     max_bins: int | None = _ada(
         "max_bins", "The most bins of a column of numbers, up to 255. None finds exact splits."

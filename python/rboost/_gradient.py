@@ -64,6 +64,13 @@ class _Additive(Estimator):
         """A classifier's accuracy, or a regressor's R² averaged over its outputs."""
         return float(self._weighted_score(self.predict(X, offset=offset), y, sample_weight))
 
+    def staged_score(
+        self: Any, X: Features, y: Vector, sample_weight: Vector = None, *, offset: Vector = None
+    ) -> Iterator[float]:
+        """`score` after each round."""
+        stages = self.staged_predict(X, offset=offset)
+        return (self._weighted_score(stage, y, sample_weight) for stage in stages)
+
     def staged_predict(self, X: Features, *, offset: Vector = None) -> Iterator[Array]:
         """`predict` after each round."""
         return self._staged_predict(X, offset)
@@ -200,8 +207,15 @@ class GradientBoostingRanker(GradientBoosting, RankerFields):
         return _core.ndcg(data, self.predict(data.table, offset=offset))
 
     def staged_score(
-        self, X: Features, y: Vector, sample_weight: Vector = None, *, qid: Vector = None
+        self,
+        X: Features,
+        y: Vector,
+        sample_weight: Vector = None,
+        *,
+        qid: Vector = None,
+        offset: Vector = None,
     ) -> Iterator[float]:
         """`score` after each round."""
         data = self._dataset(Rows(X, y, sample_weight, qid=qid))
-        return (_core.ndcg(data, scores) for scores in self.staged_predict(data.table))
+        stages = self.staged_predict(data.table, offset=offset)
+        return (_core.ndcg(data, scores) for scores in stages)

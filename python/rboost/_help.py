@@ -29,7 +29,7 @@ _OTHER_NAMES = {
     "interaction_cst": "interaction_constraints",
     "categorical_features": "categorical_feature cat_features enable_categorical",
     "class_weight": "scale_pos_weight is_unbalance class_weights auto_class_weights",
-    "quantile": "quantile_alpha",
+    "quantile": "alpha quantile_alpha",
     "power": "tweedie_variance_power",
     "scoring": "metric eval_metric feval eval_at",
     "n_iter_no_change": "early_stopping_rounds early_stopping_round od_wait",
@@ -56,6 +56,9 @@ _NOTES = {
     "warm_start": "=True",
     "class_weight": ', which takes a dict or "balanced"',
     "categorical_features": ", which text and category columns do not need",
+    "quantile": " (but for XGBoost's alpha, l1_regularization)",
+    "subsample": ", which draws new rows in every round",
+    "max_bins": ", which is None for exact splits",
 }
 
 

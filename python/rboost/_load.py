@@ -42,7 +42,7 @@ def load(path: Path) -> Any:
             "the file holds no parameters to make an estimator from; predict with rboost.Model.load"
         )
     try:
-        params = _stored_params(model)
+        params = _decoded_params(model)
         booster = params["booster"]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise ValueError(f"the model's parameters are damaged: {error}") from error
@@ -53,7 +53,7 @@ def load(path: Path) -> Any:
     return estimator
 
 
-def _stored_params(model: Model) -> dict[str, Any]:
+def _decoded_params(model: Model) -> dict[str, Any]:
     """The parameters as the user gave them to Python, or else as Rust recorded them."""
     recorded = json.loads(model._description["params"])
     given = model._annotations.get("params", {})

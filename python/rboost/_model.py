@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 type Output = Literal["raw", "decision", "value", "class"]
 
 
+class Unavailable(ValueError, AttributeError):
+    """This kind of model lacks what was asked for. Tools that list attributes skip this error."""
+
+
 @public
 class Model:
     """An immutable fitted model that any number of threads can share.
@@ -84,7 +88,7 @@ class Model:
 
     def predict(self, X: Features, *, offset: Vector = None, n_jobs: int | None = None) -> Array:
         """A classifier's labels, or any other model's predictions."""
-        if self.classes is None:
+        if self._classes is None:
             return self._compute(X, "value", offset, n_jobs)
         return self._labels(self._compute(X, "class", offset, n_jobs))
 
@@ -92,7 +96,7 @@ class Model:
         self, X: Features, *, offset: Vector = None, n_jobs: int | None = None
     ) -> Array:
         """A classifier's probabilities, with a column for each of `classes` or each label."""
-        if self.classes is None:
+        if self._classes is None:
             raise ValueError("this model is not a classifier; use predict")
         return self._compute(X, "value", offset, n_jobs)
 
@@ -101,6 +105,14 @@ class Model:
     ) -> Array:
         """The scores before the link."""
         return self._compute(X, "raw", offset, n_jobs)
+
+    def decision_function(
+        self, X: Features, *, offset: Vector = None, n_jobs: int | None = None
+    ) -> Array:
+        """A classifier's scores, on the scale of the estimator's `decision_function`."""
+        if self._classes is None:
+            raise ValueError("this model is not a classifier; use predict_raw")
+        return self._compute(X, "decision", offset, n_jobs)
 
     def predict_survival(
         self, X: Features, times: Vector, *, offset: Vector = None, n_jobs: int | None = None
@@ -131,9 +143,13 @@ class Model:
         values = self._explainer.expected_values()
         return values[0] if len(values) == 1 else np.array(values)
 
-    @cached_property
+    @property
     def classes(self) -> Array | None:
         """A classifier's labels, in the order of its probabilities."""
+        return None if self._classes is None else self._classes.copy()
+
+    @cached_property
+    def _classes(self) -> Array | None:
         if not (labels := self._description["classes"]):
             return None
         try:
@@ -237,8 +253,8 @@ class Model:
         return Model(self._core.annotated(annotations))
 
     def _labels(self, positions: Array) -> Array:
-        assert self.classes is not None
-        return self.classes.take(positions.astype(np.intp))
+        assert self._classes is not None
+        return self._classes.take(positions.astype(np.intp))
 
     def _table(self, X: Features) -> Table:
         """X as Rust takes it for this model."""

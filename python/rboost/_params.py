@@ -3,7 +3,7 @@
 import json
 import numbers
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ def defaults(booster: str) -> dict[str, Any]:
     return dict(json.loads(_core.defaults(json.dumps({"booster": booster}))))
 
 
-def for_rust(params: dict[str, Any], table: Table) -> str:
-    """The parameters as JSON, with columns by position and the seed as a number."""
+def params_json(booster: str, params: dict[str, Any], table: Table) -> str:
+    """The parameters as Rust reads them, with columns by position and the seed as a number."""
+    params = params | {"booster": booster}
     names = table.names if isinstance(table, Columns) else None
     columns = _ColumnFinder(names, _core.shape_of(table)[1])
     translators = {
@@ -81,7 +82,9 @@ class _ColumnFinder:
     def find_all(self, columns: Any, parameter: str) -> list[int]:
         if isinstance(columns, str) or not isinstance(columns, Iterable):
             raise TypeError(f"{parameter} needs a list of columns, not {columns!r}")
-        return [self.find(column, parameter) for column in columns]
+        positions = [self.find(column, parameter) for column in columns]
+        # The order of a set differs from one process to the next, and would reach the model's file.
+        return sorted(positions) if isinstance(columns, Set) else positions
 
     def categorical(self, columns: Any) -> list[int] | None:
         if columns is None or (isinstance(columns, str) and columns == "from_dtype"):
@@ -110,4 +113,5 @@ class _ColumnFinder:
             return [[column] for column in range(self.n_columns)]
         if isinstance(groups, str) or not isinstance(groups, Iterable):
             raise TypeError('interaction_cst must be "no_interactions" or lists of columns')
-        return [self.find_all(group, "interaction_cst") for group in groups]
+        positions = [self.find_all(group, "interaction_cst") for group in groups]
+        return sorted(positions) if isinstance(groups, Set) else positions

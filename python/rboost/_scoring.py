@@ -33,7 +33,7 @@ _OTHER_NAMES = {
 }
 
 
-def for_rust(scoring: Any, is_native: Callable[[str], bool]) -> tuple[Any, dict[str, Scorer]]:
+def split_scoring(scoring: Any, is_native: Callable[[str], bool]) -> tuple[Any, dict[str, Scorer]]:
     """The value of Rust's `scoring`, and by name the scorers that it leaves to Python."""
     metrics = _by_name(scoring)
     scorers = {
@@ -119,11 +119,16 @@ class ScorerCalls:
             is_validation, None if positions is None else positions.tobytes()
         )
         if self._classes is None:
-            stand_in = _StandIn(self._tags, X, _by_row(predictions, n_rows))
+            stand_in = _StandIn(self._tags, X, _from_row_major(predictions, n_rows))
         else:
             probabilities = predictions.reshape(n_rows, -1)
             stand_in = _ClassifierStandIn(
-                self._tags, X, probabilities, _by_row(raw, n_rows), self._classes, y.ndim == 2
+                self._tags,
+                X,
+                probabilities,
+                _from_row_major(raw, n_rows),
+                self._classes,
+                y.ndim == 2,
             )
         arguments = {} if weights is None else {"sample_weight": weights}
         # With routing on, a scorer would refuse weights that nobody has made it ask for.
@@ -139,7 +144,7 @@ def _targets(data: Dataset, classes: Array | None) -> Array:
     return targets if classes is None else classes[targets.astype(np.intp)]
 
 
-def _by_row(values: Array, n_rows: int) -> Array:
+def _from_row_major(values: Array, n_rows: int) -> Array:
     return values if len(values) == n_rows else values.reshape(n_rows, -1)
 
 

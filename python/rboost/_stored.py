@@ -57,7 +57,8 @@ def upgrade(stored: Mapping[str, Any], *, add_missing: bool = True) -> dict[str,
 def encode(value: Any) -> Any:
     """A value as JSON data, in which every object has one key that tells its type."""
     if isinstance(value, np.generic):
-        value = value.item()
+        # The `item` of a long double is a long double again.
+        value = float(value) if isinstance(value, np.floating) else value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
@@ -69,7 +70,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, tuple | range):
         return {"tuple": encode(list(value))}
     if isinstance(value, set | frozenset):
-        return {"set": encode(list(value))}
+        return {"set": sorted(map(encode, value), key=repr)}
     if name := tree_name(value):
         return {name: encode(value.get_params())}
     if isinstance(value, Unsaved):

@@ -42,10 +42,12 @@ class GradientBoostingSurvival(GradientBoosting, SurvivalFields):
         data = self._dataset(Rows(X, y, sample_weight))
         return _core.concordance(data, self.predict(X, offset=offset))
 
-    def staged_score(self, X: Features, y: Vector, sample_weight: Vector = None) -> Iterator[float]:
+    def staged_score(
+        self, X: Features, y: Vector, sample_weight: Vector = None, *, offset: Vector = None
+    ) -> Iterator[float]:
         """`score` after each round."""
         data = self._dataset(Rows(X, y, sample_weight))
-        return (_core.concordance(data, risks) for risks in self.staged_predict(X))
+        return (_core.concordance(data, risks) for risks in self.staged_predict(X, offset=offset))
 
     def _dataset(self, rows: Rows, suffix: str = "", encode: LabelEncoder | None = None) -> Dataset:
         events, times = _columns(rows.y, f"y{suffix}")

@@ -31,7 +31,12 @@ class Dataset(NamedTuple):
     def target_rows(self) -> Array:
         """The targets as (rows,), or as (rows, outputs)."""
         n_rows, _ = _core.shape_of(self.table)
-        return self.targets if len(self.targets) == n_rows else self.targets.reshape(-1, n_rows).T
+        return from_column_major(self.targets, n_rows)
+
+
+def from_column_major(values: Array, n_rows: int) -> Array:
+    """Values that go output after output, as (rows,) or as (rows, outputs)."""
+    return values if len(values) == n_rows else values.reshape(-1, n_rows).T
 
 
 def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int) -> Array:

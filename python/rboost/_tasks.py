@@ -49,8 +49,9 @@ class Classifier(_Scored, ClassifierMixin, Estimator):
     @property
     def classes_(self) -> Array:
         """The labels, in the order of the probabilities."""
-        assert self._model.classes is not None
-        return self._model.classes.copy()
+        classes = self._model.classes
+        assert classes is not None
+        return classes
 
     @property
     def n_classes_(self) -> int:

@@ -15,6 +15,9 @@ from rboost._onnx_graph import Graph
 from rboost._onnx_trees import add_trees
 from rboost._typing import Array
 
+#: Users call `to_onnx` as a method of an estimator or a `Model`.
+__all__: list[str] = []
+
 #: The empty string, and what onnxruntime makes of the missing values in an object array.
 _MISSING_TEXTS = ("", "None", "nan", "<NA>")
 

@@ -20,13 +20,13 @@ const MAX_PREDICTION: f64 = 1e100;
 
 /// How a variant of AdaBoost reads a learner's predictions.
 #[derive(Clone, Copy)]
-pub struct Combination {
+pub struct CombineRule {
     combine: Combine,
     n_classes: usize,
     learning_rate: f64,
 }
 
-impl Combination {
+impl CombineRule {
     pub fn new(params: &Params, n_classes: usize) -> Self {
         let combine = match params.algorithm {
             _ if n_classes == 0 => Combine::Median,
@@ -48,7 +48,7 @@ impl Combination {
             predicted.iter().all(|value| value.abs() <= MAX_PREDICTION),
             "estimator predicted NaN, infinity or a value beyond ±{MAX_PREDICTION:e}"
         );
-        let own_leaves = || (0..n_rows as u32).collect::<Vec<_>>();
+        let own_leaves = || memory::collect(0..n_rows as u32);
         Ok(match self.combine {
             Combine::Votes => {
                 let leaves: Vec<u32> = memory::collect(predicted.iter().map(|&class| class as u32));
@@ -94,22 +94,23 @@ impl Combination {
 pub struct Combiner {
     /// It has rounds but no trees, and so is no [`Model`](crate::Model).
     ensemble: Ensemble,
-    combination: Combination,
+    rule: CombineRule,
 }
 
 impl Combiner {
     pub(crate) fn new(ensemble: Ensemble) -> Result<Self> {
         ensemble.check_outputs()?;
+        ensemble.check_round_weights()?;
         let params = Params::from_stored(&ensemble.record.params)?;
-        let combination = Combination::new(&params, ensemble.classes.len());
+        let rule = CombineRule::new(&params, ensemble.classes.len());
         let n_outputs = samme::as_outputs(vec![0.0; ensemble.classes.len().max(1)]).len();
         ensure!(
             ensemble.trees.is_empty()
-                && ensemble.combine == combination.combine
+                && ensemble.combine == rule.combine
                 && ensemble.n_outputs() == n_outputs,
             "this is not an ensemble of custom learners"
         );
-        Ok(Self { ensemble, combination })
+        Ok(Self { ensemble, rule })
     }
 
     /// Reads what [`Ensemble::to_bytes`] wrote of a combiner's ensemble.
@@ -129,7 +130,7 @@ impl Combiner {
 
     /// The largest margin that the learners could give one class over another.
     pub fn largest_margin(&self) -> f64 {
-        let Combination { combine, n_classes, learning_rate } = self.combination;
+        let CombineRule { combine, n_classes, learning_rate } = self.rule;
         let total_weight: f64 = self.ensemble.round_weights.iter().sum();
         match combine {
             Combine::Scores => {
@@ -140,31 +141,30 @@ impl Combiner {
     }
 
     /// Starts a prediction of this many rows.
-    pub fn start(&self, n_rows: usize) -> Result<Tally> {
+    pub fn start(&self, n_rows: usize) -> Result<CombinedScores> {
         catch_out_of_memory(|| {
             let scores = Scores::new(&self.ensemble.base, self.ensemble.combine, n_rows, None);
-            Ok(Tally { scores, n_rounds: 0 })
+            Ok(CombinedScores { scores, n_rounds: 0 })
         })
     }
 
-    /// Adds the next round's learner, given what it predicts for the tally's rows.
-    pub fn add(&self, tally: &mut Tally, predicted: Vec<f64>) -> Result<()> {
+    /// Adds the next round's learner, given what it predicts for the rows.
+    pub fn add(&self, combined: &mut CombinedScores, predicted: Vec<f64>) -> Result<()> {
         let n_rounds = self.ensemble.n_rounds();
-        ensure!(tally.n_rounds < n_rounds, "the ensemble has only {n_rounds} learners");
-        let estimator_weight = self.ensemble.round_weights[tally.n_rounds];
-        catch_out_of_memory(|| {
-            self.combination.add(&mut tally.scores, predicted, estimator_weight)
-        })?;
-        tally.n_rounds += 1;
+        ensure!(combined.n_rounds < n_rounds, "the ensemble has only {n_rounds} learners");
+        let estimator_weight = self.ensemble.round_weights[combined.n_rounds];
+        catch_out_of_memory(|| self.rule.add(&mut combined.scores, predicted, estimator_weight))?;
+        combined.n_rounds += 1;
         Ok(())
     }
 
     /// An output of the learners that have been added so far, row after row.
-    pub fn output(&self, tally: &Tally, output: Output) -> Result<Vec<f64>> {
+    pub fn output(&self, combined: &CombinedScores, output: Output) -> Result<Vec<f64>> {
         catch_out_of_memory(|| {
-            let mut results = memory::zeroed(tally.scores.n_rows() * output.width(&self.ensemble));
-            let mut scores = tally.scores.by_row();
-            let decision_scale = || self.ensemble.decision_scale(tally.n_rounds);
+            let mut results =
+                memory::zeroed(combined.scores.n_rows() * output.width(&self.ensemble));
+            let mut scores = combined.scores.by_row();
+            let decision_scale = || self.ensemble.decision_scale(combined.n_rounds);
             write_output(&self.ensemble, output, decision_scale, None, &mut scores, &mut results);
             Ok(results)
         })
@@ -172,7 +172,7 @@ impl Combiner {
 }
 
 /// The state of a prediction by a [`Combiner`].
-pub struct Tally {
+pub struct CombinedScores {
     scores: Scores,
     n_rounds: usize,
 }

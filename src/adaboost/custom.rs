@@ -1,6 +1,6 @@
 //! Weak learners that the caller supplies. They see rows by number, so X can be anything.
 
-use super::combiner::Combination;
+use super::combiner::CombineRule;
 use super::subsample::Subsampler;
 use super::weak_learner::{Attempt, Predictions, WeakFit, WeakLearner};
 use super::weights::{FixedPointWeights, FloatWeights, RowWeights};
@@ -65,7 +65,7 @@ pub struct CustomLearners<'a> {
     earlier: &'a [FittedLearner],
     params: &'a Params,
     sample: &'a Sample<'a>,
-    combination: Combination,
+    rule: CombineRule,
 }
 
 impl<'a> CustomLearners<'a> {
@@ -76,18 +76,18 @@ impl<'a> CustomLearners<'a> {
         sample: &'a Sample<'a>,
         n_classes: usize,
     ) -> Self {
-        let combination = Combination::new(params, n_classes);
-        Self { learner, earlier, params, sample, combination }
+        let rule = CombineRule::new(params, n_classes);
+        Self { learner, earlier, params, sample, rule }
     }
 
     /// Adds each round's learner to the scores of validation rows.
     pub fn scorer(&self, rows: &'a Sample<'a>) -> AddStage<'a> {
-        let Self { learner, combination, .. } = *self;
+        let Self { learner, rule, .. } = *self;
         Box::new(move |stage, scores| {
             let fitted = stage.learner.as_ref().expect("each of these stages has a learner");
             let predicted =
                 uninterrupted(|| learner.predict(fitted, rows.source, rows.rows.as_deref()))?;
-            combination.add(scores, predicted, stage.weight)
+            rule.add(scores, predicted, stage.weight)
         })
     }
 
@@ -111,7 +111,7 @@ impl<'a> CustomLearners<'a> {
     fn predict(&self, fitted: &FittedLearner) -> Result<Predictions<'static>> {
         let rows = self.sample.rows.as_deref();
         let predicted = uninterrupted(|| self.learner.predict(fitted, RowSource::Training, rows))?;
-        self.combination.read(predicted, self.sample.n_local_rows())
+        self.rule.read(predicted, self.sample.n_local_rows())
     }
 
     fn key(&self, attempt: Attempt, draw: Draw) -> RngKey {

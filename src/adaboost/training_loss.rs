@@ -5,6 +5,7 @@ use super::samme::as_outputs;
 use crate::data::Sample;
 use crate::model::{Combine, Scores};
 use crate::numeric::exact_sum::ExactSum;
+use crate::numeric::math::square;
 use crate::numeric::rng::{Purpose, RngKey};
 use std::borrow::Cow;
 
@@ -73,7 +74,7 @@ impl<'a> TrainingLoss<'a> {
 fn mean_squared_error(sample: &Sample, rows: &[usize], predictions: &[f64]) -> f64 {
     let weights: Vec<f64> = rows.iter().map(|&row| sample.weights.get(row)).collect();
     let errors: Vec<f64> = (0..rows.len())
-        .map(|at| weights[at] * (predictions[at] - sample.targets[rows[at]]).powi(2))
+        .map(|at| weights[at] * square(predictions[at] - sample.targets[rows[at]]))
         .collect();
     let total = |terms: &[f64]| sample.allreduce().sum(ExactSum::of(terms)).value();
     total(&errors) / total(&weights)

@@ -61,7 +61,7 @@ pub fn byte_columns(
     let byte_limit = MAX_EXPANDED_BYTES.max(SPARSE_RATIO * table.n_values());
     ensure!(
         allow_presorted || table.n_rows() * table.n_columns() <= byte_limit,
-        "symmetric trees, splitter=\"random\" and clusters need a byte for every row and column, and this sparse X is over the limit of {MAX_EXPANDED_BYTES}"
+        "symmetric trees, splitter=\"random\" and clusters need a byte for every row and column, and this sparse X is over the limit of {byte_limit} bytes"
     );
     let mut columns = match whole {
         Some(whole) => copy_shared_columns(reader, whole),

@@ -40,7 +40,7 @@ const OWN_GROUPS: usize = 256 - FIRST_OWN_GROUP;
 /// they are among this many largest.
 const MAX_GROUPS_WITH_SMALL: usize = 2 * OWN_GROUPS;
 /// A column gives at most this many inputs of groups,
-const MAX_GROUP_INPUTS: usize = 16;
+const MAX_CATEGORICAL_INPUTS: usize = 16;
 /// and fewer if their tables, which have an entry for every category, would hold more than this.
 const MAX_GROUP_ENTRIES: usize = 1 << 21;
 
@@ -145,7 +145,7 @@ fn codes_and_sizes(reader: &InputReader, column: usize, copies: &Copies) -> (Vec
 }
 
 fn max_group_inputs(n_codes: usize) -> usize {
-    (MAX_GROUP_ENTRIES / n_codes).clamp(1, MAX_GROUP_INPUTS)
+    (MAX_GROUP_ENTRIES / n_codes).clamp(1, MAX_CATEGORICAL_INPUTS)
 }
 
 /// Inputs that give each of the `own` codes a group, as many as there is room for, from the first.

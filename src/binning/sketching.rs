@@ -4,7 +4,7 @@ use super::bin_mapper::distinct_values;
 use super::binned_matrix::write_columns;
 use super::reader::TileShape;
 use super::sketch::{CellCounts, Counter, QuantileSketch};
-use super::tally::{Tally, WeightedValues};
+use super::tally::{Tally, ValueCounts};
 use super::{BinMapper, InputReader, cuts};
 use crate::data::Weights;
 use crate::memory;
@@ -99,7 +99,7 @@ struct CutSearch<'a> {
     counts: Mutex<CellCounts>,
     is_sparse: bool,
     /// For each block of rows of a dense input, its tally if it has few enough values.
-    tallies: Vec<Option<WeightedValues>>,
+    tallies: Vec<Option<ValueCounts>>,
     /// Each row's code in the tally of its block as far as it has one, and in the end its bin.
     bytes: Vec<u8>,
 }
@@ -122,7 +122,7 @@ impl<'a> CutSearch<'a> {
     /// Whether every row's code says which value it has.
     fn has_codes(&self) -> bool {
         let has_codes =
-            |tally: &Option<_>| tally.as_ref().is_some_and(WeightedValues::have_byte_codes);
+            |tally: &Option<_>| tally.as_ref().is_some_and(ValueCounts::have_byte_codes);
         !self.is_sparse && self.tallies.iter().all(has_codes)
     }
 
@@ -218,7 +218,7 @@ struct FirstPass<'a> {
     counter: Counter<'a>,
     /// The codes of the rows that are still to come.
     codes: &'a mut [u8],
-    finished_tally: &'a mut Option<WeightedValues>,
+    finished_tally: &'a mut Option<ValueCounts>,
     counts: &'a Mutex<CellCounts>,
 }
 

@@ -140,8 +140,8 @@ impl Tally {
         }
     }
 
-    pub fn finish(self) -> WeightedValues {
-        WeightedValues {
+    pub fn finish(self) -> ValueCounts {
+        ValueCounts {
             values: memory::collect(self.distinct.into_iter().map(f64::from_bits)),
             weights: memory::collect(self.weights.totals()),
         }
@@ -150,12 +150,12 @@ impl Tally {
 
 /// Values that stand for some rows, with the rows' weights in fixed point. Those of a [`Tally`] are
 /// in the order of their codes.
-pub struct WeightedValues {
+pub struct ValueCounts {
     pub values: Vec<f64>,
     pub weights: Vec<u64>,
 }
 
-impl WeightedValues {
+impl ValueCounts {
     pub fn add_to(&self, counter: &mut Counter) {
         counter.add(&self.values, &self.weights);
     }

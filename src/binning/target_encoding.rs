@@ -11,7 +11,7 @@
 use super::inputs::NewInput;
 use crate::data::{Copies, FIRST_CATEGORY, Sample};
 use crate::memory;
-use crate::numeric::math::{exponent, power_of_two};
+use crate::numeric::math::{exponent, power_of_two, square};
 use crate::numeric::rng::RngKey;
 use crate::parallel::check_interrupt;
 use std::collections::HashMap;
@@ -184,7 +184,7 @@ impl<'a> OrderedEncoder<'a> {
         let enough = SETTLED_SIZE * prior.max(mean_hessian);
         for (value, &code) in training_values.iter_mut().zip(self.codes) {
             let code = code as usize;
-            if hessian(code).powi(2) > enough * weighted_hessian(code) {
+            if square(hessian(code)) > enough * weighted_hessian(code) {
                 *value = table[code];
             }
         }
@@ -199,7 +199,7 @@ impl<'a> OrderedEncoder<'a> {
     fn prior_hessian(&self, gradients: &[f64], hessians: &[f64]) -> Option<f64> {
         let totals = |value: &dyn Fn(usize) -> f64| CategorySums::new(self, value).totals();
         let squares =
-            |values: &[f64]| totals(&|row| values[row].powi(2) * self.relative_weights[row]);
+            |values: &[f64]| totals(&|row| square(values[row]) * self.relative_weights[row]);
         let gradient = totals(&|row| gradients[row]);
         let hessian = totals(&|row| hessians[row]);
         let weighted_hessian = totals(&|row| hessians[row] * self.relative_weights[row]);
@@ -216,11 +216,11 @@ impl<'a> OrderedEncoder<'a> {
         {
             // This divisor lets a category count by its observations, however heavy they are.
             let divisor = weighted_hessian[code];
-            let squared_hessian = hessian[code].powi(2);
+            let squared_hessian = square(hessian[code]);
             let share_in_pairs = (1.0 - hessian_squares[code] / squared_hessian).max(0.0);
-            gradient_products += (gradient[code].powi(2) - gradient_squares[code]) / divisor;
+            gradient_products += (square(gradient[code]) - gradient_squares[code]) / divisor;
             hessian_products += squared_hessian * share_in_pairs / divisor;
-            variance_by_chance += 2.0 * (gradient_squares[code] / divisor).powi(2) * share_in_pairs;
+            variance_by_chance += 2.0 * square(gradient_squares[code] / divisor) * share_in_pairs;
         }
         let is_significant = gradient_products > MIN_STANDARD_ERRORS * variance_by_chance.sqrt();
         let between = gradient_products / hessian_products;

@@ -128,7 +128,7 @@ impl<'a> GradientBoosting<'a> {
     fn end_round(&mut self) -> Result<()> {
         let loss_before = self.train_loss;
         self.train_loss = self.fitter.loss.evaluate(&self.scores)?;
-        self.fitter.plan_next_sample(loss_before, self.train_loss);
+        self.fitter.plan_next_subsample(loss_before, self.train_loss);
         Ok(())
     }
 

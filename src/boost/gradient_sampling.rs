@@ -12,6 +12,7 @@ use super::derivatives::{CHUNK_ROWS, Derivatives};
 use crate::data::{Sample, Weights};
 use crate::error::Result;
 use crate::memory;
+use crate::numeric::math::power_of_two;
 use crate::numeric::rng::RngKey;
 use crate::numeric::simd::vectorized;
 use crate::parallel;
@@ -39,9 +40,9 @@ const GRADIENT_SHARE: f64 = 0.8;
 
 /// How many rows the next round's trees should draw, given the share by which the last round lowered
 /// the loss. `None` if they should take all rows.
-pub fn sample_size(settings: &Settings, sample: &Sample, relative_drop: f64) -> Option<f64> {
+pub fn subsample_size(settings: &Settings, sample: &Sample, relative_drop: f64) -> Option<f64> {
     let tree = &settings.tree;
-    let n_leaves = (tree.max_leaves as f64).min((tree.max_depth as f64).exp2());
+    let n_leaves = (tree.max_leaves as f64).min(power_of_two(tree.max_depth.min(1023) as i64));
     let gain = relative_drop / settings.learning_rate;
     let for_signal = GAIN_OVER_NOISE * n_leaves / gain;
     let min_leaf = tree.min_samples_leaf.max(tree.min_samples_split.div_ceil(2));

@@ -5,6 +5,7 @@ use super::gradient_sampling::MIN_ROWS_TO_SAMPLE;
 use crate::binning::has_many_categories;
 use crate::data::{Derived, Kind, Sample, Schema};
 use crate::error::{Result, ensure};
+use crate::memory;
 use crate::model::{Combine, Ensemble};
 use crate::numeric::math::{exp, ln};
 use crate::params::{
@@ -174,8 +175,8 @@ pub fn robust_leaf_size(params: &Params, sample: &Sample) -> Option<usize> {
         matches!(params.loss, LossName::AbsoluteError | LossName::Huber | LossName::Quantile);
     let has_outliers = |targets: &[f64]| {
         let mean = sample.weights.mean(targets);
-        let distances: Vec<f64> = targets.iter().map(|target| (target - mean).abs()).collect();
-        let squares: Vec<f64> = distances.iter().map(|distance| distance * distance).collect();
+        let distances = memory::collect(targets.iter().map(|target| (target - mean).abs()));
+        let squares = memory::collect(distances.iter().map(|distance| distance * distance));
         sample.weights.mean(&squares).sqrt() > OUTLIER_RATIO * sample.weights.mean(&distances)
     };
     let n_rows = sample.n_global_rows();

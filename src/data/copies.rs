@@ -10,7 +10,7 @@
 use super::{BoundColumn, Kind, Sample, Schema, Values};
 use crate::error::Result;
 use crate::memory;
-use crate::numeric::math::order_key;
+use crate::numeric::math::{order_key, square};
 use crate::numeric::rng::{Purpose, RngKey};
 use crate::parallel::{self, check_interrupt};
 use serde::{Deserialize, Serialize};
@@ -266,7 +266,7 @@ fn are_equal_by_chance(
 ) -> bool {
     let n_rows = sample.n_global_rows() as f64;
     let shares = bucket_counts(sample, targets.iter().copied()).into_iter();
-    let usual_agreement: f64 = shares.map(|count| (count as f64 / n_rows).powi(2)).sum();
+    let usual_agreement: f64 = shares.map(|count| square(count as f64 / n_rows)).sum();
     let disagreement = summary.n_with_mixed_targets as f64 / summary.n_with_several as f64;
     if disagreement > MAX_RELATIVE_DISAGREEMENT * (1.0 - usual_agreement) {
         return true;

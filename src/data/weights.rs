@@ -114,7 +114,13 @@ impl<'a> Weights<'a> {
     /// A row's weight in fixed point, so that sums of weights do not depend on their order.
     #[inline(always)]
     pub fn fixed_point(&self, row: usize) -> u64 {
-        ((self.get(row) * self.unit) as i64).max(1) as u64
+        self.fixed_point_in(self.unit, row)
+    }
+
+    /// The same in a unit that is shared with other weights.
+    #[inline(always)]
+    pub fn fixed_point_in(&self, unit: f64, row: usize) -> u64 {
+        ((self.get(row) * unit) as i64).max(1) as u64
     }
 
     /// How many rows these weights stand for: with repeats, each repeat is one.

@@ -5,6 +5,7 @@ use crate::data::Sample;
 use crate::error::Result;
 use crate::memory;
 use crate::model::{Combine, Link, Scores};
+use crate::numeric::math::square;
 
 /// Whether there are several columns of targets that may differ in their units. Shares and labels
 /// have none, and scaling would let the noise of a rare label outweigh the others.
@@ -30,8 +31,7 @@ pub fn derivative_scales(
     let of_output = |(output, is_constant): (usize, bool)| {
         let [gradients, hessians] = loss.derivatives(output, scores.output(output));
         let mean = sample.weights.mean(&gradients);
-        let squares: Vec<f64> =
-            memory::collect(gradients.iter().map(|value| (value - mean).powi(2)));
+        let squares: Vec<f64> = memory::collect(gradients.iter().map(|value| square(value - mean)));
         let hessian = sample.weights.mean(&hessians);
         DerivativeScale {
             gradient_variance: if is_constant { 0.0 } else { sample.weights.mean(&squares) },

@@ -72,7 +72,9 @@ fn ranks_around(quantile: f64, total: u64) -> [u64; 2] {
 }
 
 fn midpoint([low, high]: [f64; 2]) -> f64 {
-    if low == high { low } else { low / 2.0 + high / 2.0 }
+    let middle = if low == high { low } else { low / 2.0 + high / 2.0 };
+    // Either of -0 and 0 may have been selected, and adding 0 makes both the same.
+    middle + 0.0
 }
 
 /// The values around a quantile, in the manner of Floyd and Rivest (1975). A sample of the rows

@@ -14,13 +14,17 @@ pub struct BaselineHazard {
 }
 
 impl BaselineHazard {
+    /// A row's time on the baseline's scale, and the logarithm of its hazard over the baseline's.
+    pub(crate) fn time_and_log_ratio(is_accelerated: bool, time: f64, risk: f64) -> (f64, f64) {
+        if is_accelerated { (ln(time) + risk, 0.0) } else { (time, risk) }
+    }
+
     /// The probability that a row with this risk score has had no event up to and including `time`.
     pub fn survival(&self, risk: f64, time: f64) -> f64 {
-        let (baseline_time, log_factor) =
-            if self.is_accelerated { (ln(time) + risk, 0.0) } else { (time, risk) };
+        let (baseline_time, log_ratio) = Self::time_and_log_ratio(self.is_accelerated, time, risk);
         match self.times.partition_point(|&step| step <= baseline_time) {
             0 => 1.0,
-            n_steps => exp(-exp(self.log_hazards[n_steps - 1] + log_factor)),
+            n_steps => exp(-exp(self.log_hazards[n_steps - 1] + log_ratio)),
         }
     }
 

@@ -82,13 +82,16 @@ impl Ensemble {
         require(link_fits, "a link that does not fit the classes")
     }
 
+    pub(crate) fn check_round_weights(&self) -> Result<()> {
+        let are_positive = self.round_weights.iter().all(|&weight| weight > 0.0);
+        require(are_positive && are_bounded(&self.round_weights), "a bad round weight")
+    }
+
     fn check_rounds(&self) -> Result<()> {
         let n_rounds = self.n_rounds();
         let n_trees = self.trees.len();
         require(n_trees.is_multiple_of(n_rounds) && n_trees >= n_rounds, "rounds of unequal size")?;
-
-        let are_positive = self.round_weights.iter().all(|&weight| weight > 0.0);
-        require(are_positive && are_bounded(&self.round_weights), "a bad round weight")?;
+        self.check_round_weights()?;
         if self.combine == Combine::Median {
             require(self.n_outputs() == 1 && n_trees == n_rounds, "a median of several outputs")?;
         }

@@ -39,6 +39,12 @@ pub fn at_least(x: f64, floor: f64) -> f64 {
     if x > floor { x } else { floor }
 }
 
+/// The same as `x.powi(2)`, whose rounding Rust leaves to the platform.
+#[inline(always)]
+pub fn square(x: f64) -> f64 {
+    x * x
+}
+
 /// `2^exponent`, for exponents from -1022 to 1023.
 #[inline(always)]
 pub const fn power_of_two(exponent: i64) -> f64 {

@@ -17,7 +17,7 @@ pub enum Schedule {
     /// Each thread starts with its own share of the list, and only then helps with the others.
     /// So a block of rows tends to stay in one core's cache from one map to the next.
     OwnShareFirst,
-    /// All threads take from the front of the list.
+    /// All threads take from the front of the list, one task at a time.
     InOrder,
 }
 
@@ -41,8 +41,12 @@ pub(super) fn map_on_threads<T: Send, R: Send>(
     let mut slots: Vec<_> = items.map(|item| Slot { item: Some(item), result: None }).collect();
     if !slots.is_empty() {
         let n_threads = max_threads.min(slots.len());
-        let n_shares = if schedule == Schedule::InOrder { 1 } else { n_threads };
-        let batch_len = slots.len() / (BATCHES_PER_THREAD * n_threads) + 1;
+        let (n_shares, batch_len) = match schedule {
+            Schedule::InOrder => (1, 1),
+            Schedule::OwnShareFirst => {
+                (n_threads, slots.len() / (BATCHES_PER_THREAD * n_threads) + 1)
+            }
+        };
         let shares = Shares::new(&mut slots, n_shares, batch_len);
         let caller = thread_index();
         let run_tasks = || {
@@ -125,6 +129,7 @@ fn fork(n_calls: usize, n_to_wake: usize, work: &(dyn Fn() + Sync)) {
     if n_calls == 1 {
         return work();
     }
+    // The flag only ends a wait. It is `rayon::join` that publishes the other thread's results.
     let is_done = CachePadded(AtomicBool::new(false));
     let is_done = &is_done.0;
     let own_half = move || {

@@ -40,7 +40,7 @@ pub(super) fn spin_until(is_done: impl Fn() -> bool) {
     }
 }
 
-/// Gives whether there was one.
+/// Runs one pending task, and returns whether there was one.
 fn run_pending_task() -> bool {
     rayon::yield_now() == Some(rayon::Yield::Executed)
 }

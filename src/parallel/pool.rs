@@ -33,7 +33,8 @@ thread_local! {
 /// before it starts its workers, and never sets it back.
 pub fn omp_thread_limit() -> Option<usize> {
     static LIMIT: OnceBox<Option<usize>> = OnceBox::new();
-    let read = || std::env::var("OMP_NUM_THREADS").ok()?.parse().ok();
+    // The value may be a list, whose further numbers are for nested parallel sections.
+    let read = || std::env::var("OMP_NUM_THREADS").ok()?.split(',').next()?.trim().parse().ok();
     *LIMIT.get_or_init(|| Box::new(read()))
 }
 

@@ -20,6 +20,8 @@ const TRANSPOSE_ROWS: usize = 128;
 /// The state of a staged prediction. Every call must pass the same model and table.
 #[derive(Default)]
 pub struct Stages {
+    /// The length of the first call's table.
+    n_rows: Option<usize>,
     /// The raw scores after the rounds so far.
     scores: Option<Scores>,
     n_rounds: usize,
@@ -53,6 +55,10 @@ impl Stages {
         let ensemble = model.ensemble();
         let n_rows = table.n_rows();
         ensure!(!self.is_within_round, "this staged prediction was interrupted; start it again");
+        ensure!(
+            *self.n_rows.get_or_insert(n_rows) == n_rows,
+            "X changed during a staged prediction"
+        );
         model.check_request(n_rows, output, options.offset)?;
         if self.n_rounds >= ensemble.n_rounds() {
             return Ok(None);
@@ -73,7 +79,6 @@ impl Stages {
             let leaves = model.leaves(table, first_tree..first_tree + n_trees, options)?;
             self.leaves_ahead = transpose(&leaves, n_trees).into();
         }
-        ensure!(self.leaves_ahead[0].len() == n_rows, "X changed during a staged prediction");
 
         // The engine may have rounded the values that it sums. Adding those same values makes the
         // last stage equal the prediction, bit for bit.

@@ -7,7 +7,8 @@ use super::table::PyDataset;
 use super::{call_python, export, run_long};
 use crate::memory;
 use crate::{
-    Combiner, CustomEnsemble, CustomLearner, Error, FittedLearner, Params, Result, RowSource, Tally,
+    CombinedScores, Combiner, CustomEnsemble, CustomLearner, Error, FittedLearner, Params, Result,
+    RowSource,
 };
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -139,27 +140,27 @@ impl PyCombiner {
 }
 
 /// The state of a prediction, to which the estimators' predictions are added in their order.
-#[pyclass(name = "Tally", module = "rboost._core")]
-pub struct PyTally {
+#[pyclass(name = "CombinedScores", module = "rboost._core")]
+pub struct PyCombinedScores {
     combiner: Py<PyCombiner>,
-    tally: Tally,
+    combined: CombinedScores,
 }
 
 #[pymethods]
-impl PyTally {
+impl PyCombinedScores {
     #[new]
     fn new(combiner: Py<PyCombiner>, n_rows: usize) -> PyResult<Self> {
-        Ok(Self { tally: combiner.get().0.start(n_rows)?, combiner })
+        Ok(Self { combined: combiner.get().0.start(n_rows)?, combiner })
     }
 
     fn add(&mut self, py: Python, predicted: Array) -> PyResult<()> {
         let predicted = slice(&predicted)?;
-        run_long(py, || self.combiner.get().0.add(&mut self.tally, memory::copy(predicted)))
+        run_long(py, || self.combiner.get().0.add(&mut self.combined, memory::copy(predicted)))
     }
 
     fn output<'py>(&self, py: Python<'py>, output: &str) -> PyResult<Bound<'py, PyAny>> {
         let combiner = &self.combiner.get().0;
         let output = parse_output(output)?;
-        Ok(to_array(py, combiner.ensemble(), combiner.output(&self.tally, output)?, output))
+        Ok(to_array(py, combiner.ensemble(), combiner.output(&self.combined, output)?, output))
     }
 }

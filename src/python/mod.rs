@@ -78,7 +78,7 @@ mod _core {
     #[pymodule_export]
     use super::convert::convert;
     #[pymodule_export]
-    use super::custom::{PyCombiner, PyTally, fit_custom};
+    use super::custom::{PyCombinedScores, PyCombiner, fit_custom};
     #[pymodule_export]
     use super::fit::{concordance, fit, ndcg, sample_weights};
     #[pymodule_export]

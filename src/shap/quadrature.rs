@@ -4,6 +4,8 @@ use std::f64::consts::PI;
 
 /// From a good first guess each step doubles the correct digits, so this many are ample.
 const NEWTON_STEPS: usize = 8;
+/// At π, the next term of the cosine's series is below 1e-19.
+const COSINE_TERMS: u32 = 15;
 
 /// A place at which to evaluate the integrand, and its weight in the integral.
 #[derive(Clone, Copy)]
@@ -17,7 +19,7 @@ pub struct QuadraturePoint {
 pub fn gauss_legendre(n_points: usize) -> Vec<QuadraturePoint> {
     let point = |index: usize| {
         // This is the usual first guess at a root, which Newton's method then refines.
-        let mut x = (PI * (index as f64 + 0.75) / (n_points as f64 + 0.5)).cos();
+        let mut x = cos(PI * (index as f64 + 0.75) / (n_points as f64 + 0.5));
         let mut last_slope = 1.0;
         for _ in 0..NEWTON_STEPS {
             let (value, slope) = legendre(n_points, x);
@@ -28,6 +30,12 @@ pub fn gauss_legendre(n_points: usize) -> Vec<QuadraturePoint> {
         QuadraturePoint { t: (1.0 - x) / 2.0, weight }
     };
     (0..n_points).map(point).collect()
+}
+
+/// The cosine from 0 to π by its Taylor series, which has the same bits on every platform.
+fn cos(angle: f64) -> f64 {
+    let orders = (1..=COSINE_TERMS).rev().map(|term| f64::from(2 * term));
+    orders.fold(1.0, |rest, order| 1.0 - rest * angle * angle / (order * (order - 1.0)))
 }
 
 /// The value and the slope at `x` of the Legendre polynomial of a degree, by Bonnet's recursion.

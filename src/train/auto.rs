@@ -25,7 +25,7 @@ use crate::model::{Ensemble, StopReason};
 use crate::params::{Auto, Params};
 use by_features::ByFeatures;
 use effort::{Effort, Size};
-use recipes::{Recipe, Recipes, recipes};
+use recipes::{Recipe, RecipeKind, Recipes, recipes};
 use trials::{BinnedFold, TrialTime, TriedRecipe};
 
 /// A trial must improve by this share to go on, which keeps the default's time practical.
@@ -69,17 +69,15 @@ impl Trainer<'_> {
         effort: &Effort,
         stopping: Stopping,
     ) -> Result<Ensemble> {
-        let chosen = match effort.share_to_choose_on {
-            Some(share) if recipes.len() > 1 => {
-                self.best_recipe_on_a_sample(all, share, stopping)?
-            }
-            _ => 0,
+        let best = match effort.share_to_choose_on {
+            Some(share) if recipes.len() > 1 => self.best_on_a_subsample(all, share, stopping)?,
+            _ => None,
         };
+        let chosen = recipes.iter().find(|recipe| Some(recipe.kind) == best).unwrap_or(&recipes[0]);
         if effort.n_folds == 0 || given.is_some() {
-            Ok(self.with_params(&recipes[chosen].params).fit_single(all, given, stopping)?.ensemble)
+            Ok(self.with_params(&chosen.params).fit_single(all, given, stopping)?.ensemble)
         } else {
-            let recipes =
-                Recipes { plain: vec![recipes[chosen].clone()], with_promising: Vec::new() };
+            let recipes = Recipes { plain: vec![chosen.clone()], with_promising: Vec::new() };
             self.try_and_refit(all, given, &recipes, effort.n_folds, stopping)
         }
     }
@@ -98,7 +96,7 @@ impl Trainer<'_> {
         // A trial's own model could stand in for the last fit, unless it lacks rows that must be learned.
         let must_refit = folds.iter().any(|fold| fold.needs_refit);
         let folds = fold_pairs(all, given, &folds);
-        let found = if recipes.with_promising.iter().any(|recipe| recipe.is_wide) {
+        let found = if recipes.with_promising.iter().any(|recipe| recipe.uses_promising) {
             self.search_folds(&folds, &schema)?
         } else {
             self.search_and_confirm(&folds, &schema)?
@@ -144,20 +142,20 @@ impl Trainer<'_> {
         }
     }
 
-    /// The position of the recipe that does best on this share of the rows.
-    fn best_recipe_on_a_sample(
+    /// The kind of recipe that does best on this share of the rows, if they suffice to tell.
+    fn best_on_a_subsample(
         &self,
         all: &Sample,
         share: f64,
         stopping: Stopping,
-    ) -> Result<usize> {
-        let Some(sample) = self.subsample(all, share)? else { return Ok(0) };
+    ) -> Result<Option<RecipeKind>> {
+        let Some(sample) = self.subsample(all, share)? else { return Ok(None) };
         let schema = self.schema(&sample)?;
         // The caller's folds are for all rows, so the sample gets one of its own.
         let params = Params { cv: Auto::Auto, ..self.params.clone() };
         let options = FitOptions { splits: &[], ..self.options };
         let trainer = Trainer { options, ..self.with_params(&params) };
-        let Some(fold) = trainer.trial_folds(&sample, &schema, 1)?.pop() else { return Ok(0) };
+        let Some(fold) = trainer.trial_folds(&sample, &schema, 1)?.pop() else { return Ok(None) };
 
         let n_classes = self.n_classes;
         let size = Size::of(&sample, self.params, n_classes);
@@ -169,10 +167,10 @@ impl Trainer<'_> {
         let fold = ByFeatures { narrow: BinnedFold { train, held_out }, wide: None };
         let time = TrialTime { first: TRIAL_TIME / 2.0, others: TRIAL_TIME / 2.0 };
         let tried = self.try_recipes(&recipes, &[fold], stopping, time)?;
-        let losses = (tried.iter().enumerate())
-            .filter(|(_, tried)| tried.is_finished())
-            .filter_map(|(at, tried)| Some((at, *tried.trials[0].scale_free_losses.last()?)));
-        Ok(losses.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at))
+        let losses = (tried.iter().filter(|tried| tried.is_finished())).filter_map(|tried| {
+            Some((tried.recipe.kind, *tried.trials[0].scale_free_losses.last()?))
+        });
+        Ok(losses.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(kind, _)| kind))
     }
 
     /// Fits the recipes that have any weight on all rows, as one blend.

@@ -23,8 +23,8 @@ const ROWS_PER_SAMPLED_ROW: usize = 10;
 const MIN_SAMPLED_ROWS: usize = 10_000;
 /// The share of its rows that the second model holds out.
 const HELD_OUT_SHARE: f64 = 0.2;
-/// An ensemble that errs on its own training rows at least this much as often as a single learner
-/// errs on them unseen has not learned them by heart. Its training scores are then fit to calibrate.
+/// If the ensemble's training error is at least this share of a single learner's held-out error, it
+/// has not overfitted, and its training scores can calibrate it.
 const MIN_ERROR_RATIO: f64 = 0.85;
 
 impl Trainer<'_> {

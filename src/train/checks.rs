@@ -3,7 +3,7 @@
 use super::{Cluster, FitOptions, RowSplit};
 use crate::boost::InitialModel;
 use crate::data::{Dataset, Label, Sample, all_pass};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::memory;
 use crate::model::Ensemble;
 use crate::numeric::math::round;
@@ -152,15 +152,15 @@ fn row_split(split: &RowSplit, number: usize, n_rows: usize) -> Result<()> {
             );
         }
     }
-    let mut is_training = memory::zeroed(n_rows);
-    for &row in split.train {
-        is_training[row as usize] = true;
-    }
-    for &row in split.validation {
-        ensure!(
-            !is_training[row as usize],
-            "split {number} of cv has row {row} among both its training and its validation rows"
-        );
+    let mut is_listed = memory::zeroed(n_rows);
+    for &row in split.train.iter().chain(split.validation) {
+        if std::mem::replace(&mut is_listed[row as usize], true) {
+            ensure!(
+                !(split.train.contains(&row) && split.validation.contains(&row)),
+                "split {number} of cv has row {row} among both its training and its validation rows"
+            );
+            return Err(invalid!("split {number} of cv names row {row} twice"));
+        }
     }
     Ok(())
 }

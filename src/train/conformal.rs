@@ -50,7 +50,7 @@ fn residuals(folds: &[ScoredRows], predictions: &[Vec<f64>], output: usize) -> W
         memory::reserve(&mut residuals, rows.n_local_rows());
         residuals.extend(rows.target(output).iter().enumerate().map(|(row, target)| {
             let residual = target - predictions[row * scores.n_outputs() + output];
-            (residual, ((rows.weights.get(row) * unit) as u64).max(1))
+            (residual, rows.weights.fixed_point_in(unit, row))
         }));
     }
     residuals

@@ -6,6 +6,7 @@
 use super::run::Fitted;
 use crate::boost::VALIDATION_PREFIX;
 use crate::model::{History, Record};
+use crate::numeric::math::square;
 
 /// The metrics of held-out rows after each round of a refit, and after some rounds past its last.
 #[derive(Default)]
@@ -67,5 +68,5 @@ pub fn mean(values: &[f64]) -> f64 {
 
 fn standard_deviation(values: &[f64]) -> f64 {
     let centre = mean(values);
-    mean(&Vec::from_iter(values.iter().map(|value| (value - centre).powi(2)))).sqrt()
+    mean(&Vec::from_iter(values.iter().map(|value| square(value - centre)))).sqrt()
 }

@@ -77,6 +77,7 @@ pub fn concordance(data: &Dataset, scores: &[f64]) -> Result<f64> {
 fn metric_of_order(name: &str, scoring: &Scoring, data: &Dataset, scores: &[f64]) -> Result<f64> {
     let n_rows = data.table.n_rows();
     ensure!(scores.len() == n_rows, "there are {} scores for {n_rows} rows", scores.len());
+    ensure!(!scores.iter().any(|score| score.is_nan()), "a score is NaN");
     catch_out_of_memory(|| {
         let sample = data.sample("", AllReduce::default(), &[])?;
         let mut kept = Scores::new(&[0.0], Combine::Sum, sample.n_local_rows(), None);

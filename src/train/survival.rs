@@ -57,7 +57,7 @@ fn outcomes(parts: &[ScoredRows], is_accelerated: bool) -> Vec<Outcome> {
             let time = rows.targets[row];
             let risk = scores.values[row];
             let (time, log_hazard_ratio) =
-                if is_accelerated { (ln(time) + risk, 0.0) } else { (time, risk) };
+                BaselineHazard::time_and_log_ratio(is_accelerated, time, risk);
             Outcome { time, is_event, weight: rows.weights.get(row), log_hazard_ratio }
         }));
     }

@@ -31,20 +31,22 @@ pub struct LookAhead {
     /// and that have at most this many rows,
     pub max_rows: usize,
     /// until this many have been taken. `None` if all nodes are certain to be split.
-    pub n_left: Option<AtomicUsize>,
+    pub n_remaining: Option<AtomicUsize>,
 }
 
 impl LookAhead {
-    pub const ALL: Self = Self { min_gain: 0.0, max_rows: usize::MAX, n_left: None };
-    pub const NONE: Self = Self { min_gain: f64::INFINITY, max_rows: 0, n_left: None };
+    pub const ALL: Self = Self { min_gain: 0.0, max_rows: usize::MAX, n_remaining: None };
+    pub const NONE: Self = Self { min_gain: f64::INFINITY, max_rows: 0, n_remaining: None };
 
     fn takes(&self, node: &OpenNode) -> bool {
-        let take_one = |n_left: &AtomicUsize| {
-            n_left.try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1)).is_ok()
+        let take_one = |n_remaining: &AtomicUsize| {
+            n_remaining
+                .try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1))
+                .is_ok()
         };
         node.gain >= self.min_gain
             && node.n_rows <= self.max_rows
-            && self.n_left.as_ref().is_none_or(take_one)
+            && self.n_remaining.as_ref().is_none_or(take_one)
     }
 }
 

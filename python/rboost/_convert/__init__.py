@@ -11,7 +11,7 @@ import numpy as np
 
 from rboost import _core
 from rboost._columns import as_label
-from rboost._convert.source import Source, SourceColumn
+from rboost._convert.source import Source, could_be_codes
 from rboost._model import Model
 from rboost._public import public
 from rboost._targets import labels_of
@@ -41,16 +41,6 @@ def convert(fitted: Any, X: Features = None) -> Model:
             column.categories = list(map(as_label, column.categories))
     classes = np.asarray([] if source.classes is None else source.classes)
     annotations: dict[str, Any] = {"class_dtype": classes.dtype.str} if len(classes) else {}
-    if source.takes_codes and any(map(_could_be_codes, source.columns)):
+    if source.takes_codes and any(could_be_codes(of.categories or []) for of in source.columns):
         annotations["needs_names"] = True
     return Model(_core.convert(source, labels_of(classes), json.dumps(annotations)))
-
-
-def _could_be_codes(column: SourceColumn) -> bool:
-    """Whether a number in this column could mean a category, or else the position of another."""
-    numbers = (
-        (position, float(category))
-        for position, category in enumerate(column.categories or ())
-        if isinstance(category, int | float) or (category.isascii() and category.isdigit())
-    )
-    return any(position != number for position, number in numbers)

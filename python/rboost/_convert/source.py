@@ -1,6 +1,7 @@
 """Any library's model in the same terms, which `src/convert.rs` takes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -121,3 +122,12 @@ def categorical_dtypes(X: Features, n_columns: int) -> dict[int, Any]:
         raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {n_columns}")
     dtypes = enumerate(getattr(X, "dtypes", ()))
     return {position: dtype for position, dtype in dtypes if str(dtype) == "category"}
+
+
+def could_be_codes(categories: Sequence[Any]) -> bool:
+    """Whether a number could mean one of these categories, or else the position of another."""
+    for code, category in enumerate(categories):
+        with suppress(ValueError, TypeError):
+            if np.isfinite(number := float(category)) and number != code:
+                return True
+    return False

@@ -1,5 +1,6 @@
 """Splits Dask collections into matching partitions of rows, and summarises those for the client."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ from rboost._estimator import Rows
 from rboost._groups import group_numbers
 from rboost._targets import as_weights, broadcast_scalar, class_totals, factorize
 from rboost._typing import Array
+
+#: Dask's settings belong to the process, so two threads could restore each other's changes.
+_CONFIG_LOCK = threading.Lock()
 
 
 def is_lazy(values: Any) -> bool:
@@ -94,7 +98,7 @@ def pieces_of(values: Any) -> list[Any]:
 def from_pieces(pieces: list[Any], meta: Any, divisions: tuple[Any, ...]) -> Any:
     """A Dask frame or series of exactly these partitions."""
     # Otherwise, Dask would turn whatever a column of objects holds into text.
-    with dask.config.set({"dataframe.convert-string": False}):
+    with _CONFIG_LOCK, dask.config.set({"dataframe.convert-string": False}):
         return dd.from_delayed(pieces, meta, divisions, verify_meta=False)
 
 

@@ -1,7 +1,7 @@
 //! One tree of gradient boosting: splits from the loss's derivatives, then a step in each leaf.
 
 use crate::binning::BinnedData;
-use crate::boost::gradient_sampling::{GradientSample, sample_size};
+use crate::boost::gradient_sampling::{GradientSample, subsample_size};
 use crate::boost::{Derivatives, Settings};
 use crate::data::Sample;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub struct TreeFitter<'a> {
     /// Which rows this round's trees learn from, if not all.
     bag: Option<Vec<bool>>,
     /// How many rows this round's trees draw by gradient, if they do.
-    sample_size: Option<f64>,
+    subsample_size: Option<f64>,
     /// Whether the scores start at zero, and so may be far from all targets.
     starts_from_zero: bool,
     /// The number of classes, if each has an output.
@@ -91,7 +91,7 @@ impl<'a> TreeFitter<'a> {
             bins,
             loss,
             bag: None,
-            sample_size: None,
+            subsample_size: None,
             starts_from_zero,
             n_softmax_classes,
             projection_factors,
@@ -115,12 +115,12 @@ impl<'a> TreeFitter<'a> {
     }
 
     /// Decides how many rows the next round needs, from the training loss before and after this one.
-    pub fn plan_next_sample(&mut self, loss_before: f64, loss_after: f64) {
+    pub fn plan_next_subsample(&mut self, loss_before: f64, loss_after: f64) {
         let settings = self.settings;
         let relative_drop = (loss_before - loss_after) / loss_after;
-        let size = sample_size(settings, self.sample(), relative_drop);
+        let size = subsample_size(settings, self.sample(), relative_drop);
         // A custom loss is known only up to a constant, and starts at zero.
-        self.sample_size = size.filter(|_| settings.samples_by_gradient && loss_after > 0.0);
+        self.subsample_size = size.filter(|_| settings.samples_by_gradient && loss_after > 0.0);
     }
 
     /// Draws the rows that this round's trees learn from, each with the probability `subsample`.
@@ -183,7 +183,7 @@ impl<'a> TreeFitter<'a> {
         let settings = self.settings;
         let key = self.round_key(round).at(output);
         let derivatives = &mut workspace.derivatives;
-        let task = match self.sample_size {
+        let task = match self.subsample_size {
             Some(size) => {
                 let row_key = RngKey::new(settings.seed, Purpose::Rows).at(round).at(output);
                 let keys = [row_key, key];

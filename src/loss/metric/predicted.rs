@@ -2,7 +2,7 @@
 
 use crate::data::{MIN_CLASS_SHARE, Sample};
 use crate::model::{Link, Scores};
-use crate::numeric::math::{argmax, ln};
+use crate::numeric::math::{argmax, ln, square};
 
 /// R² divides by no less than this, so that it is not NaN for a constant target.
 const MIN_VARIANCE: f64 = 1e-250;
@@ -79,7 +79,7 @@ impl<'a> PredictedSample<'a> {
 
     pub fn mse(&self, output: usize) -> f64 {
         let targets = self.sample.target(output);
-        self.mean(|row| (self.row(row)[output] - targets[row]).powi(2))
+        self.mean(|row| square(self.row(row)[output] - targets[row]))
     }
 
     pub fn rmse(&self, output: usize) -> f64 {
@@ -107,7 +107,7 @@ impl<'a> PredictedSample<'a> {
     fn r2(&self, output: usize) -> f64 {
         let targets = self.sample.target(output);
         let mean_target = self.sample.weights.mean(targets);
-        let variance = self.mean(|row| (targets[row] - mean_target).powi(2));
+        let variance = self.mean(|row| square(targets[row] - mean_target));
         1.0 - self.mse(output) / variance.max(MIN_VARIANCE)
     }
 }

@@ -92,7 +92,7 @@ impl DeepWalk {
         let mut walking: [u16; TILE_ROWS] = std::array::from_fn(|row| row as u16);
         let mut n_walking = positions.len();
         while n_walking > 0 {
-            let mut n_left = 0;
+            let mut n_remaining = 0;
             for at in 0..n_walking {
                 // The remainders change nothing, but they spare bounds checks.
                 let row = usize::from(walking[at % TILE_ROWS]) % TILE_ROWS;
@@ -110,10 +110,10 @@ impl DeepWalk {
                     position = node.left + u32::from(goes_right);
                 }
                 positions[row] = position;
-                walking[n_left % TILE_ROWS] = row as u16;
-                n_left += usize::from(position != previous);
+                walking[n_remaining % TILE_ROWS] = row as u16;
+                n_remaining += usize::from(position != previous);
             }
-            n_walking = n_left;
+            n_walking = n_remaining;
         }
     }
 }

@@ -45,7 +45,8 @@ impl Trainer<'_> {
         let n_held_out: usize = held_out.iter().map(|rows| rows.n_global_rows()).sum();
         let cost = |(weights, loss): &(Vec<f64>, f64)| {
             let unevenness: f64 = weights.iter().map(|weight| weight * weight).sum();
-            let of_wide = weights.iter().zip(tried).filter(|(_, tried)| tried.recipe.is_wide);
+            let of_wide =
+                weights.iter().zip(tried).filter(|(_, tried)| tried.recipe.uses_promising);
             let wide_weight: f64 = of_wide.map(|(weight, _)| weight).sum();
             loss * (1.0
                 + (UNEVENNESS_COST * unevenness + WIDE_COST * wide_weight) / n_held_out as f64)

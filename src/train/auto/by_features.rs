@@ -17,7 +17,7 @@ pub struct ByFeatures<T> {
 impl<T> ByFeatures<T> {
     /// The version that a recipe uses.
     pub fn of(&self, recipe: &Recipe) -> &T {
-        self.wide.as_ref().filter(|_| recipe.is_wide).unwrap_or(&self.narrow)
+        self.wide.as_ref().filter(|_| recipe.uses_promising).unwrap_or(&self.narrow)
     }
 
     pub fn try_map<'a, R>(&'a self, make: impl Fn(&'a T) -> Result<R>) -> Result<ByFeatures<R>> {

@@ -39,12 +39,21 @@ const LARGE_TREE: u64 = 4;
 /// or fewer, so that they have at most this many times the values of a usual tree of one output.
 const LARGE_TREE_VALUES: u64 = 12;
 
-/// One kind of booster in the blend.
-#[derive(Clone, PartialEq)]
+/// How a recipe grows its trees, as far as the caller's parameters allow.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RecipeKind {
+    Greedy,
+    Symmetric,
+    Random,
+}
+
+/// One booster in the blend.
+#[derive(Clone)]
 pub struct Recipe {
+    pub kind: RecipeKind,
     pub params: Params,
     /// Whether it uses the derived features that only its own trials are to judge.
-    pub is_wide: bool,
+    pub uses_promising: bool,
 }
 
 /// The recipes that the caller's own parameters allow. In each list the greedy one is first, and a
@@ -100,14 +109,16 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
     let splitter = given.splitter.or(Splitter::Random);
     let random = Params { splitter, min_samples_leaf, ..sampled(RANDOM) };
 
+    let plain = |kind, params| Recipe { kind, params, uses_promising: false };
+    let greedy = plain(RecipeKind::Greedy, sampled(GREEDY));
+    let symmetric = plain(RecipeKind::Symmetric, symmetric);
+    let random = plain(RecipeKind::Random, random);
     let wide_symmetric = widened(given, &symmetric, WIDE_SYMMETRIC_COLUMNS);
     let mut wide_random = widened(given, &random, WIDE_RANDOM_COLUMNS);
     if is_shape_free {
         let factor = (LARGE_TREE_VALUES / size.n_outputs as u64).clamp(1, LARGE_TREE);
         wide_random.params.max_leaf_nodes = Auto::Is(Some(factor * n_leaves));
     }
-    let [greedy, symmetric, random] =
-        [sampled(GREEDY), symmetric, random].map(|params| Recipe { params, is_wide: false });
     Recipes {
         plain: allowed(&[&greedy, &symmetric, &random]),
         with_promising: allowed(&[&greedy, &wide_symmetric, &random, &symmetric, &wide_random]),
@@ -116,20 +127,23 @@ pub fn recipes(given: &Params, sample: &Sample, size: &Size, n_classes: usize) -
 
 /// A recipe like `plain`, with the promising derived features. Each tree draws some of the columns,
 /// which saves time, and each node draws this share of its tree's.
-fn widened(given: &Params, plain: &Params, node_columns: f64) -> Recipe {
+fn widened(given: &Params, plain: &Recipe, node_columns: f64) -> Recipe {
     let max_features = given.max_features.or(Amount::Share(node_columns));
-    let mut params = Params { max_features, ..plain.clone() };
+    let mut params = Params { max_features, ..plain.params.clone() };
     if given.max_features_per_tree == Amount::Share(1.0) {
         params.max_features_per_tree = Amount::Share(WIDE_TREE_COLUMNS);
     }
-    Recipe { params, is_wide: true }
+    Recipe { kind: plain.kind, params, uses_promising: true }
 }
 
 /// The distinct recipes among these that can honour the caller's parameters.
 fn allowed(candidates: &[&Recipe]) -> Vec<Recipe> {
     let mut recipes = Vec::new();
     for &recipe in candidates {
-        if recipe.params.check().is_ok() && !recipes.contains(recipe) {
+        let is_same = |other: &Recipe| {
+            other.params == recipe.params && other.uses_promising == recipe.uses_promising
+        };
+        if recipe.params.check().is_ok() && !recipes.iter().any(is_same) {
             recipes.push(recipe.clone());
         }
     }

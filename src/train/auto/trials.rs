@@ -100,7 +100,7 @@ impl Trainer<'_> {
     ) -> Result<Vec<TriedRecipe<'b>>> {
         let Some(first) = folds.first() else { return Ok(Vec::new()) };
         let is_parallel = first.narrow.train.sample().allreduce().is_single_worker()
-            && self.fit_side_by_side(recipes, first, folds.len())?;
+            && self.can_run_side_by_side(recipes, first, folds.len())?;
         let on_folds = |recipe| folds.iter().map(move |fold| (recipe, fold.of(recipe)));
         let jobs = recipes.iter().flat_map(on_folds);
         let trials =
@@ -123,7 +123,7 @@ impl Trainer<'_> {
     }
 
     /// Whether the histograms of a trial on every thread fit, given `n_folds` folds like this one.
-    fn fit_side_by_side(
+    fn can_run_side_by_side(
         &self,
         recipes: &[Recipe],
         fold: &ByFeatures<BinnedFold>,

@@ -8,6 +8,7 @@ use super::found::MAX_COMBINATIONS;
 use super::gathered::{GatheredRows, RankedColumn};
 use crate::binning::{FEW_CATEGORIES, Residuals};
 use crate::data::Derived;
+use crate::numeric::math::square;
 use crate::parallel;
 use std::collections::{BTreeSet, HashMap};
 
@@ -82,7 +83,7 @@ impl Partition {
             descent -= step * gradient;
             curvature += step * step * hessian;
             // Each pair of rows in a group counts twice in the descent, which doubles its variance.
-            variance += 2.0 * (step * gradient).powi(2);
+            variance += 2.0 * square(step * gradient);
             steps.push(step);
         }
         if variance > 0.0 && curvature > 0.0 {

@@ -7,7 +7,7 @@ use super::gathered::{GatheredRows, RankedColumn};
 use super::numbers::NumberColumn;
 use crate::binning::Residuals;
 use crate::data::Derived;
-use crate::numeric::math::exp;
+use crate::numeric::math::{exp, square};
 use crate::numeric::rng::RngKey;
 use crate::parallel;
 
@@ -87,7 +87,7 @@ fn standardize(
     let scaled = |value: f64| (value.clamp(lowest, highest) - lowest) / (highest - lowest);
     let count = sorted.len() as f64;
     let mean = sorted.iter().map(|&value| scaled(value)).sum::<f64>() / count;
-    let squares = sorted.iter().map(|&value| (scaled(value) - mean).powi(2));
+    let squares = sorted.iter().map(|&value| square(scaled(value) - mean));
     let spread = (squares.sum::<f64>() / count).sqrt();
     let standardized =
         |&value: &f64| if value.is_nan() { 0.0 } else { (scaled(value) - mean) / spread };
@@ -111,7 +111,7 @@ impl Regressions {
         let n_rows = self.weights.len();
         let centre = centre_key.below(n_rows);
         let distance = |row: usize| -> f64 {
-            columns.iter().map(|of| (of.values[row] - of.values[centre]).powi(2)).sum()
+            columns.iter().map(|of| square(of.values[row] - of.values[centre])).sum()
         };
         let share = exp(-MAX_LOG_SHRINKAGE * size_key.uniform());
         let n_neighbours = ((share * n_rows as f64) as usize).max(MIN_NEIGHBOURS).min(n_rows);

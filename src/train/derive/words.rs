@@ -3,6 +3,7 @@
 use super::gathered::GatheredRows;
 use crate::binning::Residuals;
 use crate::data::{Derived, FIRST_CATEGORY, Kind, for_each_word};
+use crate::numeric::math::square;
 use crate::parallel::check_interrupt;
 use std::collections::HashMap;
 
@@ -42,7 +43,7 @@ pub fn best(rows: &GatheredRows, residuals: &[Residuals], categorical: &[usize])
         let of_output =
             |(&[gradient, hessian], &[all_gradient, all_hessian]): (&[f64; 2], &[f64; 2])| {
                 let score = |gradient: f64, hessian: f64| {
-                    gradient.powi(2) / (hessian + prior_share * all_hessian)
+                    square(gradient) / (hessian + prior_share * all_hessian)
                 };
                 score(gradient, hessian) + score(all_gradient - gradient, all_hessian - hessian)
             };

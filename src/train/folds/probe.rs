@@ -5,7 +5,7 @@
 use crate::data::{BoundColumn, Kind, RowSelection, Sample, Schema};
 use crate::error::Result;
 use crate::memory;
-use crate::numeric::math::order_key;
+use crate::numeric::math::{order_key, square};
 use crate::numeric::rng::{Purpose, RngKey};
 use std::collections::HashSet;
 
@@ -154,7 +154,7 @@ impl<'a> Probe<'a> {
         let sorted = sorted_numbers(probed);
         move |a, b| {
             let rank = |value: f64| sorted.partition_point(|&other| other < value) as f64;
-            if is_categorical { f64::from(a != b) } else { (rank(a) - rank(b)).powi(2) }
+            if is_categorical { f64::from(a != b) } else { square(rank(a) - rank(b)) }
         }
     }
 

@@ -122,8 +122,8 @@ impl EntryStats<'_> {
                     $(let $value = $values[entry.row as usize];)+
                     $add
                     if is_counted {
- sums[sums.len() - 1] += 1;
-}
+                        sums[sums.len() - 1] += 1;
+                    }
                     record(index + 1, sums);
                 }
             };

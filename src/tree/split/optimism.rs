@@ -7,7 +7,7 @@
 use super::criterion::Criterion;
 use super::evaluator::NodeContext;
 use crate::binning::BinnedData;
-use crate::numeric::math::ln;
+use crate::numeric::math::{ln, square};
 use crate::tree::stats::{RowStats, StatsLayout};
 use once_cell::race::OnceBox;
 
@@ -77,7 +77,7 @@ fn relative_noise(context: &NodeContext) -> f64 {
         Criterion::Gini => {
             let classes = context.stats.without_count(context.total);
             let weight = context.stats.weight(context.total) as f64;
-            let purity: f64 = classes.iter().map(|&sum| (sum as f64 / weight).powi(2)).sum();
+            let purity: f64 = classes.iter().map(|&sum| square(sum as f64 / weight)).sum();
             let n_present = classes.iter().filter(|&&sum| sum > 0).count();
             (1.0 - purity) / (n_present.max(2) - 1) as f64
         }
@@ -134,7 +134,7 @@ mod tests {
         let normal = |at: usize| (0..12).map(|draw| key.at(at).at(draw).uniform() - 0.5).sum();
         let mut means: Vec<f64> = (0..n_categories).map(normal).collect();
         means.sort_by(f64::total_cmp);
-        let score = |means: &[f64]| means.iter().sum::<f64>().powi(2) / means.len() as f64;
+        let score = |means: &[f64]| square(means.iter().sum::<f64>()) / means.len() as f64;
         let gain = |n_left| score(&means[..n_left]) + score(&means[n_left..]) - score(&means);
         (1..n_categories).map(|n_left| gain(n_left) - penalty(n_left)).fold(f64::MIN, f64::max)
     }

@@ -21,7 +21,7 @@ use super::criterion::{Criterion, ScoreFormula};
 use super::evaluator::{NodeContext, ScoreBound, SplitEvaluator, SumsShape};
 use crate::binning::Entry;
 use crate::memory;
-use crate::numeric::math::at_least;
+use crate::numeric::math::{at_least, square};
 use crate::numeric::simd::{not_inlined, prefetch};
 use crate::tree::partition::EntryStats;
 use fearless_simd::{f64x4, prelude::*};
@@ -178,7 +178,7 @@ impl NodeShares {
             let above = deviation + (1.0 - share) * of_class;
             let below = share * (end - start - of_class) - deviation;
             purity += share * share;
-            squared_deviations += at_least(above, below).powi(2);
+            squared_deviations += square(at_least(above, below));
         }
         let least_product = (start * (self.weight - start)).min(end * (self.weight - end));
         self.weight * (purity + squared_deviations / least_product)
