@@ -18,6 +18,7 @@ from benchmarks import (
     objectives,
     predict,
     scale,
+    workloads,
 )
 
 RACES = {
@@ -60,12 +61,14 @@ LIBRARIES += ["chimeraboost", "scikit-learn-intelex", "scikit-learn", "imbalance
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("races", nargs="*", choices=list(RACES))
-parser.add_argument("--data", help="a folder of Parquet files with an index.json")
+parser.add_argument("--data", help="a folder of further sets, as Parquet files with an index.json")
 parser.add_argument("--fashion", help="a folder with the four files of Fashion-MNIST")
 parser.add_argument("--only", default="", help="a pattern that the workloads' names must contain")
 parser.add_argument("--library", help="the shared library with the C interface")
 options = parser.parse_args()
 
+if options.data:
+    workloads.add_sets(options.data)
 warnings.simplefilter("ignore")
 print(", ".join(f"{name} {version(name)}" for name in LIBRARIES))
 for race in options.races or RACES:

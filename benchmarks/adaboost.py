@@ -104,21 +104,20 @@ def accuracy(options):
         "log loss",
         "scikit-learn's",
     )
-    for name, about in workloads.index(options.data).items():
-        if about["task"] != "regression":
-            work = workloads.real(options.data, name)
-            # scikit-learn's AdaBoost refuses missing values, which here are all in categories.
-            work.X, work.X_test = np.nan_to_num(work.X, nan=-1), np.nan_to_num(work.X_test, nan=-1)
-            kinds = (rboost.AdaBoostClassifier, ensemble.AdaBoostClassifier)
-            models = [
-                kind(DecisionTreeClassifier(max_depth=3), n_estimators=200, random_state=0).fit(
-                    work.X, work.y
-                )
-                for kind in kinds
-            ]
-            errors = [work.error(model) for model in models]
-            noise = np.sqrt(errors[1] * (1 - errors[1]) / len(work.y_test))
-            table.row(name, *(f"{x:.3f}" for x in (*errors, noise, *map(work.loss, models))))
+    for name in workloads.real_sets(options, ["binary", "multiclass"]):
+        work = workloads.real(name)
+        # scikit-learn's AdaBoost refuses missing values.
+        work.X, work.X_test = np.nan_to_num(work.X, nan=-1), np.nan_to_num(work.X_test, nan=-1)
+        kinds = (rboost.AdaBoostClassifier, ensemble.AdaBoostClassifier)
+        models = [
+            kind(DecisionTreeClassifier(max_depth=3), n_estimators=200, random_state=0).fit(
+                work.X, work.y
+            )
+            for kind in kinds
+        ]
+        errors = [work.error(model) for model in models]
+        noise = np.sqrt(errors[1] * (1 - errors[1]) / len(work.y_test))
+        table.row(name, *(f"{x:.3f}" for x in (*errors, noise, *map(work.loss, models))))
 
 
 def custom_learners(options):
@@ -207,10 +206,8 @@ def rusboost_accuracy(options):
             len(model.estimators_),
         )
 
-    for name, about in workloads.index(options.data).items():
-        if about["task"] != "binary":
-            continue
-        work = workloads.real(options.data, name)
+    for name in workloads.real_sets(options, ["binary"]):
+        work = workloads.real(name)
         shares = np.bincount(work.y) / len(work.y)
         if shares.min() > UNBALANCED:
             continue
@@ -239,9 +236,9 @@ def subsample(options):
 
 def letter(options):
     """Zhu, Rosset, Zou and Hastie (2006), who chose the tree size by cross-validation."""
-    if "letter" not in workloads.index(options.data):
+    if "letter" not in workloads.SETS:
         return
-    work = workloads.real(options.data, "letter")
+    work = workloads.real("letter")
 
     def samme(leaves, rounds):
         return rboost.AdaBoostClassifier(

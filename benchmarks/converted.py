@@ -19,7 +19,7 @@ from benchmarks import timing, workloads
 ROWS = 100_000
 #: One row's time is the mean over this many different rows, so that no branch is learned by heart.
 SINGLE_ROWS = 500
-REAL_SETS = ("adult", "california", "letter", "give_me_credit")
+REAL_SETS = ("flight_delays", "hotel_rates", "rodents")
 _LIGHTGBM = {"verbose": -1, "min_child_samples": 5}
 _CATBOOST = {"verbose": 0, "allow_writing_files": False}
 
@@ -91,8 +91,8 @@ def run(options):
     columns = {"own": "over its library", "lignum": "over lignum", "row": "one row over lignum"}
     table = timing.Table("Converted models", "data", "model", "batch", "one row", *columns.values())
     loaders = {"generated": partial(workloads.generated, "binary", 50_000, 28, test_rows=ROWS)}
-    for name in workloads.index(options.data).keys() & REAL_SETS:
-        loaders[name] = partial(workloads.real, options.data, name)
+    for name in REAL_SETS:
+        loaders[name] = partial(workloads.real, name)
     found = []
     for data, load in sorted(loaders.items()):
         work = load()

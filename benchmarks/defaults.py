@@ -1,6 +1,5 @@
 """Test loss and fit time with every library at its default settings, from a data frame."""
 
-import re
 import statistics
 from functools import partial
 from pathlib import Path
@@ -68,7 +67,7 @@ def measure(splits, names):
     """Each library's mean test loss and mean fit time over the splits of one set."""
     found = {}
     for work in splits:
-        text = list(work.X.select_dtypes(exclude=["number", "bool", "datetime"]))
+        text = workloads.text_columns(work.X)
         for name, (model, prepare, arguments) in _contenders(work.task, text).items():
             if name in names:
                 both = prepare(pd.concat([work.X, work.X_test]), text)
@@ -78,11 +77,11 @@ def measure(splits, names):
     return {name: np.mean(results, axis=0) for name, results in found.items()}
 
 
-def tuning_sets(options):
-    for name, about in workloads.index(options.data).items():
-        n_splits = SPLITS if about["rows"] < SMALL and "train_rows" not in about else 1
-        if about["task"] != "survival" and re.search(options.only, name):
-            yield name, [workloads.real_frame(options.data, name, seed) for seed in range(n_splits)]
+def splits_of_real_sets(options):
+    for name in workloads.real_sets(options):
+        is_small = workloads.real_frame(name).n_rows < SMALL
+        n_splits = SPLITS if is_small and workloads.is_split_at_random(name) else 1
+        yield name, [workloads.real_frame(name, seed) for seed in range(n_splits)]
 
 
 #: Sets from R's packages that had no part in choosing the defaults: the package, target and task.
@@ -138,7 +137,8 @@ def report(title, sets, names):
 
 
 def run(options):
-    report("Default settings", tuning_sets(options), ["rboost", PLAIN, "CatBoost", "LightGBM"])
+    names = ["rboost", PLAIN, "CatBoost", "LightGBM"]
+    report("Default settings", splits_of_real_sets(options), names)
 
 
 def untuned(_):
@@ -149,7 +149,7 @@ def untuned(_):
 
 def tabarena(options):
     """Errors on the first fold of TabArena's sets, as ratios to a published one."""
-    names = [name for name, about in workloads.index(options.data).items() if "tabarena" in about]
+    names = [name for name, about in workloads.real_sets(options).items() if about.is_tabarena]
     if not names:
         return
     published = pd.read_csv(Path(options.data) / "tabarena_published.csv")
@@ -157,7 +157,7 @@ def tabarena(options):
     table = timing.Table("TabArena", "set", "rboost", PLAIN, *TABARENA_METHODS[1:])
     ratios = []
     for name in names:
-        work = workloads.real_frame(options.data, name)
+        work = workloads.real_frame(name)
         models = [_contenders(work.task, [])[label][0] for label in ("rboost", PLAIN)]
         errors = [_tabarena_error(work, model.fit(work.X, work.y)) for model in models]
         reference, *others = published[name][TABARENA_METHODS]
@@ -176,11 +176,10 @@ def _tabarena_error(work, model):
 def related(options):
     """Sets whose test rows come later, or from other people, than their training rows."""
     table = timing.Table("Related rows", "set", "split", "rboost", PLAIN, "LightGBM", "a constant")
-    for name, about in workloads.index(options.data).items():
-        is_related = about.get("split") in ("time", "group", "years")
-        if not is_related or not re.search(options.only, name):
+    for name, about in workloads.real_sets(options).items():
+        if about.split is None:
             continue
-        work = workloads.real_frame(options.data, name)
+        work = workloads.real_frame(name)
         rows = np.sort(np.random.default_rng(0).permutation(len(work.y))[:RELATED_TRAIN_ROWS])
         test = slice(RELATED_TEST_ROWS)
         work = workloads.Workload(
@@ -189,14 +188,14 @@ def related(options):
         constant = DummyRegressor() if work.task == "regression" else DummyClassifier()
         found = measure([work], ["rboost", PLAIN, "LightGBM"])
         losses = [loss for loss, _ in found.values()] + [work.loss(constant.fit(work.X, work.y))]
-        table.row(name, about["split"], *(f"{loss:.5g}" for loss in losses))
+        table.row(name, about.split, *(f"{loss:.5g}" for loss in losses))
 
 
 def ablation(options):
     """The test loss with one technique taken away, against that of the default without derived
     features, whose recipes can be fitted again on their own."""
     ratios = {}
-    for _, splits in tuning_sets(options):
+    for _, splits in splits_of_real_sets(options):
         losses = {}
         for work in splits:
             kind = "Regressor" if work.task == "regression" else "Classifier"

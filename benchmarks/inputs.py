@@ -31,11 +31,13 @@ def text_and_sparse(options):
     table = timing.Table(
         "Text columns and sparse input", "workload", "rboost", "fastest peer", "speed-up"
     )
-    for name, about in workloads.index(options.data).items():
-        if about["categorical"] > 1:
-            work = workloads.real_frame(options.data, name)
-            text = work.X.astype(dict.fromkeys(about["categorical_columns"], "str"))
-            given = text.astype(dict.fromkeys(about["categorical_columns"], "category"))
+    for name in workloads.real_sets(options):
+        work = workloads.real_frame(name)
+        if len(columns := workloads.text_columns(work.X)) > 1:
+            # The peers take no dates.
+            X = work.X.astype(dict.fromkeys(work.X.select_dtypes("datetime"), "int64"))
+            text = X.astype(dict.fromkeys(columns, "str"))
+            given = text.astype(dict.fromkeys(columns, "category"))
             job = peers.Job(work.task)
             xgboost = peers.MAKERS["XGBoost"](job).set_params(enable_categorical=True)
             calls = {
@@ -43,7 +45,7 @@ def text_and_sparse(options):
                 "LightGBM": partial(peers.MAKERS["LightGBM"](job).fit, given, work.y),
                 "XGBoost": partial(xgboost.fit, given, work.y),
             }
-            table.versus(f"{name}, {about['categorical']} text columns", timing.race(calls))
+            table.versus(f"{name}, {len(columns)} text columns", timing.race(calls))
 
     rng = np.random.default_rng(0)
     X = sparse.random_array((100_000, 50_000), density=0.001, format="csr", dtype="f4", rng=rng)

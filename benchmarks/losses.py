@@ -1,7 +1,6 @@
 """Each loss on a real set beside LightGBM's or scikit-learn's, at the same settings."""
 
 from functools import partial
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -9,16 +8,15 @@ import pandas as pd
 import rboost
 from sklearn import ensemble, metrics
 
-from benchmarks import peers, timing, workloads
+from benchmarks import peers, public_sets, timing, workloads
 
 #: rboost's loss, LightGBM's objective, the set and the test metric.
 REGRESSIONS = [
-    ("absolute_error", "l1", "california", metrics.mean_absolute_error),
-    ("quantile", "quantile", "california", partial(metrics.mean_pinball_loss, alpha=0.9)),
-    ("gamma", "gamma", "california", metrics.mean_gamma_deviance),
-    ("poisson", "poisson", "bike", metrics.mean_poisson_deviance),
-    ("poisson", "poisson", "be_mtpl_counts", metrics.mean_poisson_deviance),
-    ("tweedie", "tweedie", "fr_motor_amount", partial(metrics.mean_tweedie_deviance, power=1.5)),
+    ("absolute_error", "l1", "house_prices", metrics.mean_absolute_error),
+    ("quantile", "quantile", "house_prices", partial(metrics.mean_pinball_loss, alpha=0.9)),
+    ("gamma", "gamma", "house_prices", metrics.mean_gamma_deviance),
+    ("poisson", "poisson", "doctor_visits", metrics.mean_poisson_deviance),
+    ("tweedie", "tweedie", "medical_costs", partial(metrics.mean_tweedie_deviance, power=1.5)),
 ]
 
 
@@ -31,8 +29,6 @@ def _ndcg(scores, relevance, queries):
 
 
 def run(options):
-    if not options.data:
-        return
     table = timing.Table("Losses", "loss", "set", "rboost", "peer", "ratio")
 
     def row(loss, name, ours, theirs, peer):
@@ -40,7 +36,7 @@ def run(options):
 
     job = peers.Job("regression", depth=4)
     for loss, objective, name, metric in REGRESSIONS:
-        work = workloads.real(options.data, name)
+        work = workloads.real(name)
         models = (
             peers.ours(job).set_params(loss=loss, quantile=0.9),
             peers.MAKERS["LightGBM"](job).set_params(objective=objective, alpha=0.9),
@@ -55,21 +51,19 @@ def run(options):
     shape = {"max_depth": 4, "min_samples_leaf": peers.MIN_LEAF}
     for loss, name, theirs in (
         ("huber", "concrete", ensemble.GradientBoostingRegressor),
-        ("exponential", "spam", ensemble.GradientBoostingClassifier),
+        ("exponential", "caravan", ensemble.GradientBoostingClassifier),
     ):
-        work = workloads.real(options.data, name)
+        work = workloads.real(name)
         models = (
             peers.ours(peers.Job(work.task, depth=4)).set_params(loss=loss),
             theirs(loss=loss, **shape),
         )
         row(loss, name, *(work.loss(m.fit(work.X, work.y)) for m in models), "scikit-learn")
 
-    frame = pd.read_parquet(Path(options.data) / "lambdarank.parquet")
-    y, qid, n_train = (
-        frame.pop("target").to_numpy(),
-        frame.pop("query").to_numpy(),
-        workloads.index(options.data, ranking=True)["lambdarank"]["train_rows"],
-    )
+    # Each student is a query, whose lectures are to be ranked. The rows are in order of student.
+    frame = public_sets.lecture_ratings().astype(int)
+    y, qid = frame.pop("target").to_numpy() - 1, frame.pop("student").to_numpy()
+    n_train = np.searchsorted(qid, np.quantile(qid, 0.75))
     train, test = slice(n_train), slice(n_train, None)
     ours = rboost.GradientBoostingRanker(n_estimators=100, **shape).fit(
         frame[train], y[train], qid=qid[train]
@@ -80,7 +74,7 @@ def run(options):
     theirs.fit(frame[train], y[train], group=pd.Series(qid[train]).value_counts(sort=False))
     row(
         "lambdamart (NDCG@10)",
-        "lambdarank",
+        "lecture_ratings",
         *(_ndcg(m.predict(frame[test]), y[test], qid[test]) for m in (ours, theirs)),
         "LightGBM",
     )

@@ -1,8 +1,6 @@
 """Quantile bands, survival, and what it costs to watch a metric."""
 
-import re
 from functools import partial
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -14,7 +12,7 @@ from sksurv.ensemble import GradientBoostingSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
 from sksurv.util import Surv
 
-from benchmarks import timing, workloads
+from benchmarks import public_sets, timing, workloads
 
 BAND = [0.05, 0.95]
 #: A small set is split this many times, since one split's coverage is mostly chance.
@@ -39,12 +37,10 @@ def _band_results(work):
 
 def bands(options):
     table = timing.Table("90% bands", "set", "coverage", "unshifted", "pinball loss over unshifted")
-    for name, about in workloads.index(options.data).items():
-        if about["task"] != "regression" or not re.search(options.only, name):
-            continue
-        work = workloads.real_frame(options.data, name)
+    for name, about in workloads.real_sets(options, ["regression"]).items():
+        work = workloads.real_frame(name)
         splits = [work]
-        if about["rows"] < SMALL and about.get("split") != "years":
+        if work.n_rows < SMALL and about.split is None:
             X, y = pd.concat([work.X, work.X_test]), np.r_[work.y, work.y_test]
             orders = (np.random.default_rng(seed).permutation(len(y)) for seed in range(SPLITS))
             splits = [workloads.split(work.task, X.iloc[o], y[o], len(y) * 3 // 4) for o in orders]
@@ -68,7 +64,7 @@ def _survival_fits(X, y, depth):
 
 
 def survival(options):
-    frame = pd.read_parquet(Path(options.data) / "support.parquet")
+    frame = public_sets.light_chains().copy()
     y = Surv.from_arrays(frame.pop("event"), frame.pop("target"))
     # scikit-survival's booster takes neither categories nor missing values.
     X = pd.get_dummies(frame, dummy_na=True).astype(np.float32)

@@ -1,6 +1,5 @@
 """Prediction, with every library serving a model of the same size that it trained itself."""
 
-import re
 from functools import partial
 
 import catboost
@@ -99,8 +98,8 @@ def run(options):
 
 def real(options):
     table = timing.Table("Real data, 100k rows", "model", "rboost", "fastest peer", "speed-up")
-    for name in sorted(workloads.index(options.data).keys() & REAL_SETS):
-        work = workloads.real(options.data, name)
+    for name in REAL_SETS:
+        work = workloads.real(name)
         X = np.resize(work.X_test, (ROWS, work.X.shape[1]))
         n_rounds = 300 // (len(np.unique(work.y)) if work.task == "multiclass" else 1)
         for depth, leaves in ((6, None), (9, None), (None, 255)):
@@ -114,11 +113,10 @@ def defaults(options):
     """Each library's default model, on frames with categories."""
     columns = ("rboost", "peer", "speed-up", "rounds", "SHAP for one row")
     table = timing.Table("Default models, 100k rows", "set", *columns)
-    for name, about in workloads.index(options.data).items():
-        is_quick = about["rows"] < MAX_DEFAULT_ROWS and about["task"] != "survival"
-        if not is_quick or not re.search(options.only, name):
+    for name in workloads.real_sets(options):
+        work = workloads.real_frame(name)
+        if work.n_rows >= MAX_DEFAULT_ROWS:
             continue
-        work = workloads.real_frame(options.data, name)
         categorical = list(work.X.select_dtypes(exclude=["number", "bool"]))
         job = peers.Job(work.task)
         ours = job.pick(rboost.GradientBoostingClassifier, rboost.GradientBoostingRegressor)()

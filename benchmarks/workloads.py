@@ -1,4 +1,4 @@
-"""The data that the races run on: generated sets, Parquet files and Fashion-MNIST."""
+"""The data that the races run on: generated sets, real tables and Fashion-MNIST."""
 
 import gzip
 import json
@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
 
+from benchmarks.public_sets import SETS, RealSet
+
 SHAPES = {
     "2k x 20": (2_000, 20),
     "100k x 50": (100_000, 50),
@@ -18,6 +20,7 @@ SHAPES = {
     "20k x 500": (20_000, 500),
 }
 TEST_ROWS = 20_000
+TASKS = ("binary", "regression", "multiclass")
 
 
 @dataclass
@@ -27,6 +30,10 @@ class Workload:
     y: np.ndarray
     X_test: np.ndarray
     y_test: np.ndarray
+
+    @property
+    def n_rows(self):
+        return len(self.y) + len(self.y_test)
 
     def error(self, model):
         return np.mean(np.ravel(model.predict(self.X_test)) != self.y_test)
@@ -64,27 +71,49 @@ def generated(task, rows, features, missing=0.0, seed=0, test_rows=TEST_ROWS):
     return split(task, X, y, rows)
 
 
-def index(folder, ranking=False):
-    """Each set's entry in the folder's `index.json`: the ranking sets, or the others."""
-    sets = json.loads((Path(folder) / "index.json").read_text()) if folder else {}
-    return {name: about for name, about in sets.items() if (about["task"] == "ranking") == ranking}
+def add_sets(folder):
+    """Adds the sets of a folder with an `index.json` to the public ones."""
+    for name, about in json.loads((Path(folder) / "index.json").read_text()).items():
+        read = partial(pd.read_parquet, Path(folder) / f"{name}.parquet")
+        split = about.get("split") if about.get("split") in ("time", "group", "years") else None
+        SETS[name] = RealSet(
+            about["task"], read, split, about.get("train_rows"), "tabarena" in about
+        )
 
 
-def real_frame(folder, name, seed=0):
+def real_sets(options, tasks=TASKS):
+    """By name, the real sets for these tasks that the options select."""
+    return {
+        name: about
+        for name, about in SETS.items()
+        if about.task in tasks and re.search(options.only, name)
+    }
+
+
+def is_split_at_random(name):
+    return SETS[name].split is None and SETS[name].train_rows is None
+
+
+def real_frame(name, seed=0):
     """A set as a data frame: its own split if it has one, else 75/25 after a shuffle."""
-    about = index(folder)[name]
-    frame = pd.read_parquet(Path(folder) / f"{name}.parquet")
-    if "train_rows" not in about:
+    about = SETS[name]
+    frame = about.read()
+    if is_split_at_random(name):
         frame = frame.sample(frac=1, random_state=seed)
-    target = frame.pop("target")
-    is_number = about["task"] == "regression"
+    target = frame["target"]
+    is_number = about.task == "regression"
     y = target.to_numpy(np.float64) if is_number else pd.factorize(target, sort=True)[0]
-    return split(about["task"], frame, y, about.get("train_rows", len(frame) * 3 // 4))
+    n_train = about.train_rows or len(frame) * 3 // 4
+    return split(about.task, frame.drop(columns="target"), y, n_train)
 
 
-def real(folder, name):
+def text_columns(frame):
+    return list(frame.select_dtypes(exclude=["number", "bool", "datetime"]))
+
+
+def real(name):
     """A set as float32, categories as their codes, so that every peer does the same work."""
-    work = real_frame(folder, name)
+    work = real_frame(name)
     frame = pd.concat([work.X, work.X_test])
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         frame[column] = frame[column].astype("category").cat.codes.replace(-1, np.nan)
@@ -102,7 +131,7 @@ def fashion_mnist(folder):
     return split("multiclass", X, read("labels-idx1", 8).astype(np.int64), 60_000)
 
 
-def catalogue(options, tasks=("binary", "regression", "multiclass")):
+def catalogue(options, tasks=TASKS):
     """Names and loaders of the workloads for these tasks."""
     found = {}
     for task in tasks:
@@ -110,9 +139,8 @@ def catalogue(options, tasks=("binary", "regression", "multiclass")):
             found[f"{task} {shape}"] = partial(generated, task, *size)
             if task == "binary":
                 found[f"{task} {shape}, 10% missing"] = partial(generated, task, *size, 0.1)
-    for name, about in index(options.data).items():
-        if about["task"] in tasks:
-            found[name] = partial(real, options.data, name)
+    for name in real_sets(options, tasks):
+        found[name] = partial(real, name)
     if options.fashion and "multiclass" in tasks:
         found["Fashion-MNIST"] = partial(fashion_mnist, options.fashion)
     return {name: load for name, load in found.items() if re.search(options.only, name)}
