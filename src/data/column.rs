@@ -149,6 +149,35 @@ impl Indices<'_> {
             Self::Wide(items) => items.partition_point(|&item| (item as usize) < bound),
         }
     }
+
+    /// Calls `found` with the positions here and in `wanted` of each index that both have.
+    /// The indices here must ascend.
+    fn for_each_match(self, wanted: &[u32], mut found: impl FnMut(usize, usize)) {
+        let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else { return };
+        let ascends = first < last;
+        let between = self.count_below(first.min(last) as usize)
+            ..self.count_below(first.max(last) as usize + 1);
+        // The rows of a tree's node ascend or descend, and a sparse column stores few of them. It is
+        // then quicker to look those few up.
+        let is_ordered = || wanted.is_sorted_by(|a, b| if ascends { a < b } else { a > b });
+        if between.len() < wanted.len() && is_ordered() {
+            for at in between {
+                let index = self.get(at) as u32;
+                let order =
+                    |other: &u32| if ascends { other.cmp(&index) } else { index.cmp(other) };
+                if let Ok(position) = wanted.binary_search_by(order) {
+                    found(at, position);
+                }
+            }
+            return;
+        }
+        for (position, &index) in wanted.iter().enumerate() {
+            let at = self.count_below(index as usize);
+            if at < self.len() && self.get(at) == index as usize {
+                found(at, position);
+            }
+        }
+    }
 }
 
 /// Which rows of a table to read.
@@ -232,12 +261,42 @@ impl Values<'_> {
                 }
             }
             (Self::Sparse { rows, values, fill }, RowSelection::Listed(wanted)) => {
-                for (&row, value) in wanted.iter().zip(out) {
-                    let at = rows.count_below(row as usize);
-                    let present = at < rows.len() && rows.get(at) == row as usize;
-                    *value = if present { values.get(at) } else { fill };
-                }
+                out.fill(fill);
+                rows.for_each_match(wanted, |at, position| out[position] = values.get(at));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numeric::rng::{Purpose, RngKey};
+
+    #[test]
+    fn listed_rows_of_a_sparse_column_read_as_those_of_a_dense_one() {
+        for case in 0..200 {
+            let key = RngKey::new(0, Purpose::Holdout).at(case);
+            let draw = |list: usize| {
+                let share = key.at(list).uniform();
+                (0..100).filter(move |&row| key.at(list).at(row as usize).uniform() < share)
+            };
+            let stored: Vec<u32> = draw(0).collect();
+            let values: Vec<f64> = stored.iter().map(|&row| f64::from(row)).collect();
+            let rows = Indices::Narrow(&stored);
+            let column = Values::Sparse { rows, values: values[..].into(), fill: -1.0 };
+
+            let mut wanted: Vec<u32> = draw(1).collect();
+            match case % 4 {
+                1 => wanted.reverse(),
+                2 => wanted.sort_by_key(|&row| key.at(2).at(row as usize).below(100)),
+                3 => wanted = wanted.iter().flat_map(|&row| [row; 2]).collect(),
+                _ => {}
+            }
+            let mut read = vec![0.0; wanted.len()];
+            column.read(RowSelection::Listed(&wanted), &mut read);
+            let dense = |row: &u32| if stored.contains(row) { f64::from(*row) } else { -1.0 };
+            assert_eq!(read, Vec::from_iter(wanted.iter().map(dense)));
         }
     }
 }

@@ -55,7 +55,7 @@ impl BestFirst {
             Some(gain) if parallel::n_threads() > 1 => LookAhead {
                 min_gain: GAIN_MARGIN * gain,
                 max_rows: MAX_ROWS_PER_THREAD * parallel::n_threads(),
-                n_left: Some(n_splits.into()),
+                n_remaining: Some(n_splits.into()),
             },
             _ => LookAhead::NONE,
         }

@@ -107,7 +107,7 @@ struct PairSearch<'a, 'r> {
     /// For each node, its rows and the inputs that it may split on.
     rows: &'a [ShardRows<'r>],
     allowed: ArrayVec<AllowedInputs<'a>, 2>,
-    /// For each node, what its searches of presorted inputs have found so far.
+    /// For each node, what its searches have found so far.
     reached: [ReachedScore; 2],
     budget: SearchBudget,
 }
@@ -174,7 +174,9 @@ impl PairSearch<'_, '_> {
         let node = Some(&self.nodes[side]).filter(|node| node.can_split)?;
         let context = grower.context(self.task, node);
         let allowed = &self.allowed[side];
-        best_split_in_group(grower.pool, group, grower.bins.mappers(), allowed, &context, histogram)
+        let mappers = grower.bins.mappers();
+        let reached = &self.reached[side];
+        best_split_in_group(grower.pool, group, mappers, allowed, &context, histogram, reached)
     }
 
     /// Each sibling's best split on those inputs of one feature group that it has drawn.

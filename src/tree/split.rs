@@ -17,6 +17,7 @@ mod evaluator;
 mod numeric;
 mod optimism;
 mod presorted;
+mod reached;
 mod runs;
 mod scan;
 mod segments;
@@ -28,7 +29,8 @@ pub use criterion::{Criterion, Penalties};
 pub use evaluator::NodeContext;
 pub use numeric::{AddGains, GainTable, ScoredCut};
 pub use optimism::{RowNoise, row_noise};
-pub use presorted::{PresortedSearch, ReachedScore};
+pub use presorted::PresortedSearch;
+pub use reached::ReachedScore;
 
 use super::stats::NodeSums;
 use crate::model::{ByteSet, Rule};

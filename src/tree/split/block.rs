@@ -4,6 +4,7 @@ use super::categorical::{self, CategoryOrder};
 use super::evaluator::NodeContext;
 use super::numeric::{AddGains, BestCuts, CutPosition, GainTable, ScoredCut, random_cuts};
 use super::optimism::Optimism;
+use super::reached::ReachedScore;
 use super::scan::BlockScan;
 use super::{SplitCandidate, VECTOR_LANES, is_better};
 use crate::binning::{BinMapper, FeatureGroup, LANES};
@@ -12,7 +13,8 @@ use crate::tree::constraints::AllowedInputs;
 use crate::tree::histogram::{Histogram, HistogramPool};
 use crate::tree::stats::NodeSums;
 
-/// The best split of a node on the inputs of one feature group.
+/// The best split of a node on the inputs of one feature group, or `None` if a split elsewhere has
+/// `reached` a higher score.
 pub fn best_split_in_group(
     pool: &HistogramPool,
     group: &FeatureGroup,
@@ -20,6 +22,7 @@ pub fn best_split_in_group(
     allowed: &AllowedInputs,
     context: &NodeContext,
     histogram: &Histogram,
+    reached: &ReachedScore,
 ) -> Option<SplitCandidate> {
     // No input comes before input 0, so a lane without a cut cannot win the tie with this start.
     let mut best_score = f64::NEG_INFINITY;
@@ -32,7 +35,7 @@ pub fn best_split_in_group(
         let search = BlockSearch::new(group, block, mappers, allowed, context, histogram);
         let cuts = search.with_scan(pool, context, histogram, |scan| match allowed.threshold_key {
             Some(key) => search.random_cuts(scan, key),
-            None => search.best_cuts(scan, best_score),
+            None => search.best_cuts(scan, best_score.max(reached.get())),
         });
         let mut best_lane = None;
         for (lane, &input) in search.inputs.iter().enumerate() {
@@ -46,7 +49,9 @@ pub fn best_split_in_group(
             winner = Some((search, lane, cuts[lane]));
         }
     }
-    winner.map(|(search, lane, cut)| search.candidate(context, histogram, lane, cut))
+    let (search, lane, cut) = winner?;
+    (reached.raise_to(cut.score) <= cut.score)
+        .then(|| search.candidate(context, histogram, lane, cut))
 }
 
 /// The inputs of one block of a feature group, and the order in which to scan each one's bins.

@@ -7,45 +7,24 @@
 
 use super::criterion::ScoreFormula;
 use super::evaluator::{Evaluation, NodeContext, ScoreBound, SplitEvaluator, SumsShape};
+use super::reached::{NO_SCORE, ReachedScore};
 use super::runs::{self, NodeShares, Runs};
 use super::{SplitCandidate, VECTOR_LANES};
 use crate::binning::{BinMapper, Entry, PresortedInput};
-use crate::numeric::math::{ROUNDER, at_least, from_order_key, order_key};
+use crate::numeric::math::{ROUNDER, at_least};
 use crate::numeric::simd::inlined;
 use crate::tree::constraints::AllowedInputs;
 use crate::tree::partition::EntryStats;
 use crate::tree::stats::{NodeSums, add_sums, subtract_sums};
 use fearless_simd::{f64x4, i64x4, prelude::*};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The key beyond either end of an input's entries.
 const NO_KEY: u32 = u32::MAX;
-/// Below any real score, yet still finite when the evaluator multiplies it by weights.
-const NO_SCORE: f64 = -1e60;
 /// The number of running sums that are held at once. A power of two makes indexing them cheap.
 const BUFFER_LEN: usize = 256;
 /// The entries of one batch. There is a cut before each and one after the last, and the buffer
 /// holds those in whole vectors.
 const BATCH_ENTRIES: usize = BUFFER_LEN - VECTOR_LANES;
-
-/// The highest score that any of a node's parallel searches has seen in an allowed split.
-///
-/// The searches skip only cuts that score less. So the timing of the threads decides how much they
-/// skip, but not which split wins.
-pub struct ReachedScore(AtomicU64);
-
-impl Default for ReachedScore {
-    fn default() -> Self {
-        Self(order_key(NO_SCORE).into())
-    }
-}
-
-impl ReachedScore {
-    /// Reports a score, and gives the highest so far.
-    fn raise_to(&self, score: f64) -> f64 {
-        from_order_key(self.0.fetch_max(order_key(score), Ordering::Relaxed)).max(score)
-    }
-}
 
 /// Finds the best split of a node on the inputs of one presorted group. If a split elsewhere has
 /// `reached` a higher score, it may give a worse one or none.
@@ -76,7 +55,7 @@ impl Evaluation for PresortedSearch<'_> {
             stats: self.stats,
             runs: Runs::default(),
             reached: self.reached,
-            score_to_reach: self.reached.raise_to(NO_SCORE),
+            score_to_reach: self.reached.get(),
             best_score: NO_SCORE,
             best_cut: KeyCut::default(),
             best_left: self.context.total.into(),

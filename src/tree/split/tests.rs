@@ -42,13 +42,14 @@ fn search(
     let mappers = bins.mappers();
 
     let mut best = None;
+    let reached = &Default::default();
     let pool = HistogramPool::default();
     for group in bins.groups.iter() {
         let histogram = Histogram::build(&pool, group, &stats, &[&rows], 1);
-        let split = best_split_in_group(&pool, group, mappers, allowed, context, &histogram);
+        let split =
+            best_split_in_group(&pool, group, mappers, allowed, context, &histogram, reached);
         best = SplitCandidate::take_best([best, split].iter_mut());
     }
-    let reached = &Default::default();
     let mut partition = PresortedPartition::new(&bins.presorted);
     let span = partition.start_tree(&stats, Some(bag));
     for (index, group) in bins.presorted.iter().enumerate() {
