@@ -32,7 +32,7 @@ pub struct FeatureGroup {
     pub block_bins: Vec<usize>,
     /// For each row a byte for each input or bundle of the whole group, padded with zeros to a power
     /// of two.
-    lines: Arc<AlignedBytes>,
+    rows: Arc<AlignedBytes>,
     /// The bytes from one row to the next.
     pub row_stride: usize,
     /// Where each input's bin lies in a row, once its bundles are decoded. `None` if the rows can be
@@ -74,8 +74,8 @@ impl FeatureGroup {
             let is_categorical = matches!(mappers[input], BinMapper::Categories(_));
             (is_categorical, Reverse(mappers[input].n_bins()))
         });
-        let n_bins = inputs.iter().map(|&input| columns[input].len()).sum();
-        memory::require(n_bins);
+        let n_bytes = inputs.iter().map(|&input| columns[input].len()).sum();
+        memory::require(n_bytes);
         let n_groups = inputs.len().div_ceil(MAX_GROUP_INPUTS).max(1);
         let width = inputs.len().div_ceil(n_groups).max(1).next_multiple_of(LANES);
         parallel::map(inputs.chunks(width), |inputs| Self::new(inputs, mappers, columns))
@@ -118,8 +118,8 @@ impl FeatureGroup {
         let n_rows = columns[0].len();
         let stride = Self::row_stride_for(inputs.len());
         // With a spare line, a whole vector can be read from the start of any row.
-        let mut lines = AlignedBytes::zeroed(n_rows * stride + CACHE_LINE);
-        let bytes = &mut lines[..n_rows * stride];
+        let mut rows = AlignedBytes::zeroed(n_rows * stride + CACHE_LINE);
+        let bytes = &mut rows[..n_rows * stride];
         parallel::map(bytes.chunks_mut(TRANSPOSE_ROWS * stride).enumerate(), |(chunk, rows)| {
             for (block, columns) in columns.chunks(LANES).enumerate() {
                 let bins = columns.iter().map(|column| &column[chunk * TRANSPOSE_ROWS..]);
@@ -129,7 +129,7 @@ impl FeatureGroup {
         Self {
             inputs: inputs.to_vec(),
             block_bins,
-            lines: Arc::new(lines),
+            rows: Arc::new(rows),
             row_stride: stride,
             offsets: None,
             bundles: None,
@@ -152,7 +152,7 @@ impl FeatureGroup {
         (!inputs.is_empty()).then(|| Self {
             block_bins: block_bins(&inputs, mappers),
             inputs,
-            lines: self.lines.clone(),
+            rows: self.rows.clone(),
             row_stride: self.row_stride,
             offsets: Some(offsets),
             bundles: self.bundles.clone(),
@@ -192,7 +192,7 @@ impl FeatureGroup {
         if self.bundles.as_ref().is_some_and(|bundles| self.offset(lane) >= bundles.n_plain) {
             return None;
         }
-        let bytes = &self.lines[self.offset(lane)..];
+        let bytes = &self.rows[self.offset(lane)..];
         Some(ByteColumn { bytes, stride: self.row_stride })
     }
 
@@ -202,7 +202,7 @@ impl FeatureGroup {
 
     /// The rows' bins, with one block of the whole group in each word.
     pub fn words(&self) -> &[u64] {
-        bytemuck::cast_slice(&self.lines)
+        bytemuck::cast_slice(&self.rows)
     }
 }
 

@@ -21,6 +21,22 @@ const DECODED_ROWS: usize = 32;
 /// the index of a value.
 type KernelPass = fn(&mut [HistogramBlock], &[u64], &[u32], &[i64], usize);
 
+/// The same for one block, whose bins lie at these offsets in the group's rows.
+type ScatteredPass =
+    fn(&mut HistogramBlock, &FeatureGroup, &[u8; MAX_GROUP_INPUTS], &[u32], &[i64], usize);
+
+/// The pass for each number of inputs from 1 up.
+const SCATTERED_PASSES: [ScatteredPass; LANES] = [
+    scattered_pass::<1>,
+    scattered_pass::<2>,
+    scattered_pass::<3>,
+    scattered_pass::<4>,
+    scattered_pass::<5>,
+    scattered_pass::<6>,
+    scattered_pass::<7>,
+    scattered_pass::<8>,
+];
+
 /// Adds each row's value, or 1 if there are no values, to the row's bins in one plane.
 pub fn add_rows(
     plane: &mut [HistogramBlock],
@@ -36,7 +52,12 @@ pub fn add_rows(
         return add_packed_rows(plane, n_inputs, group.words(), rows, values, index_mask);
     };
 
-    // The bins lie scattered within each row, so they are packed side by side first.
+    // The bins lie scattered within each row. A few are read where they are.
+    if let (Some(pass), None) = (SCATTERED_PASSES.get(n_inputs - 1), &group.bundles) {
+        return pass(&mut plane[0], group, offsets, rows, values, index_mask);
+    }
+
+    // More of them are packed side by side first.
     let packed_stride = FeatureGroup::row_stride_for(n_inputs);
     let mut packed = [0u64; (PACKED_ROWS + 1) * MAX_GROUP_INPUTS / LANES];
     let mut packed_values = [0; PACKED_ROWS];
@@ -55,6 +76,33 @@ pub fn add_rows(
         }
         let positions = &POSITIONS[..chunk.len()];
         add_packed_rows(plane, n_inputs, &packed, positions, &packed_values, usize::MAX);
+    }
+}
+
+/// Adds the rows to the first `N_INPUTS` lanes, from a group without bundles.
+fn scattered_pass<const N_INPUTS: usize>(
+    block: &mut HistogramBlock,
+    group: &FeatureGroup,
+    offsets: &[u8; MAX_GROUP_INPUTS],
+    rows: &[u32],
+    values: &[i64],
+    index_mask: usize,
+) {
+    let stored: &[u8] = bytemuck::cast_slice(group.words());
+    let stride = group.row_stride;
+    let offsets: [_; N_INPUTS] =
+        std::array::from_fn(|lane| usize::from(offsets[lane]) % MAX_GROUP_INPUTS);
+    for (index, &row) in rows.iter().enumerate() {
+        if let Some(&later) = rows.get(index + PREFETCH_ROWS) {
+            prefetch(stored, later as usize * stride);
+            prefetch(values, later as usize);
+        }
+        let bins = &stored[row as usize * stride..][..MAX_GROUP_INPUTS];
+        let value = values[row as usize & index_mask];
+        for (lane, bin) in offsets.map(|offset| bins[offset]).into_iter().enumerate() {
+            let sum = &mut block.0[usize::from(bin)][lane];
+            *sum = sum.wrapping_add(value);
+        }
     }
 }
 

@@ -27,25 +27,31 @@ pub struct PresortedPartition<'a> {
     buffers: Vec<[Vec<Entry>; 2]>,
     /// Each row's weight and class in one word, so that an entry costs one cache miss and not two.
     weights_and_classes: Vec<i64>,
+    /// For the same reason, each row's gradient beside its hessian, if they are not packed.
+    derivatives: Vec<[i64; 2]>,
 }
 
 impl<'a> PresortedPartition<'a> {
     pub fn new(groups: &'a [PresortedGroup]) -> Self {
         let buffer = |group: &PresortedGroup| memory::zeroed(group.entries.len());
         let buffers = groups.iter().map(|group| [buffer(group), buffer(group)]).collect();
-        Self { groups, buffers, weights_and_classes: Vec::new() }
+        Self { groups, buffers, weights_and_classes: Vec::new(), derivatives: Vec::new() }
     }
 
     /// Prepares for a tree on these statistics, and returns the span of the entries in the bag.
     pub fn start_tree(&mut self, stats: &RowStats, bag: Option<&[bool]>) -> NodeSpan {
-        if let StatsLayout::Classes { classes, weights, .. } = stats.layout
-            && !self.groups.is_empty()
-        {
-            let pack = |row: usize| (weights[row] << CLASS_BITS) | i64::from(classes[row]);
-            if self.weights_and_classes.is_empty() {
-                self.weights_and_classes = memory::zeroed(weights.len());
+        match stats.layout {
+            _ if self.groups.is_empty() => {}
+            StatsLayout::Classes { classes, weights, .. } => {
+                let pack = |row: usize| (weights[row] << CLASS_BITS) | i64::from(classes[row]);
+                memory::resize(&mut self.weights_and_classes, weights.len(), 0);
+                parallel::fill_rows(&mut self.weights_and_classes, pack);
             }
-            parallel::fill_rows(&mut self.weights_and_classes, pack);
+            StatsLayout::Wide { gradients, hessians } => {
+                memory::resize(&mut self.derivatives, gradients.len(), [0; 2]);
+                parallel::fill_rows(&mut self.derivatives, |row| [gradients[row], hessians[row]]);
+            }
+            StatsLayout::Packed { .. } | StatsLayout::PackedInBatches { .. } => {}
         }
         let ranges = self.groups.iter().map(|group| 0..group.entries.len()).collect();
         let all_entries = NodeSpan { buffer: ORIGINAL_BUFFER, ranges };
@@ -65,7 +71,11 @@ impl<'a> PresortedPartition<'a> {
 
     /// The statistics that the tree was started with, in the form that entries read.
     pub fn entry_stats<'b>(&'b self, stats: RowStats<'b>) -> EntryStats<'b> {
-        EntryStats { stats, weights_and_classes: &self.weights_and_classes }
+        EntryStats {
+            stats,
+            weights_and_classes: &self.weights_and_classes,
+            derivatives: &self.derivatives,
+        }
     }
 
     /// Partitions the entries of each node by the sides of their rows, and returns the spans of the
@@ -95,6 +105,7 @@ impl<'a> PresortedPartition<'a> {
 pub struct EntryStats<'a> {
     stats: RowStats<'a>,
     weights_and_classes: &'a [i64],
+    derivatives: &'a [[i64; 2]],
 }
 
 impl EntryStats<'_> {
@@ -110,16 +121,16 @@ impl EntryStats<'_> {
     ) {
         // Where the length of `sums` is a constant, the tests of it remove code at compile time.
         let is_counted = self.stats.counted && sums.len() > 2;
-        let weights_and_classes = self.weights_and_classes;
+        let Self { weights_and_classes, derivatives, .. } = self;
         let class_of = |word: i64| word as usize % (1 << CLASS_BITS);
         // Each layout gets a loop of its own, so that no branch delays the next row's loads.
         macro_rules! for_each_row {
-            ($($value:ident in $values:ident),+ => $add:block) => {
+            ($value:ident in $values:ident => $add:block) => {
                 for (index, entry) in entries[..n_entries].iter().enumerate() {
                     if let Some(later) = entries.get(index + PREFETCH_ENTRIES) {
-                        $(prefetch($values, later.row as usize);)+
+                        prefetch($values, later.row as usize);
                     }
-                    $(let $value = $values[entry.row as usize];)+
+                    let $value = $values[entry.row as usize];
                     $add
                     if is_counted {
                         sums[sums.len() - 1] += 1;
@@ -137,10 +148,10 @@ impl EntryStats<'_> {
                     sums[1] += hessian;
                 })
             }
-            StatsLayout::Wide { gradients, hessians } => {
-                for_each_row!(gradient in gradients, hessian in hessians => {
-                    sums[0] += gradient;
-                    sums[1] += hessian;
+            StatsLayout::Wide { .. } => {
+                for_each_row!(pair in derivatives => {
+                    sums[0] += pair[0];
+                    sums[1] += pair[1];
                 })
             }
             // With few classes no index depends on the row, so the sums can stay in registers.

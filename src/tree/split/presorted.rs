@@ -102,6 +102,12 @@ struct KeyCut {
     missing_left: Option<bool>,
 }
 
+/// The sums to the left of a list's first cut, or of its last.
+enum KnownSums<T> {
+    Before(T),
+    After(T),
+}
+
 /// The state of a [`PresortedSearch`] on its way through the entries.
 struct PresortedScan<'a, S: Simd, F, H: SumsShape> {
     evaluator: SplitEvaluator<S, F, H>,
@@ -128,22 +134,30 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
         let zero_key = input.zero_key.filter(|_| entries.len() < self.context.n_rows);
         let sides: &[_] = if missing.is_empty() { &[None] } else { &[Some(false), Some(true)] };
         for &missing_left in sides {
-            let mut left = self.sum_of(if missing_left == Some(true) { missing } else { &[] });
+            let mut known = KnownSums::Before(self.sum_of(if missing_left == Some(true) {
+                missing
+            } else {
+                &[]
+            }));
             let mut ends = KeyCut { last_left: NO_KEY, first_right: NO_KEY, missing_left };
             let mut rest = present;
             if let Some(zero_key) = zero_key {
                 let n_negative = count_leading(present, |entry| entry.key < zero_key);
                 let (negative, positive) = present.split_at(n_negative);
                 if !negative.is_empty() {
-                    self.scan_list(&mut left, negative, KeyCut { first_right: zero_key, ..ends });
+                    self.scan_list(known, negative, KeyCut { first_right: zero_key, ..ends });
                 }
-                // The sums of the zeros are the node's minus those of all its entries.
-                add_sums(left.as_mut(), self.context.total);
-                subtract_sums(left.as_mut(), self.sum_of(entries).as_ref());
+                // The sums of the zeros are not known, so the rest is reckoned back from the node's.
+                let mut after = self.evaluator.shape.filled(0);
+                add_sums(after.as_mut(), self.context.total);
+                if missing_left == Some(false) {
+                    subtract_sums(after.as_mut(), self.sum_of(missing).as_ref());
+                }
+                known = KnownSums::After(after);
                 ends.last_left = zero_key;
                 rest = positive;
             }
-            self.scan_list(&mut left, rest, ends);
+            self.scan_list(known, rest, ends);
         }
     }
 
@@ -162,14 +176,21 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
 
     /// Does what [`Self::scan_entries`] does, but skips the runs whose cuts cannot win.
     #[inline(always)]
-    fn scan_list(&mut self, left: &mut H::Of<i64>, entries: &[Entry], ends: KeyCut) {
+    fn scan_list(&mut self, known: KnownSums<H::Of<i64>>, entries: &[Entry], ends: KeyCut) {
         let run_len = runs::run_len(self.context, entries.len()).unwrap_or(entries.len().max(1));
         let last_run = entries.len().saturating_sub(1) / run_len;
         let mut bounding = None;
+        let is_known_after = matches!(known, KnownSums::After(_));
+        let (KnownSums::Before(mut left) | KnownSums::After(mut left)) = known;
         if last_run > 0 {
-            self.runs.measure(&self.evaluator, self.stats, left, entries, run_len);
+            self.runs.measure(&self.evaluator, self.stats, &left, entries, run_len);
+            if is_known_after {
+                self.runs.move_end_to(left.as_ref());
+            }
             self.score_cuts_between_runs(entries, run_len);
             bounding = Some((NodeShares::new(self.context), self.zero_vectors()));
+        } else if is_known_after {
+            subtract_sums(left.as_mut(), self.sum_of(entries).as_ref());
         }
         for run in 0..=last_run {
             let start = run * run_len;
@@ -187,7 +208,7 @@ impl<S: Simd, F: ScoreFormula, H: SumsShape> PresortedScan<'_, S, F, H> {
             let last_left = entries[..start].last().map_or(ends.last_left, |entry| entry.key);
             let first_right = entries.get(end).map_or(ends.first_right, |entry| entry.key);
             self.scan_entries(
-                left,
+                &mut left,
                 &entries[start..end],
                 KeyCut { last_left, first_right, ..ends },
             );

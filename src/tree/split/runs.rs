@@ -119,6 +119,19 @@ impl Runs {
         );
     }
 
+    /// Adds the same amounts to all the sums, so that those after the last run are `end`.
+    #[inline(always)]
+    pub fn move_end_to(&mut self, end: &[i64]) {
+        let last = self.sums.len() - self.n_sums;
+        for (at, &end) in end.iter().enumerate() {
+            let shift = end - self.sums[last + at];
+            self.sums[at..].iter_mut().step_by(self.n_sums).for_each(|sum| *sum += shift);
+            if at == 0 {
+                self.first_sum_ranges.as_flattened_mut().iter_mut().for_each(|sum| *sum += shift);
+            }
+        }
+    }
+
     /// Whether a cut within a run, or at its end, may reach the `score`. The run must be neither the
     /// first nor the last, since there a child can be without weight.
     ///
