@@ -361,3 +361,55 @@ def test_another_librarys_error_names_the_column():
     for cell, kind in ((10**400, TypeError), (1j, TypeError), ({}, TypeError)):
         with pytest.raises(kind, match="column 'x' cannot be read"):
             lookup_model([1.5, cell], object)
+
+
+def _of_every_type():
+    """By name, columns of six different values, one of which is missing if their type allows it."""
+    steps = np.arange(6)
+    with_gap = [0, 1, 2, 3, 4, None]
+    days = pd.Timestamp("2024-03-30") + pd.to_timedelta(with_gap, "D")
+    letters = [*"abcde", None]
+    return {
+        "float32": np.float32(steps / 10),
+        "large integers": 2**62 + steps,
+        "unsigned": np.uint64(2**63) + steps.astype(np.uint64),
+        "flags": steps % 2 == 0,
+        "nullable flags": pd.array([True, False] * 2 + [True, None], "boolean"),
+        "nullable integers": pd.array(with_gap, "Int64"),
+        "nullable floats": pd.array(with_gap, "Float32") / 10,
+        "Arrow floats": pd.array(with_gap, "float32[pyarrow]") / 10,
+        "sparse": pd.arrays.SparseArray([0, 1, 2, 3, 4, np.nan], fill_value=0),
+        "text": pd.array(letters, "str"),
+        "objects": pd.Series([1, "b", 2.5, "d", True, None], dtype=object),
+        "categories": pd.Categorical(letters),
+        "ordered": pd.Categorical(letters, [*"edcba"], ordered=True),
+        "categories of integers": pd.Categorical([7, 3, 5, 1, 9, None]),
+        "categories of large integers": pd.Categorical(2**62 + steps),
+        "categories of float32": pd.Categorical(np.float32(steps / 10)),
+        "ordered integers": pd.Categorical([7, 3, 5, 1, 9, None], [9, 7, 5, 3, 1], ordered=True),
+        "categories of dates": pd.Categorical(days),
+        "intervals": pd.cut(steps, [0, 1, 2, 3, 4, 5]),
+        "nanoseconds": days.as_unit("ns") + pd.Timedelta(789),
+        "zoned": days.tz_localize("Europe/Berlin"),
+        "Arrow dates": pd.array(days, "timestamp[us][pyarrow]"),
+        "periods": days.to_period("D"),
+        "durations": pd.to_timedelta(with_gap, "h"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "is_listed"),
+    [
+        *((name, False) for name in _of_every_type()),
+        *((name, True) for name in ("float32", "nullable integers", "nullable floats", "text")),
+    ],
+)
+def test_one_row_of_a_frame_predicts_as_it_does_among_others(name, is_listed):
+    X = pd.DataFrame({"x": _of_every_type()[name]})
+    model = rboost.BoostingTreeRegressor(n_estimators=1, max_depth=6)
+    if is_listed:
+        model.set_params(categorical_features=["x"])
+    model.fit(pd.concat([X] * 5), np.tile(np.arange(6), 5))
+    for frame in (X, X.assign(unused="text"), X.assign(unused=0.5)):
+        alone = [model.model_.predict(frame[row : row + 1])[0] for row in range(6)]
+        assert alone == model.predict(X).tolist()

@@ -72,6 +72,10 @@ def as_table(X: Features, choose: ColumnChooser | None = None) -> Table:
             X = X.iloc[:, positions]
         if (matrix := _small_numeric_matrix(X)) is not None:
             return Columns(list(map(str, X.columns.tolist())), matrix)
+        if choose and len(X) == 1 and X.columns.is_unique:
+            # Reading one row's cells as objects is several times quicker than taking its columns.
+            cells = dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))
+            return _from_records([cells], None)
     if not isinstance(X, np.ndarray):
         # This imports narwhals, which serving arrays and dicts does not need.
         from rboost._frames import as_frame, from_series
