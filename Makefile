@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 
-.PHONY: demo test lint wheel bench
+PLATFORM_TESTS := test-arm test-avx512 test-manylinux test-windows
+
+.PHONY: demo test lint wheel bench $(PLATFORM_TESTS)
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -10,6 +12,10 @@ demo: .venv/built
 test: .venv/built
 	cargo test --features capi
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+$(PLATFORM_TESTS): test-%: .venv/built
+	$(BIN)/pip install -q --group platforms
+	tests/platforms/$*.sh
 
 lint: .venv/ready
 	cargo fmt --check
