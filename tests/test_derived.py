@@ -226,6 +226,16 @@ def test_short_names_stay_categories():
     assert Regressor().fit(X, make % 2).derived_features_ == []
 
 
+@pytest.mark.parametrize("separator", ["|", "; "])
+def test_short_lists_of_tags_are_read_tag_by_tag(separator):
+    tags = [f"tag{letter}" for letter in "abcdefghijklmnop"]
+    pairs = np.sort(np.random.default_rng(0).choice(tags, (1000, 2)))
+    X = pd.DataFrame({"tags": [separator.join(pair) for pair in pairs]})
+    y = (pairs == "tagd").any(axis=1) * 1.0
+    in_another_order = pd.DataFrame({"tags": [separator.join(pair[::-1]) for pair in pairs]})
+    assert Regressor().fit(X, y).score(in_another_order, y) > 0.95
+
+
 def test_a_column_in_categorical_features_gives_no_words():
     X, y = rows_of(words, 300)
     X["noise"] = np.arange(300) % 7

@@ -59,3 +59,29 @@ def test_a_subclass_may_use_such_a_name():
             self.max_iter = max_iter
 
     assert clone(Wrapped()).set_params(max_iter=4).max_iter == 4
+
+
+@pytest.mark.parametrize(
+    ("params", "advice"),
+    [
+        ({"loss": "binary"}, "is loss='log_loss' here"),
+        ({"max_depth": -1}, "is max_depth=None here"),
+        ({"verbose": -1}, "is verbose=0 here"),
+        ({"scoring": "rocauc"}, "did you mean 'roc_auc'"),
+        ({"scoring": "f1"}, "scoring='f1' needs to know the positive class"),
+    ],
+)
+def test_a_wrong_value_gets_advice(params, advice):
+    X, y = table()
+    with pytest.raises(ValueError, match=advice):
+        rboost.GradientBoostingClassifier(**params).fit(X, [("no", "yes")[at] for at in y])
+
+
+def test_other_slips_get_advice():
+    X, y = table()
+    with pytest.raises(TypeError, match="leave boosting_type out"):
+        rboost.GradientBoostingClassifier(boosting_type="gbdt")
+    with pytest.raises(TypeError, match="in place of group, use fit's argument groups"):
+        rboost.GradientBoostingClassifier().fit(X, y, group=y)
+    with pytest.raises(TypeError, match=r"such as frame\['user'\], not its name"):
+        rboost.GradientBoostingClassifier().fit(X, y, groups="user")

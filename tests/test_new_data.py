@@ -212,6 +212,11 @@ def test_case_and_outer_spaces_matter_only_where_training_told_them_apart():
     assert positions(model, ["Ab"]) == positions(model, ["new"])
 
 
+def test_any_spaces_within_a_category_are_one_space():
+    model = lookup_model(["New York", "Le\u00a0Havre", "NewYork"])
+    assert positions(model, ["New\u00a0York", "New  York", "le havre"]) == [0, 0, 1]
+
+
 def test_column_names_match_in_any_case_if_exactly_one_fits():
     X, y = table()
     frame = pd.DataFrame(X, columns=["Age", "id", "ID", "size "])

@@ -12,6 +12,8 @@ from rboost import _stored
 
 def old_pickle(name):
     """A dict of objects that the first release pickled, and of the results that they gave then."""
+    if name == "dask":
+        pytest.importorskip("distributed")
     return pickle.loads((SAVED / f"v1-{name}.pickle").read_bytes())
 
 
@@ -31,8 +33,8 @@ def test_models_of_every_release_still_open(name, tmp_path):
 
 @pytest.mark.parametrize("file", ["estimators", "dask"])
 def test_estimators_pickled_by_the_first_release_still_open(file):
-    package = rboost.dask if file == "dask" else rboost
     for name, old in old_pickle(file).items():
+        package = rboost.dask if file == "dask" else rboost
         old_params = _stored.upgrade(old["params"], add_missing=False)
         for estimator in (old["fitted"], old["unfitted"]):
             assert type(estimator) is getattr(package, name)

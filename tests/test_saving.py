@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import pytest
 import rboost
 from helpers import run_python, table
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs Unix's kinds of file")
+needs_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs Unix's kinds of file")
 needs_root = pytest.mark.skipif(
     sys.platform == "win32" or os.getuid() != 0, reason="only root can give a file away"
 )
@@ -29,6 +30,7 @@ def earlier(tmp_path):
     return path
 
 
+@needs_unix
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o750])
 def test_the_mode_is_kept(model, earlier, mode):
     earlier.chmod(mode)
@@ -63,6 +65,20 @@ model.save("model")
         assert (path.stat().st_gid, stat.S_IMODE(path.stat().st_mode)) == (8765, 0o660)
 
 
+@pytest.mark.parametrize("name", ["model", "modèle 模型.rboost"])
+def test_a_file_is_replaced_and_nothing_is_left_beside_it(model, tmp_path, name):
+    (tmp_path / name).write_bytes(b"earlier")
+    model.save(tmp_path / name)
+    assert rboost.Model.load(tmp_path / name).to_bytes() == model.to_bytes()
+    assert os.listdir(tmp_path) == [name]
+
+
+def test_a_missing_folder_is_reported_as_such(model, tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        model.save(tmp_path / "nowhere" / "model")
+    assert re.search("(?i)no such file|path", caught.value.strerror)
+
+
 def test_a_read_only_file_is_refused(model, earlier):
     earlier.chmod(0o444)
     with pytest.raises(PermissionError) as caught:
@@ -71,6 +87,7 @@ def test_a_read_only_file_is_refused(model, earlier):
     assert earlier.read_bytes() == b"earlier"
 
 
+@needs_unix
 @pytest.mark.parametrize("exists", [True, False])
 def test_links_are_followed(model, tmp_path, exists):
     (tmp_path / "releases").mkdir()
@@ -84,6 +101,7 @@ def test_links_are_followed(model, tmp_path, exists):
     assert (tmp_path / "releases" / "third").read_bytes() == model.to_bytes()
 
 
+@needs_unix
 def test_a_pipe_gets_the_bytes_and_stays(model, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
@@ -92,6 +110,7 @@ def test_a_pipe_gets_the_bytes_and_stays(model, tmp_path):
     assert (tmp_path / "pipe").is_fifo()
 
 
+@needs_unix
 def test_a_device_stays(model):
     controller, terminal = os.openpty()
     with open(controller, "rb", buffering=0) as reader, open(terminal, "wb"):
@@ -100,6 +119,7 @@ def test_a_device_stays(model):
         assert stat.S_ISCHR(os.stat(os.ttyname(terminal)).st_mode)
 
 
+@needs_unix
 @pytest.mark.parametrize("name", ["nowhere/model", "model/inside", "folder", "loop", "n" * 300])
 def test_errors_are_those_of_pythons_open(model, earlier, name, monkeypatch):
     monkeypatch.chdir(earlier.parent)

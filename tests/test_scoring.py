@@ -233,3 +233,9 @@ def test_the_label_1_is_the_positive_class(name, first_label):
     assert model.best_score_ == pytest.approx(
         metrics.get_scorer(name)(model, X_val, y_val + first_label)
     )
+
+
+def test_a_scorer_that_takes_no_weights_is_told_why_it_must():
+    model = rboost.GradientBoostingClassifier(scoring=lambda *_: 1.0, class_weight="balanced")
+    with pytest.raises(TypeError, match="class weights, so the scorer 'score' must take"):
+        model.fit(*table())

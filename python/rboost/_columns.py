@@ -106,7 +106,10 @@ def _common_meaning(values: list[Any], kinds: set[type]) -> str:
     """What all the values stand for, given their types. Anything beside text counts as text."""
     meanings = _meanings(kinds)
     if meanings & {"list", "ndarray", "Series"}:
-        raise TypeError("a cell holds several values; make a data frame of a dict of columns")
+        raise TypeError(
+            "a cell holds several values; join them into one text or, "
+            "if X is a dict of whole columns, make a data frame of it"
+        )
     if unknown := meanings - _MEANINGS:
         raise TypeError(
             f"it holds a {unknown.pop()}, but each argument must be a string, a number, "

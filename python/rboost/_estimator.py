@@ -16,7 +16,7 @@ from rboost._explain import Explainable
 from rboost._features import as_table
 from rboost._fields import SharedFields
 from rboost._groups import group_numbers
-from rboost._help import name_advice
+from rboost._help import explain_values, name_advice
 from rboost._model import Model
 from rboost._params import params_json
 from rboost._progress import Callback, Reporter, reporting
@@ -78,6 +78,15 @@ class Estimator(Explainable, SharedFields, BaseEstimator):
         return super().set_params(**params)
 
     def _fit(self, train: Rows, validation: Rows, callbacks: Iterable[Callback] | None) -> Self:
+        try:
+            return self._check_and_fit(train, validation, callbacks)
+        except ValueError as error:
+            explain_values(error, self._params())
+            raise
+
+    def _check_and_fit(
+        self, train: Rows, validation: Rows, callbacks: Iterable[Callback] | None
+    ) -> Self:
         self._check_python_params()
         has_validation = any(value is not None for value in validation)
         if has_validation and (validation.X is None or validation.y is None):

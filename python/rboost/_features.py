@@ -199,6 +199,8 @@ def _from_lists(rows: Sequence[Any], choose: ColumnChooser | None) -> Table:
 
 
 def _from_records(records: Sequence[Mapping[Any, Any]], choose: ColumnChooser | None) -> Columns:
+    if not records[0]:
+        raise ValueError("a row of X has no keys, but needs one for each column")
     labels = _chosen(list(records[0]), choose)
     keys = records[0].keys()
     for index, record in enumerate(records):

@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from functools import wraps
 from typing import Any
@@ -46,6 +46,23 @@ _OTHER_NAMES = {
     "qid": "group group_id",
     "qid_val": "eval_group eval_qid",
 }
+#: Other libraries' parameters that need no counterpart.
+_NEEDLESS = {"boosting_type", "booster", "use_label_encoder", "allow_writing_files"}
+#: For some parameters, another library's values and what rboost takes in their place.
+_OTHER_VALUES: dict[str, dict[Any, Any]] = {
+    "loss": {
+        other: ours
+        for ours, others in {
+            "log_loss": "binary multiclass cross_entropy binary:logistic multi:softprob Logloss",
+            "squared_error": "l2 mse regression reg:squarederror RMSE",
+            "absolute_error": "l1 mae regression_l1 reg:absoluteerror MAE",
+            "lambdamart": "lambdarank rank:ndcg",
+        }.items()
+        for other in others.split()
+    },
+    "max_depth": {-1: None, 0: None},
+    "verbose": {-1: 0},
+}
 _OUR_NAMES = {other: ours for ours, others in _OTHER_NAMES.items() for other in others.split()}
 #: What to add where the value does not carry over as it is.
 _NOTES = {
@@ -79,7 +96,9 @@ def explaining_names[**P, R](method: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if kwargs.keys() & _OUR_NAMES and (advice := name_advice(type(args[0]), kwargs)):
+        if kwargs.keys() & (_OUR_NAMES.keys() | _NEEDLESS) and (
+            advice := name_advice(type(args[0]), kwargs)
+        ):
             raise TypeError(advice)
         return method(*args, **kwargs)
 
@@ -90,14 +109,28 @@ def name_advice(estimator_class: Any, names: Iterable[str]) -> str | None:
     """What to write in place of those names that are another library's, if any are."""
     params = {field.name for field in fields(estimator_class)}
     arguments = inspect.signature(estimator_class.fit).parameters
-    advice = [
-        f"in place of {name}, {_use(ours, arguments)}"
-        for name in names
-        if name not in params and (ours := _OUR_NAMES.get(name, "")) in {*params, *arguments}
-    ]
+    advice = []
+    for name in names:
+        ours = _OUR_NAMES.get(name)
+        # Only a ranker has queries. For the other estimators, a group is a set of related rows.
+        ours = "groups" if name == "group" and ours not in arguments else ours
+        if name in params:
+            continue
+        if name in _NEEDLESS:
+            advice.append(f"leave {name} out")
+        elif ours and ours in {*params, *arguments}:
+            advice.append(f"in place of {name}, {_use(ours, arguments)}")
     return f"{estimator_class.__name__} has other names: {'; '.join(advice)}" if advice else None
 
 
 def _use(ours: str, fit_arguments: Collection[str]) -> str:
     kind = "fit's argument" if ours in fit_arguments else "the parameter"
     return f"use {kind} {ours}{_NOTES.get(ours, '')}"
+
+
+def explain_values(error: Exception, params: Mapping[str, Any]) -> None:
+    """Add a note to an error about a parameter, if its value is another library's."""
+    for name, others in _OTHER_VALUES.items():
+        value = params.get(name)
+        if str(error).startswith(f"{name} must") and type(value) in (str, int) and value in others:
+            error.add_note(f"Another library's {name}={value!r} is {name}={others[value]!r} here.")

@@ -4,7 +4,9 @@ A scorer asks an estimator for predictions. Here it gets a stand-in, which answe
 that the boosting loop already has.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -71,8 +73,12 @@ def _scorer(metric: Any) -> Scorer:
             raise ValueError(f"scoring has no {metric!r}; use {ours!r}, for which higher is better")
     if find_spec("sklearn") is None:
         raise ValueError(f"scoring={metric!r} needs scikit-learn")
-    from sklearn.metrics import check_scoring
+    from sklearn.metrics import check_scoring, get_scorer_names
 
+    if isinstance(metric, str) and metric not in get_scorer_names():
+        similar = get_close_matches(metric, get_scorer_names(), n=1)
+        advice = f"did you mean {similar[0]!r}?" if similar else "see docs/metrics.md for the names"
+        raise ValueError(f"scoring has no {metric!r}; {advice}")
     scorer: Scorer = check_scoring(scoring=metric)
     return scorer
 
@@ -131,9 +137,28 @@ class ScorerCalls:
                 y.ndim == 2,
             )
         arguments = {} if weights is None else {"sample_weight": weights}
+        if arguments:
+            _check_takes_weights(name, self._scorers[name])
         # With routing on, a scorer would refuse weights that nobody has made it ask for.
         with config_context(enable_metadata_routing=False):
-            return float(self._scorers[name](stand_in, X, y, **arguments))
+            try:
+                return float(self._scorers[name](stand_in, X, y, **arguments))
+            except ValueError as error:
+                if "pos_label" in str(error):
+                    error.add_note(
+                        f"scoring={name!r} needs to know the positive class. "
+                        "Pass it as in sklearn.metrics.make_scorer(f1_score, pos_label=...)."
+                    )
+                raise
+
+
+def _check_takes_weights(name: str, scorer: Scorer) -> None:
+    try:
+        inspect.signature(scorer).bind_partial(sample_weight=None)
+    except TypeError:
+        raise TypeError(
+            f"the rows have sample or class weights, so the scorer {name!r} must take sample_weight"
+        ) from None
 
 
 def _targets(data: Dataset, classes: Array | None) -> Array:

@@ -121,11 +121,12 @@ fn number_alias(number: &Label) -> Alias {
     }
 }
 
-/// A name or a category without its letter case and outer padding, and with one encoding of accents.
+/// A name or a category without its letter case and outer padding, and with one form of spaces and accents.
 pub(super) fn fold(text: &str) -> String {
     // Fixed-width exports pad with NUL, and macOS writes an accent as a character of its own.
     let trimmed = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\0');
-    let folded: String = trimmed.to_lowercase().nfc().collect();
+    let spaced = Vec::from_iter(trimmed.split_whitespace()).join(" ");
+    let folded: String = spaced.to_lowercase().nfc().collect();
     if !folded.starts_with(['(', '[']) {
         return folded;
     }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 /// Linux follows this many symbolic links in a row, and other systems fewer.
 const MAX_LINKS: usize = 40;
-/// The number of "permission denied" on every Unix.
-const EACCES: i32 = 13;
+/// The system's number for "permission denied".
+const PERMISSION_DENIED: i32 = if cfg!(windows) { 5 } else { 13 };
 
 impl Ensemble {
     /// Writes the model to a file. Whatever goes wrong, an earlier file there stays whole.
@@ -33,7 +33,7 @@ fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     // The system lets root open any file, but one that was made read-only is not meant to change.
     if earlier.permissions().readonly() {
-        return Err(io::Error::from_raw_os_error(EACCES));
+        return Err(io::Error::from_raw_os_error(PERMISSION_DENIED));
     }
     drop(file);
     replace(path, Some(earlier), bytes)

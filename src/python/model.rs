@@ -34,7 +34,7 @@ impl PyModel {
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
         match py.detach(|| self.0.ensemble().save(&path)) {
             Err(Error::Io(error)) if let Some(code) = error.raw_os_error() => {
-                let text = py.import("os")?.call_method1("strerror", (code,))?.unbind();
+                let text = error.to_string().replace(&format!(" (os error {code})"), "");
                 // Windows takes the fourth argument for its own code, and other systems ignore it.
                 Err(PyOSError::new_err((code, text, path.into_os_string(), code)))
             }

@@ -6,9 +6,9 @@ source tests/platforms/common.sh
 source tests/platforms/cross_compiler.sh
 
 export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
-export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=qemu-aarch64
-cross cargo test --quiet --features capi --lib --tests
+CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+  cross cargo test --quiet --features capi --lib --tests
 
 cross build_manylinux --out "$work/dist"
 "$native/auditwheel" show "$work"/dist/*.whl

@@ -2,6 +2,7 @@
 # Runs the native build on a CPU with AVX-512, which Bochs emulates and QEMU does not. A Linux kernel
 # boots from a disc that holds only Python, NumPy and rboost. Needs micromamba, and Debian's bochs,
 # bochs-term, bochsbios, vgabios, busybox-static, cpio, isolinux, syslinux-common and xorriso.
+# It needs Bochs 3.0, as in Debian 13. Version 2.7 gives wrong SHAP values, and 3.1 does not boot.
 source tests/platforms/common.sh
 
 if [ ! -d "$work/kernel" ]; then
@@ -38,11 +39,12 @@ chmod +x "$root/init"
 (cd "$root" && find . | cpio --quiet --create --format newc) > "$work/disc/initrd"
 cp "$work"/kernel/boot/vmlinuz-* "$work/disc/vmlinuz"
 cp /usr/lib/ISOLINUX/isolinux.bin /usr/lib/syslinux/modules/bios/ldlinux.c32 "$work/disc"
+# The options keep the kernel away from features that Bochs emulates wrongly or slowly.
 cat > "$work/disc/isolinux.cfg" <<END
 default linux
 label linux
 kernel vmlinuz
-append initrd=initrd console=ttyS0,115200 mitigations=off cryptomgr.notests clearcpuid=xsaves,xsavec,pku,aperfmperf,fsrm
+append initrd=initrd console=ttyS0,115200 mitigations=off cryptomgr.notests panic=-1 reboot=t clearcpuid=xsaves,xsavec,pku,aperfmperf,fsrm
 END
 # Bochs's BIOS fails on large reads from a CD, so the image is a hard disc of whole cylinders.
 xorriso -as mkisofs -quiet -o "$work/disc.img" -b isolinux.bin -no-emul-boot -boot-load-size 4 \
@@ -52,6 +54,7 @@ truncate --size %$((16 * 63 * 512)) "$work/disc.img"
 cat > "$work/bochsrc" <<END
 cpu: model=corei7_icelake_u, ips=200000000, reset_on_triple_fault=0
 memory: guest=1024, host=1024
+vgaromimage: file=\$BXSHARE/VGABIOS-lgpl-latest
 display_library: term
 ata0-master: type=disk, path=$work/disc.img
 boot: disk

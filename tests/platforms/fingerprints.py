@@ -93,7 +93,9 @@ def fits():
     yield "mostly zeros", Regressor(), np.where(rng.random(X.shape) < 0.05, X, 0), y, {}
     rows, y = orders(N_ROWS, rng)
     yield "derived features", Regressor(derived_features=True), rows, y, {}
-    yield "default", rboost.GradientBoostingClassifier(), rows[:400], y[:400] > 4, {}
+    # Noisy classes make the trials stop early, which an emulator needs.
+    noisy = y[:200] + 8 * rng.random(200) > 8
+    yield "default", rboost.GradientBoostingClassifier(), rows[:200], noisy, {}
 
 
 def digest(data):

@@ -12,15 +12,17 @@ for name in rsbegin rsend; do
     -o "$rust/lib/rustlib/$target/lib/$name.o" "$rust/lib/rustlib/src/rust/library/rtstartup/$name.rs"
 done
 
+export WINEPREFIX=$work/wine WINEDEBUG=-all
+wine winecfg -v win10
+
 # Wine 8 lacks the library from which Rust takes random numbers, so an older function stands in.
-x86_64-w64-mingw32-gcc -shared -o "$work/bcryptprimitives.dll" -x c - -ladvapi32 <<'END'
+system=$WINEPREFIX/drive_c/windows/system32
+x86_64-w64-mingw32-gcc -shared -o "$system/bcryptprimitives.dll" -x c - -ladvapi32 <<'END'
 unsigned char SystemFunction036(void *bytes, unsigned long length);
 int ProcessPrng(void *bytes, unsigned long length) { return SystemFunction036(bytes, length); }
 END
 
-export WINEPREFIX=$work/wine WINEPATH=$work WINEDEBUG=-all
 export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine
-wine winecfg -v win10
 cross cargo test --quiet --features capi --lib --tests
 
 cross "$native/maturin" build --release --out "$work/dist"
@@ -28,7 +30,11 @@ conda_environment "$work/python" --platform win-64 --no-pyc "python=$(cat .pytho
 install_for "$work/python/Lib/site-packages" win_amd64
 
 # NumPy needs functions that only Microsoft's own C library has, and it comes with this Python.
-python() { WINEDLLOVERRIDES=ucrtbase=n,b wine "$work/python/python.exe" "$@" < /dev/null | cat; }
+# Python's queries of WMI would abort Wine 8, so WMI is turned off. Its output goes through pipes,
+# because it cannot start under Wine if that is a file.
+python() {
+  WINEDLLOVERRIDES="ucrtbase=n,b;wbemprox=d" wine "$work/python/python.exe" "$@" < /dev/null 2> >(cat >&2) | cat
+}
 python tests/platforms/fingerprints.py > "$work/fingerprints.txt"
 compare_fingerprints "$work/fingerprints.txt"
-python -m pytest -q tests/test_{textbook,releases,files,saving}.py
+python -m pytest -q -k 'not onnx' tests/test_{textbook,releases,files,saving,python_threads}.py

@@ -2,7 +2,7 @@
 
 use super::gathered::GatheredRows;
 use crate::binning::Residuals;
-use crate::data::{Derived, FIRST_CATEGORY, Kind, for_each_word};
+use crate::data::{Derived, FIRST_CATEGORY, Kind, Label, for_each_word};
 use crate::numeric::math::square;
 use crate::parallel::check_interrupt;
 use std::collections::HashMap;
@@ -15,7 +15,9 @@ const ROWS_PER_WORD: usize = 10;
 const MIN_DISTINCT_TEXTS: usize = 50;
 /// which have this many words on average. Shorter ones are names, and do better as categories.
 const MIN_MEAN_WORDS: usize = 3;
-/// That average is taken over about this many of them.
+/// Short texts count too if most are lists of tags, such as "Comedy|Drama".
+const LIST_SEPARATORS: [char; 2] = ['|', ';'];
+/// Both are judged on about this many of the texts.
 const N_PROBED_TEXTS: usize = 1000;
 /// A word must be in this many different texts. Otherwise it only stands for a category or two.
 const MIN_TEXTS: usize = 3;
@@ -71,7 +73,14 @@ fn is_free_text(kind: &Kind) -> bool {
     let spaced = texts.iter().step_by((texts.len() / N_PROBED_TEXTS).max(1));
     let mut n_words = 0;
     spaced.clone().for_each(|text| for_each_word(text, |_| n_words += 1));
-    texts.len() >= MIN_DISTINCT_TEXTS && n_words >= MIN_MEAN_WORDS * spaced.count()
+    let n_lists = spaced
+        .clone()
+        .filter_map(Label::text)
+        .filter(|text| text.contains(LIST_SEPARATORS))
+        .count();
+    let n_probed = spaced.count();
+    texts.len() >= MIN_DISTINCT_TEXTS
+        && (n_words >= MIN_MEAN_WORDS * n_probed || 2 * n_lists > n_probed)
 }
 
 fn count_words(
