@@ -101,7 +101,7 @@ class CustomModel(Model):
         return (combined.output(output) for combined in self._staged_scores(X))
 
     def _staged_scores(self, X: Features) -> Iterator[CombinedScores]:
-        """One combined, after each round. Without any rounds, the one stage is the prior."""
+        """One object, updated after each round. Without rounds, the one stage is the prior."""
         X = as_rows(X)
         n_rows = n_rows_of(X)
         combined = CombinedScores(self.combiner, n_rows)

@@ -46,8 +46,8 @@ _OTHER_NAMES = {
     "qid": "group group_id",
     "qid_val": "eval_group eval_qid",
 }
-#: Other libraries' parameters that need no counterpart.
-_NEEDLESS = {"boosting_type", "booster", "use_label_encoder", "allow_writing_files"}
+#: Other libraries' parameters that have no counterpart.
+_WITHOUT_COUNTERPART = {"boosting_type", "booster", "use_label_encoder", "allow_writing_files"}
 #: For some parameters, another library's values and what rboost takes in their place.
 _OTHER_VALUES: dict[str, dict[Any, Any]] = {
     "loss": {
@@ -96,9 +96,8 @@ def explaining_names[**P, R](method: Callable[P, R]) -> Callable[P, R]:
 
     @wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if kwargs.keys() & (_OUR_NAMES.keys() | _NEEDLESS) and (
-            advice := name_advice(type(args[0]), kwargs)
-        ):
+        has_other_names = any(name in _OUR_NAMES or name in _WITHOUT_COUNTERPART for name in kwargs)
+        if has_other_names and (advice := name_advice(type(args[0]), kwargs)):
             raise TypeError(advice)
         return method(*args, **kwargs)
 
@@ -116,8 +115,8 @@ def name_advice(estimator_class: Any, names: Iterable[str]) -> str | None:
         ours = "groups" if name == "group" and ours not in arguments else ours
         if name in params:
             continue
-        if name in _NEEDLESS:
-            advice.append(f"leave {name} out")
+        if name in _WITHOUT_COUNTERPART:
+            advice.append(f"leave {name} out, since rboost has no such choice")
         elif ours and ours in {*params, *arguments}:
             advice.append(f"in place of {name}, {_use(ours, arguments)}")
     return f"{estimator_class.__name__} has other names: {'; '.join(advice)}" if advice else None

@@ -1,10 +1,25 @@
 #!/usr/bin/env bash
 # Runs the native build on a CPU with AVX-512, which Bochs emulates and QEMU does not. A Linux kernel
-# boots from a disc that holds only Python, NumPy and rboost. Needs micromamba, and Debian's bochs,
-# bochs-term, bochsbios, vgabios, busybox-static, cpio, isolinux, syslinux-common and xorriso.
-# It needs Bochs 3.0, as in Debian 13. Version 2.7 gives wrong SHAP values, and 3.1 does not boot.
+# boots from a disc that holds only Python, NumPy and rboost. Needs Debian 12, micromamba, curl, g++,
+# and the packages bochsbios, vgabios, busybox-static, cpio, isolinux, syslinux-common and xorriso.
 source tests/platforms/common.sh
 
+# Bochs 2.7 is built from Debian's source, to mend two faults. It inverts the result of GF2P8AFFINE,
+# and it refuses a gather whose indices are in one of the upper sixteen registers.
+if [ ! -x "$work/bochs/bochs" ]; then
+  package_url=$(apt-get download --print-uris bochs | cut --delimiter "'" --fields 2)
+  curl --silent --show-error --fail --output "$work/bochs.tar.xz" "${package_url%/*}/bochs_2.7+dfsg.orig.tar.xz"
+  echo "29bbad1e0211eca773638b014b69d5ecca160aad7e094ecfe27eefbabddbaa20 $work/bochs.tar.xz" | sha256sum --check
+  mkdir -p "$work/bochs"
+  (
+    cd "$work/bochs"
+    tar --extract --file ../bochs.tar.xz --strip-components 1
+    sed -i 's/|= parity_byte/|= !parity_byte/' cpu/gf2.cc
+    sed -i 's/i->setSibIndex(.*(vvv & 0x10));/& vvv \&= 0xf;/' cpu/decoder/fetchdecode32.cc
+    ./configure CXXFLAGS=-O1 --with-nogui --enable-{x86-64,avx,evex,pci,all-optimizations} --disable-docbook
+    make --jobs "$(nproc)" bochs
+  ) > "$work/bochs-build.log" 2>&1
+fi
 if [ ! -d "$work/kernel" ]; then
   package=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }')
   (cd "$work" && apt-get download "$package" && dpkg-deb --extract ./*.deb kernel)
@@ -54,21 +69,18 @@ truncate --size %$((16 * 63 * 512)) "$work/disc.img"
 cat > "$work/bochsrc" <<END
 cpu: model=corei7_icelake_u, ips=200000000, reset_on_triple_fault=0
 memory: guest=1024, host=1024
-vgaromimage: file=\$BXSHARE/VGABIOS-lgpl-latest
-display_library: term
+romimage: file=/usr/share/bochs/BIOS-bochs-latest
+vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
+display_library: nogui
 ata0-master: type=disk, path=$work/disc.img
 boot: disk
 com1: enabled=1, mode=file, dev=$work/console.txt
 com2: enabled=1, mode=file, dev=$work/fingerprints.txt
 log: $work/bochs.log
 panic: action=fatal
-sound: driver=dummy
 END
-# Debian's Bochs starts in its debugger, and ends with an error when the guest powers off. It draws
-# the guest's screen on a terminal of its own, and stalls unless that is read.
-{ echo continue | TERM=xterm bochs -q -f "$work/bochsrc" 2>&1 || true; } | while read -r line; do
-  if [[ $line =~ /dev/pts/[0-9]+ ]]; then cat "${BASH_REMATCH[0]}" > /dev/null 2>&1 & fi
-done
+# Bochs ends with an error when the guest powers off.
+"$work/bochs/bochs" -q -f "$work/bochsrc" < /dev/null > "$work/bochs.out" 2>&1 || true
 
 grep 'CPU levels:.*avx512' "$work/console.txt"
 compare_fingerprints "$work/fingerprints.txt"
