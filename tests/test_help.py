@@ -83,5 +83,5 @@ def test_other_slips_get_advice():
         rboost.GradientBoostingClassifier(boosting_type="gbdt")
     with pytest.raises(TypeError, match="in place of group, use fit's argument groups"):
         rboost.GradientBoostingClassifier().fit(X, y, group=y)
-    with pytest.raises(TypeError, match=r"such as frame\['user'\], not its name"):
+    with pytest.raises(ValueError, match=r"such as frame\['user'\], not its name"):
         rboost.GradientBoostingClassifier().fit(X, y, groups="user")

@@ -44,7 +44,7 @@ def read_rows(values: Vector, name: str, n_rows: int | None, max_dimensions: int
     if values is None:
         raise ValueError(f"this requires {name} to be passed, but the target {name} is None")
     if isinstance(values, str):
-        raise TypeError(f"{name} takes a column's values, such as frame[{values!r}], not its name")
+        raise ValueError(f"{name} takes a column's values, such as frame[{values!r}], not its name")
     if hasattr(values, "tocsc"):
         raise TypeError(f"{name} is sparse; pass it as a dense array")
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
