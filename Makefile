@@ -28,10 +28,11 @@ lint: .venv/ready
 wheel: .venv/ready
 	$(BIN)/maturin build --release --out dist
 
+# The wheel is installed without its dependencies, because chimeraboost holds NumPy below our oldest.
 bench: wheel
 	cargo build --release --features capi --target-dir target/c
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -r benchmarks/requirements.txt dist/*.whl
+	.venv-bench/bin/pip install -q -r benchmarks/requirements.txt
 	.venv-bench/bin/pip install -q --no-deps --group references
 	.venv-bench/bin/pip install -q --force-reinstall --no-deps dist/*.whl
 	.venv-bench/bin/python -m benchmarks $(ARGS) --library target/c/release/librboost.so
