@@ -28,7 +28,7 @@ lint: .venv/ready
 wheel: .venv/ready
 	$(BIN)/maturin build --release --out dist
 
-# The wheel is installed without its dependencies, because chimeraboost holds NumPy below our oldest.
+# The wheel is installed without its dependencies, because chimeraboost needs an older NumPy than rboost asks for.
 bench: wheel
 	cargo build --release --features capi --target-dir target/c
 	$(PYTHON) -m venv .venv-bench

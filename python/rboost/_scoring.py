@@ -110,6 +110,9 @@ class ScorerCalls:
         @cache
         def subset(is_validation: bool, positions: bytes | None) -> tuple[Features, Array, Any]:
             X, data = validation if validation and is_validation else train
+            if data.weights is not None:
+                for name, scorer in scorers.items():
+                    _check_takes_weights(name, scorer)
             y = _targets(data, classes)
             if positions is None:
                 return X, y, data.weights
@@ -137,8 +140,6 @@ class ScorerCalls:
                 y.ndim == 2,
             )
         arguments = {} if weights is None else {"sample_weight": weights}
-        if arguments:
-            _check_takes_weights(name, self._scorers[name])
         # With routing on, a scorer would refuse weights that nobody has made it ask for.
         with config_context(enable_metadata_routing=False):
             try:

@@ -35,7 +35,7 @@ class Dataset(NamedTuple):
 
 
 def from_column_major(values: Array, n_rows: int) -> Array:
-    """Values that go output after output, as (rows,) or as (rows, outputs)."""
+    """A flat column-major array, as (rows,) or as (rows, outputs)."""
     return values if len(values) == n_rows else values.reshape(-1, n_rows).T
 
 

@@ -41,6 +41,7 @@ def convert(fitted: Any, X: Features = None) -> Model:
             column.categories = list(map(as_label, column.categories))
     classes = np.asarray([] if source.classes is None else source.classes)
     annotations: dict[str, Any] = {"class_dtype": classes.dtype.str} if len(classes) else {}
-    if source.takes_codes and any(could_be_codes(of.categories or []) for of in source.columns):
+    categories = (column.categories or [] for column in source.columns)
+    if source.takes_codes and any(map(could_be_codes, categories)):
         annotations["needs_names"] = True
     return Model(_core.convert(source, labels_of(classes), json.dumps(annotations)))

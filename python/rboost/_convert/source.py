@@ -125,7 +125,7 @@ def categorical_dtypes(X: Features, n_columns: int) -> dict[int, Any]:
 
 
 def could_be_codes(categories: Sequence[Any]) -> bool:
-    """Whether a number could mean one of these categories, or else the position of another."""
+    """Whether some category reads as a number other than its code, so numbers are ambiguous."""
     for code, category in enumerate(categories):
         with suppress(ValueError, TypeError):
             if np.isfinite(number := float(category)) and number != code:
